@@ -1,0 +1,35 @@
+# DEVICE, PYTHON and VENV reach envs/install.sh, which describes them.
+VENV ?= .venv
+export VENV
+
+SHELL := bash
+IN_VENV := PATH="$$(realpath -ms "$$VENV")/bin:$$PATH"
+SCRIPTS = $(wildcard envs/*.sh wrappers/*.sh slurm/*.sh slurm/*.sbatch tests/*/*.sh) .ci/run
+
+# Lets two ranks start as root, on one core or on one GPU. As variables, not flags,
+# since Open MPI 4, Open MPI 5 and MPICH each refuse the others' flags.
+ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
+	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+	HPCREC_SHARE_GPUS=1
+
+.PHONY: install demo test lint
+
+install:
+	@envs/install.sh
+
+demo: install
+	@mkdir -p demo
+	@$(IN_VENV) hpcrec synth criteo demo/clicks.tsv --rows 100000 --overwrite
+	@$(IN_VENV) hpcrec prepare criteo demo/clicks.tsv --out demo/data --overwrite
+	@$(IN_VENV) $(ON_ANY_MACHINE) mpirun -np 2 wrappers/rank_to_device.sh \
+		hpcrec train --dataset-dir demo/data --out demo/run --overwrite
+
+test: install
+	@$(IN_VENV) pytest
+
+lint: install
+	@$(IN_VENV) ruff check .
+	@$(IN_VENV) ruff format --check .
+	@$(IN_VENV) mypy
+	@$(IN_VENV) lint-imports
+	@$(IN_VENV) shellcheck $(SCRIPTS)
