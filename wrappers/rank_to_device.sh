@@ -12,15 +12,18 @@ refuse() {
     exit 2
 }
 
-# One UUID a line: unlike indices, they mean the same to nvidia-smi and to CUDA.
-# A GPU that is split into MIG instances stands for those instances.
+# One name a line. A GPU that is split by MIG stands for its instances, which have no index.
 node_gpus() {
     local listing
     listing=$(nvidia-smi -L 2>/dev/null) || true
-    awk -F 'UUID: |[)]$' '
-        /^GPU .*UUID: /   { if (whole) print whole; whole = $2 }
-        /^ +MIG .*UUID: / { print $2; whole = "" }
-        END               { if (whole) print whole }' <<<"$listing"
+    if [[ $listing == *"UUID: MIG-"* ]]; then
+        awk -F 'UUID: |[)]$' '
+            /^GPU /   { if (whole) print whole; whole = $2 }
+            /^ +MIG / { print $2; whole = "" }
+            END       { if (whole) print whole }' <<<"$listing"
+    else
+        sed -nE 's/^GPU ([0-9]+):.*/\1/p' <<<"$listing"
+    fi
 }
 
 (($#)) || refuse "no command given. Usage: mpirun -np N rank_to_device.sh COMMAND [ARGUMENT...]"
