@@ -7,8 +7,6 @@
 #   CI=true          a missing Horovod is a failure
 set -euo pipefail
 
-readonly TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
-
 envs=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 repository=$(dirname "$envs")
 venv=$(realpath -ms "${VENV:-$repository/.venv}")
@@ -61,7 +59,7 @@ choose_device() {
         echo "$DEVICE"
     elif [[ -s $device_file ]]; then
         cat "$device_file"
-    elif [[ $(nvidia-smi -L 2>/dev/null) == *"GPU "*UUID* ]]; then
+    elif [[ ${CUDA_VISIBLE_DEVICES-0} == [!-]* && $(nvidia-smi -L 2>/dev/null) == "GPU "* ]]; then
         echo cuda
     else
         echo cpu
@@ -87,15 +85,12 @@ fingerprint() {
 }
 
 install_packages() {
-    local torch_pin
     if [[ $device == cuda ]]; then
         remove fbgemm_gpu_cpu
     else
         # The two FBGEMM packages own the same files.
         remove fbgemm_gpu
-        torch_pin=$(grep '^torch==' "$envs/requirements-cpu.txt")
-        pip_install --no-deps "$torch_pin" 2>/dev/null ||
-            require --no-deps --index-url "$TORCH_CPU_INDEX" "$torch_pin"
+        "$envs/install_cpu_torch.sh" "$python"
     fi
     require -r "$envs/requirements-$device.txt" -r "$envs/requirements-dev.txt"
     require --no-deps -r "$envs/requirements-torchrec.txt"
