@@ -1,0 +1,5 @@
+import sys
+
+from hpcrec.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Flags to typed configs to one call. Private."""

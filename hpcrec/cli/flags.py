@@ -1,0 +1,110 @@
+"""Flags derived from config dataclasses, and their values turned back into configs."""
+
+import argparse
+import dataclasses
+import difflib
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, NoReturn, TypeVar
+
+from hpcrec.errors import InputError
+from hpcrec.options import Options, flag
+
+Config = TypeVar("Config", bound=Options)
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
+    int: (int, "N", "a whole number"),
+    float: (float, "X", "a number"),
+    bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
+    Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares its start.
+        super().__init__(*args, **kwargs, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def with_dashes(arguments: list[str]) -> list[str]:
+    def respell(argument: str) -> str:
+        name, equals, value = argument.partition("=")
+        return name.replace("_", "-") + equals + value if name.startswith("--") else argument
+
+    return [respell(argument) for argument in arguments]
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def add_flags(parser: Parser, config: type[Options], booleans_take_values: bool = False) -> None:
+    """Only flags that are given appear among the parsed values."""
+    group = parser.add_argument_group(config.__doc__)
+    for field in dataclasses.fields(config):
+        kind = _without_none(field.type)
+        text = field.metadata["help"]
+        if field.default is not None and kind is not bool:
+            text += f" (default: {as_text(field.default)})"
+        how: dict[str, Any] = {"type": partial(convert, kind), "metavar": _metavar(kind)}
+        if kind is bool:
+            optional = {**how, "nargs": "?", "const": True}
+            how = optional if booleans_take_values else {"action": "store_true"}
+        group.add_argument(flag(field.name), help=text, default=argparse.SUPPRESS, **how)
+
+
+def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
+    """Later layers override earlier ones, alternative spellings of a setting included."""
+    names = {field.name for field in dataclasses.fields(config)}
+    values: dict[str, Any] = {}
+    for layer in layers:
+        for group in config.alternatives:
+            if any(layer.get(name, False) is not False for name in group):
+                values = {name: value for name, value in values.items() if name not in group}
+        values.update({name: value for name, value in layer.items() if name in names})
+    return config(**values)
+
+
+def convert(kind: Any, text: str) -> Any:
+    kind = _without_none(kind)
+    choices = typing.get_args(kind)
+    if typing.get_origin(kind) is tuple:
+        return tuple(convert(choices[0], item) for item in text.split(","))
+    if typing.get_origin(kind) is Literal:
+        for choice in choices:
+            if choice.replace("_", "-") == text.lower().replace("_", "-"):
+                return choice
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+    parse, _, description = _SCALARS[kind]
+    try:
+        if text:  # An unset shell variable must not turn into the current folder.
+            return parse(text)
+    except (ValueError, KeyError, RuntimeError):
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not {description}")
+
+
+def as_text(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+
+
+def _without_none(kind: Any) -> Any:
+    if typing.get_origin(kind) in (UnionType, typing.Union):
+        return next(one for one in typing.get_args(kind) if one is not NoneType)
+    return kind
+
+
+def _metavar(kind: Any) -> str:
+    if typing.get_origin(kind) is tuple:
+        return _metavar(typing.get_args(kind)[0]) + ",..."
+    if typing.get_origin(kind) is Literal:
+        return "|".join(typing.get_args(kind))
+    return _SCALARS[kind][1]

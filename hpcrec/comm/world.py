@@ -1,0 +1,119 @@
+"""The ranks of a job and their collectives. One thread calls these, in one order on all ranks."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import numpy as np
+
+from hpcrec.arrays import Array
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+T = TypeVar("T")
+
+# Most installed MPIs keep counts and displacements in 32-bit integers.
+MAX_MESSAGE_BYTES = (1 << 31) - 1
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """How many items this rank sends to each rank and receives from it."""
+
+    send_counts: Array
+    receive_counts: Array
+    largest_count: int  # Between any two ranks, so that all agree on the number of pieces.
+
+    def reversed(self) -> "Exchange":
+        return Exchange(self.receive_counts, self.send_counts, self.largest_count)
+
+
+class Arrival:
+    """The result of an alltoall that may still be in flight."""
+
+    def __init__(self, sent: Array, received: Array, request: "MPI.Request | None") -> None:
+        self._sent = sent  # MPI reads it until the request ends.
+        self._received = received
+        self._request = request
+
+    def wait(self) -> Array:
+        if self._request is not None:
+            self._request.Wait()
+        return self._received
+
+
+class World:
+    def __init__(self, comm: "MPI.Intracomm", max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self.comm = comm
+        self.rank = comm.Get_rank()
+        self.size = comm.Get_size()
+        self.max_message_bytes = max_message_bytes
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def allgather(self, value: T) -> list[T]:
+        """For small Python values."""
+        return self.comm.allgather(value)
+
+    def from_root(self, compute: Callable[[], T]) -> T:
+        """Runs `compute` on rank 0 alone, and gives its small result to all."""
+        return cast(T, self.comm.bcast(compute() if self.is_root else None))
+
+    def agree_on(self, send_counts: Array) -> Exchange:
+        """Tells every rank how many items it is about to get from this one."""
+        told = np.empty((self.size, 2), np.int64)
+        told[:, 0], told[:, 1] = send_counts, send_counts.max()
+        heard = np.empty_like(told)
+        self.comm.Alltoall(told, heard)
+        return Exchange(told[:, 0], heard[:, 0], int(heard[:, 1].max()))
+
+    def gather(self, items: Array) -> Array:
+        """All ranks' items in rank order on rank 0, and none on the others."""
+        counts = np.zeros(self.size, np.int64)
+        counts[0] = len(items)
+        return self.alltoall(items, self.agree_on(counts))
+
+    def alltoall(self, items: Array, exchange: Exchange) -> Array:
+        """Sends items, grouped by destination. They arrive grouped by source, in rank order."""
+        return self.start_alltoall(items, exchange).wait()
+
+    def start_alltoall(self, items: Array, exchange: Exchange) -> Arrival:
+        items = np.ascontiguousarray(items)
+        if self.size == 1:
+            return Arrival(items, items, None)
+        received = np.empty((exchange.receive_counts.sum(), *items.shape[1:]), items.dtype)
+        item_bytes = items.itemsize * math.prod(items.shape[1:])
+        outgoing, send_bytes = _as_bytes(items), exchange.send_counts * item_bytes
+        incoming, receive_bytes = _as_bytes(received), exchange.receive_counts * item_bytes
+
+        largest, piece = exchange.largest_count * item_bytes, self.max_message_bytes // self.size
+        if largest <= piece:
+            request = self.comm.Ialltoallv([outgoing, send_bytes], [incoming, receive_bytes])
+            return Arrival(items, received, request)
+        for start in range(0, largest, piece):
+            window = slice(start, start + piece)
+            self._swap(
+                [part[window] for part in _split(outgoing, send_bytes)],
+                [part[window] for part in _split(incoming, receive_bytes)],
+            )
+        return Arrival(items, received, None)
+
+    def _swap(self, outgoing: list[Array], incoming: list[Array]) -> None:
+        send_bytes = np.array([len(part) for part in outgoing])
+        receive_bytes = np.array([len(part) for part in incoming])
+        staged = np.empty(receive_bytes.sum(), np.uint8)
+        self.comm.Alltoallv([np.concatenate(outgoing), send_bytes], [staged, receive_bytes])
+        for target, part in zip(incoming, _split(staged, receive_bytes), strict=True):
+            target[:] = part
+
+
+def _as_bytes(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _split(array: Array, counts: Array) -> list[Array]:
+    return np.split(array, np.cumsum(counts)[:-1])

@@ -1,0 +1,1 @@
+"""Raw logs to a prepared dataset, and a dataset to batches. Private."""

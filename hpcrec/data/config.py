@@ -1,0 +1,72 @@
+"""Settings of the dataset and its reader."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hpcrec.options import Options, option
+from hpcrec.schema import MAX_TABLE_SIZE
+
+DEFAULT_GLOBAL_BATCH = 256
+RANDOM_TABLE_SIZE = 100_000
+RANDOM_BATCHES = {"train": 100, "validation": 10, "test": 10}
+DEFAULT_COUNTED_ROWS = 4_000_000
+
+
+@dataclass(frozen=True)
+class DatasetConfig(Options):
+    """Dataset"""
+
+    dataset_dir: Path | None = option(
+        None, "a prepared dataset, or encoded Parquet (default: random data)"
+    )
+    dataset_name: Literal["criteo_1t", "criteo_1tb", "criteo_kaggle"] | None = option(
+        None, "names the dataset in the log and the summary"
+    )
+    num_embeddings: int | None = option(
+        None,
+        f"size of every table (default: the prepared sizes; {RANDOM_TABLE_SIZE} for random data)",
+        at_least=1,
+        at_most=MAX_TABLE_SIZE,
+    )
+    num_embeddings_per_feature: tuple[int, ...] | None = option(
+        None, "size of each table; overrides --num-embeddings", at_least=1, at_most=MAX_TABLE_SIZE
+    )
+    freq_sample_fraction: float | None = option(
+        None,
+        "share of encoded Parquet's training rows in which to count ids for the cache "
+        f"(default: up to {DEFAULT_COUNTED_ROWS:,} rows)",
+        at_least=0,
+        at_most=1,
+    )
+
+
+@dataclass(frozen=True)
+class ReaderConfig(Options):
+    """Batches"""
+
+    alternatives = (("batch_size", "global_batch_size"),)
+
+    batch_size: int | None = option(None, "samples per step on each rank", at_least=1)
+    global_batch_size: int | None = option(
+        None, f"samples per step on all ranks (default: {DEFAULT_GLOBAL_BATCH})", at_least=1
+    )
+    shuffle_batches: bool = option(False, "shuffle the training rows anew in each epoch")
+    limit_train_batches: int | None = option(None, "most steps in an epoch", at_least=0)
+    limit_val_batches: int | None = option(None, "most validation batches", at_least=0)
+    limit_test_batches: int | None = option(None, "most test batches", at_least=0)
+    num_workers: int = option(
+        1, "threads that decode on each rank; 0 decodes in the training thread", at_least=0
+    )
+
+    def global_batch(self, ranks: int) -> int:
+        if self.batch_size is not None:
+            return self.batch_size * ranks
+        return self.global_batch_size or DEFAULT_GLOBAL_BATCH
+
+    def batch_limit(self, split: str) -> int | None:
+        return {
+            "train": self.limit_train_batches,
+            "validation": self.limit_val_batches,
+            "test": self.limit_test_batches,
+        }[split]

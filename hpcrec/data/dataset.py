@@ -1,0 +1,125 @@
+"""Opens what there is to train on: a prepared dataset, encoded Parquet, or random data."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from hpcrec.comm.world import World
+from hpcrec.data import frequencies
+from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
+from hpcrec.data.frequencies import Frequencies
+from hpcrec.data.manifest import Manifest, in_numeric_order, read_manifest
+from hpcrec.data.parquet import ParquetSource
+from hpcrec.data.source import RandomSource, Source
+from hpcrec.errors import InputError
+from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, SPLITS, Schema
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    splits: dict[str, Source]
+    # Collective. Rank 0 gets up to so many of the training split's most frequent ids.
+    most_frequent: Callable[[int], Frequencies]
+
+
+def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
+    folder = config.dataset_dir
+    if folder is None:
+        return _random(config, reader, seed, world)
+    if not folder.is_dir():
+        problem = "is a file, not a dataset" if folder.exists() else "does not exist"
+        raise InputError(
+            f"--dataset-dir {folder} {problem}. `hpcrec prepare criteo LOG --out DATASET` "
+            "makes one from a raw log."
+        )
+    manifest = read_manifest(folder)
+    if manifest is None:
+        return _encoded(folder, config, reader, world)
+    return _prepared(folder, manifest, config, world)
+
+
+def _given_sizes(config: DatasetConfig, features: tuple[str, ...]) -> tuple[int, ...] | None:
+    sizes = config.num_embeddings_per_feature
+    if sizes is None:
+        return None if config.num_embeddings is None else (config.num_embeddings,) * len(features)
+    if len(sizes) != len(features):
+        raise InputError(
+            f"--num-embeddings-per-feature has {len(sizes)} sizes. Give {len(features)}, "
+            f"one for each of {features[0]}..{features[-1]}."
+        )
+    return sizes
+
+
+def _random(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
+    sizes = _given_sizes(config, CRITEO_CATEGORICAL)
+    schema = Schema(
+        CRITEO_DENSE, CRITEO_CATEGORICAL, sizes or (RANDOM_TABLE_SIZE,) * len(CRITEO_CATEGORICAL)
+    )
+    splits: dict[str, Source] = {}
+    for number, split in enumerate(SPLITS):
+        limit = reader.batch_limit(split)
+        batches = RANDOM_BATCHES[split] if limit is None else limit
+        rows = batches * reader.global_batch(world.size)
+        splits[split] = RandomSource(schema, rows, (seed, number))
+    return Dataset(schema, splits, lambda _: frequencies.NONE)
+
+
+def _prepared(folder: Path, manifest: Manifest, config: DatasetConfig, world: World) -> Dataset:
+    schema = manifest.schema
+    if sizes := _given_sizes(config, schema.categorical):
+        for name, size, needed in zip(schema.categorical, sizes, schema.table_sizes, strict=True):
+            if size < needed:
+                raise InputError(
+                    f"{name} has ids up to {needed - 1}, outside a table of {size} rows. "
+                    "A prepared dataset knows its sizes: leave --num-embeddings and "
+                    "--num-embeddings-per-feature out, or prepare it with --max-size."
+                )
+        schema = dataclasses.replace(schema, table_sizes=sizes)
+    splits: dict[str, Source] = {}
+    for split, parts in manifest.splits.items():
+        source = ParquetSource([folder / split / part.file for part in parts], schema, world)
+        for path, rows, part in zip(source.paths, source.file_rows, parts, strict=True):
+            if rows != part.rows:
+                raise InputError(
+                    f"{path} has {rows} rows, but the manifest lists {part.rows}. "
+                    "Copy or prepare the dataset again."
+                )
+        splits[split] = source
+    return Dataset(schema, splits, partial(frequencies.from_vocabularies, folder, schema, world))
+
+
+def _encoded(folder: Path, config: DatasetConfig, reader: ReaderConfig, world: World) -> Dataset:
+    paths = world.from_root(lambda: {split: _list_parquet(folder / split) for split in SPLITS})
+    for split in ("train", "validation"):
+        if not paths[split] and reader.batch_limit(split) != 0:
+            raise InputError(
+                f"{folder / split} has no .parquet files. A dataset holds train/, validation/ and "
+                "optionally test/; `hpcrec prepare` makes one from a raw log."
+            )
+    sizes = _given_sizes(config, CRITEO_CATEGORICAL)
+    if sizes is None:
+        raise InputError(
+            f"{folder} has no manifest, so its table sizes are unknown. "
+            "Give them in --num-embeddings-per-feature."
+        )
+    schema = Schema(CRITEO_DENSE, CRITEO_CATEGORICAL, sizes)
+    splits = {split: ParquetSource(paths[split], schema, world) for split in SPLITS}
+    fraction = config.freq_sample_fraction
+    counted = partial(frequencies.from_sample, folder, splits["train"], fraction, world)
+    return Dataset(schema, {**splits}, counted)
+
+
+def _list_parquet(folder: Path) -> list[Path]:
+    """Leaves out what writers and file managers hide behind a leading `_` or `.`."""
+    return in_numeric_order(
+        [
+            path
+            for path in folder.rglob("*")
+            if path.suffix.lower() in (".parquet", ".parq", ".pq")
+            and not path.is_dir()
+            and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
+        ]
+    )

@@ -1,0 +1,121 @@
+"""How often ids occur in the training split. This steers the cache, never the result."""
+
+import contextlib
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hpcrec.arrays import Array
+from hpcrec.atomic import atomic_path
+from hpcrec.comm.world import World
+from hpcrec.data.config import DEFAULT_COUNTED_ROWS
+from hpcrec.data.manifest import RESERVED_IDS, vocabulary_path
+from hpcrec.data.parquet import ParquetSource, reading
+from hpcrec.data.tally import Tally
+from hpcrec.schema import Schema
+
+SAVED_COUNTS = "hpcrec_counts.parquet"
+_SAVED_VERSION = 1
+
+
+class Frequencies(NamedTuple):
+    tables: Array
+    ids: Array
+    counts: Array
+
+    def top(self, limit: int) -> "Frequencies":
+        order = np.argsort(-self.counts, kind="stable")[:limit]
+        order = order[self.counts[order] > 0]
+        return Frequencies(*(column[order] for column in self))
+
+
+NONE = Frequencies(*np.empty((3, 0), np.int64))
+
+
+def _merge(tables: Iterable[tuple[Array, Array]], limit: int) -> Frequencies:
+    """The overall top of each table's (ids, counts)."""
+    best = NONE
+    for table, (ids, counts) in enumerate(tables):
+        more = (np.full(len(ids), table), ids, counts)
+        best = Frequencies(*map(np.concatenate, zip(best, more, strict=True)))
+        if len(best.ids) > 2 * limit:
+            best = best.top(limit)
+    return best.top(limit)
+
+
+def from_vocabularies(folder: Path, schema: Schema, world: World, limit: int) -> Frequencies:
+    def head(feature: str) -> tuple[Array, Array]:
+        # Ids fall in frequency after the reserved ones, so the first batch is enough.
+        path = vocabulary_path(folder, feature)
+        with reading(path), pq.ParquetFile(path) as file:
+            rows = min(limit + RESERVED_IDS, file.metadata.num_rows)
+            counts = next(file.iter_batches(rows, columns=["count"]))["count"].to_numpy()
+        return np.arange(len(counts)), counts
+
+    return _merge(map(head, schema.categorical), limit) if world.is_root else NONE
+
+
+def from_sample(
+    folder: Path, train: ParquetSource, fraction: float | None, world: World, limit: int
+) -> Frequencies:
+    """Counts ids in a sample of the rows, or takes the counts that an earlier run saved."""
+    rows = int(train.group_rows.sum())
+    wanted = min(rows, DEFAULT_COUNTED_ROWS) if fraction is None else math.ceil(fraction * rows)
+    if wanted == 0:
+        return NONE
+    path, fingerprint, saved = folder / SAVED_COUNTS, b"", None
+    if world.is_root:
+        fingerprint = _fingerprint(train.paths, wanted)
+        saved = _load(path, fingerprint, limit)
+    if world.from_root(lambda: saved is not None):
+        return saved or NONE
+
+    tables = _count(train, wanted, world)
+    counted = _merge(tables, wanted * train.dtype["ids"].shape[0])
+    if world.is_root:
+        table = pa.table(counted._asdict(), metadata={"fingerprint": fingerprint})
+        with contextlib.suppress(OSError), atomic_path(path) as temporary:  # It may be read-only.
+            pq.write_table(table, temporary)
+    return Frequencies(*(column[:limit] for column in counted))
+
+
+def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Array, Array]]:
+    """Each table's (ids, counts) on rank 0, from evenly spaced groups that the ranks share."""
+    before = np.cumsum([0, *train.group_rows])
+    groups = math.ceil(wanted / before[-1] * len(train.group_rows))
+    borders = np.linspace(0, len(train.group_rows), groups + 1).astype(np.int64)
+    quotas = np.diff(np.round(before[borders] * (wanted / before[-1])).astype(np.int64))
+    tallies = [Tally() for _ in range(train.dtype["ids"].shape[0])]
+    for i in range(world.rank, groups, world.size):
+        left = quotas[i]
+        pieces = (p for group in range(borders[i], borders[i + 1]) for p in train.read(group))
+        while left > 0:
+            ids = np.ascontiguousarray(next(pieces)["ids"][:left].T, np.int64)
+            for tally, column in zip(tallies, ids, strict=True):
+                tally.add(column)
+            left -= ids.shape[1]
+    for tally in tallies:
+        total = Tally()
+        total.add(*map(world.gather, tally.totals()))
+        yield total.totals()
+
+
+def _fingerprint(paths: list[Path], rows: int) -> bytes:
+    files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    return hashlib.sha256(json.dumps([_SAVED_VERSION, rows, files]).encode()).hexdigest().encode()
+
+
+def _load(path: Path, fingerprint: bytes, limit: int) -> Frequencies | None:
+    """None if the file is absent, stale or damaged: counting again is always right."""
+    with contextlib.suppress(OSError, pa.ArrowException), pq.ParquetFile(path) as file:
+        if (file.schema_arrow.metadata or {}).get(b"fingerprint") == fingerprint:
+            head = next(file.iter_batches(max(1, min(limit, file.metadata.num_rows))))
+            return Frequencies(*(head[name].to_numpy()[:limit] for name in Frequencies._fields))
+    return None

@@ -1,0 +1,108 @@
+"""The layout of a prepared dataset, and the manifest that describes it."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcrec.atomic import write_text
+from hpcrec.errors import InputError
+from hpcrec.schema import SPLITS, Schema
+
+MANIFEST = "manifest.json"
+VOCABULARY = "vocabulary"
+STAGING = ".preparing"  # Where `prepare` works, and what marks a dataset as unfinished.
+
+NULL_ID, UNKNOWN_ID = 0, 1
+RESERVED_IDS = 2
+
+_FORMAT, _VERSION = "hpcrec-dataset", 1
+
+
+@dataclass(frozen=True)
+class DenseFeature:
+    name: str
+    mean: float
+    std: float
+
+
+@dataclass(frozen=True)
+class CategoricalFeature:
+    name: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Part:
+    file: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str  # The raw layout, which also fixes how raw text becomes values.
+    dense_transform: list[str]
+    dense: list[DenseFeature]
+    categorical: list[CategoricalFeature]
+    freq_threshold: int
+    max_size: int | None
+    splits: dict[str, list[Part]]
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(
+            dense=tuple(feature.name for feature in self.dense),
+            categorical=tuple(feature.name for feature in self.categorical),
+            table_sizes=tuple(feature.size for feature in self.categorical),
+        )
+
+    def write(self, folder: Path) -> None:
+        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
+        write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None for a folder that `prepare` never wrote to."""
+    path = folder / MANIFEST
+    if not path.exists():
+        if (folder / STAGING).exists():
+            raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] != _FORMAT:
+            raise ValueError(f"its format is {content['format']!r}")
+        if content["version"] > _VERSION:
+            raise InputError(
+                f"{path} has format version {content['version']}, and this hpcrec reads up to "
+                f"{_VERSION}. Upgrade hpcrec."
+            )
+        return Manifest(
+            source=content["source"],
+            dense_transform=content["dense_transform"],
+            dense=[DenseFeature(**feature) for feature in content["dense"]],
+            categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
+            freq_threshold=content["freq_threshold"],
+            max_size=content["max_size"],
+            splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not hpcrec's ({error!r}). Prepare the dataset "
+            "again, or move the file away if another tool wrote it."
+        ) from error
+
+
+def vocabulary_path(folder: Path, feature: str) -> Path:
+    return folder / VOCABULARY / f"{feature}.parquet"
+
+
+def in_numeric_order(paths: list[Path]) -> list[Path]:
+    """part_2 before part_10."""
+
+    def key(path: Path) -> list[str | int]:
+        pieces = re.split(r"(\d+)", str(path))
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
+
+    return sorted(paths, key=key)

@@ -1,0 +1,94 @@
+"""A split's Parquet files as a source, one group for each row group."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hpcrec.arrays import Array
+from hpcrec.batch import sample_dtype
+from hpcrec.comm.world import World
+from hpcrec.data.columns import Columns
+from hpcrec.data.source import PIECE_ROWS
+from hpcrec.errors import InputError
+from hpcrec.schema import Schema
+
+_OPEN_FILES = 8
+_READ_BUFFER_BYTES = 1 << 18  # Without a buffer, Arrow loads a whole row group at once.
+
+
+class ParquetSource:
+    def __init__(self, paths: list[Path], schema: Schema, world: World) -> None:
+        """Collective: the ranks share the work of checking every file's footer."""
+        self.dtype = sample_dtype(schema)
+        self.paths = paths
+        self._schema = schema
+        self._open = functools.lru_cache(_OPEN_FILES)(self._open_file)
+        by_rank = world.allgather([self._scan(path) for path in paths[world.rank :: world.size]])
+        by_file = [by_rank[i % world.size][i // world.size] for i in range(len(paths))]
+        self.file_rows = [sum(rows) for rows in by_file]
+        self.group_rows: Array = np.array([n for rows in by_file for n in rows], np.int64)
+        self._groups = [
+            (path, index, int(first_row))
+            for path, rows in zip(paths, by_file, strict=True)
+            for index, first_row in enumerate(np.cumsum([0, *rows])[:-1])
+        ]
+
+    def read(self, group: int) -> Iterator[Array]:
+        return self._decode(*self._groups[group])
+
+    def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
+        file = pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
+        return file, Columns(self._schema, path, file.schema_arrow)
+
+    def _decode(self, path: Path, index: int, first_row: int) -> Iterator[Array]:
+        with reading(path):
+            file, columns = self._open(path)
+            names, threaded = list(columns.names.values()), pa.cpu_count() > 1
+            for batch in file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded):
+                yield columns.decode(batch, first_row)
+                first_row += batch.num_rows
+
+    def _scan(self, path: Path) -> list[int]:
+        """The rows in each row group. Bad values that the footer shows fail now, not hours in."""
+        with reading(path):
+            file, columns = self._open(path)
+        places = {file.schema.column(i).path: i for i in range(len(file.schema))}
+        limits = {places[name]: columns.limits.get(key) for key, name in columns.names.items()}
+        rows: list[int] = []
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            if any(_suspect(group.column(i).statistics, limit) for i, limit in limits.items()):
+                for _ in self._decode(path, index, sum(rows)):
+                    pass
+            rows.append(group.num_rows)
+        return rows
+
+
+def _suspect(statistics: pq.Statistics | None, limit: int | None) -> bool:
+    if statistics is None:
+        return False
+    if statistics.has_null_count and statistics.null_count:
+        return True
+    bounded = limit is not None and statistics.has_min_max
+    return bounded and bool(statistics.min < 0 or statistics.max >= limit)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns Arrow's failures into messages that name the file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing. Copy or prepare the dataset again.") from error
+    except PermissionError as error:
+        raise InputError(f"{path} may not be read. Check its permissions.") from error
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not Parquet. Copy or prepare it again. "
+            f"({' '.join(str(error).split())})"
+        ) from error

@@ -1,0 +1,1 @@
+"""Raw logs: reading them, making them up, and encoding them as a dataset. Private."""

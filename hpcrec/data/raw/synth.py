@@ -1,0 +1,71 @@
+"""`synth criteo`: a made-up log with Criteo's layout and skew, and labels that can be learned."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from hpcrec.arrays import Array
+from hpcrec.atomic import atomic_path
+from hpcrec.data.raw.config import SynthConfig
+from hpcrec.errors import InputError
+from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
+
+# The number of distinct values in each column of the Criteo Kaggle log.
+_CARDINALITIES = (
+    1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194,
+    27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572,
+)  # fmt: skip
+_ZIPF_EXPONENT = 1.1
+_BLOCK_ROWS = 1 << 16
+
+
+def synth_criteo(path: Path, config: SynthConfig) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
+    if path.exists() and not config.overwrite:
+        raise InputError(f"{path} already exists. Give --overwrite, or another file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    random = np.random.default_rng(config.seed)
+    options = csv.WriteOptions(include_header=False, delimiter="\t", quoting_style="none")
+    with atomic_path(path) as temporary, pa.output_stream(temporary) as stream:
+        for start in range(0, config.rows, _BLOCK_ROWS):
+            csv.write_csv(
+                _make_rows(random, min(_BLOCK_ROWS, config.rows - start)), stream, options
+            )
+
+
+def _make_rows(random: np.random.Generator, rows: int) -> pa.Table:
+    logits = np.full(rows, -1.5)
+    columns = {}
+    for i, name in enumerate(CRITEO_DENSE):
+        trait, missing = random.standard_normal(rows), random.random(rows) < 0.1 * (i % 4)
+        logits += np.where(missing, 0, trait * 0.3 * np.cos(i))
+        counts = np.exp(1 + i % 3 + 1.5 * trait).astype(np.int64) - (i == 1)  # Real logs have -1.
+        columns[name] = pa.array(counts, mask=missing)
+    for i, (name, size) in enumerate(zip(CRITEO_CATEGORICAL, _CARDINALITIES, strict=True)):
+        hashes = _scramble(_popularity_ranks(random, size, rows) + (i << 24))
+        missing = random.random(rows) < (0.3 if i % 5 == 3 else 0)
+        logits += np.where(missing, 0, (hashes % 1001 - 500) / 1000)
+        columns[name] = _as_hex(hashes, missing)
+    labels = random.logistic(size=rows) < logits
+    return pa.table({LABEL: labels.astype(np.int8), **columns})
+
+
+def _popularity_ranks(random: np.random.Generator, size: int, rows: int) -> Array:
+    """Inverts the distribution function of a Pareto law that is cut off at `size`."""
+    tail = _ZIPF_EXPONENT - 1
+    survival = random.uniform((size + 1) ** -tail, 1, rows)
+    return np.minimum(survival ** (-1 / tail), size).astype(np.int64)
+
+
+def _scramble(numbers: Array) -> Array:
+    """One to one on 32 bits."""
+    numbers = numbers * 0x2C1B3C6D & 0xFFFFFFFF
+    return (numbers ^ numbers >> 15) * 0x297A2D39 & 0xFFFFFFFF
+
+
+def _as_hex(hashes: Array, missing: Array) -> pa.Array:
+    digits = hashes.astype(">u4").tobytes().hex().encode()
+    return pa.array(np.frombuffer(digits, "S8"), mask=missing).cast(pa.string())

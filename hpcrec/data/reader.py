@@ -1,0 +1,76 @@
+"""A source to batches. Each row group is decoded by one rank, which sends the samples on.
+
+So a step holds the same samples on any number of ranks, whatever the files look like.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from hpcrec.arrays import Array
+from hpcrec.batch import Batch, join_samples
+from hpcrec.comm.world import World
+from hpcrec.data.config import ReaderConfig
+from hpcrec.data.order import Decoder
+from hpcrec.data.source import Source
+
+_PIECES_AHEAD = 16
+
+
+class Reader:
+    def __init__(
+        self, source: Source, split: str, config: ReaderConfig, seed: int, world: World
+    ) -> None:
+        self.global_batch = config.global_batch(world.size)
+        self.rows = int(source.group_rows.sum())
+        if (limit := config.batch_limit(split)) is not None:
+            self.rows = min(self.rows, limit * self.global_batch)
+        self.steps = -(-self.rows // self.global_batch)
+        self.rows_decoded = 0  # By this rank, in all finished passes.
+        self._source = source
+        self._shuffle_seed = seed if config.shuffle_batches and split == "train" else None
+        self._threads = config.num_workers
+        self._world = world
+
+    def batches(self, epoch: int = 0) -> Iterator[Batch]:
+        """Collective. Ranks take consecutive shares of each step, at most one sample apart."""
+        world, dtype = self._world, self._source.dtype
+        shuffle = None if self._shuffle_seed is None else (self._shuffle_seed, epoch)
+        decoder = Decoder(self._source, self.rows, shuffle, world.rank, world.size)
+        pa.set_cpu_count(max(1, self._threads))
+        with closing(_prefetched(decoder.pieces(), self._threads > 0)) as pieces:
+            rest = next(pieces, None)
+            for start in range(0, self.rows, self.global_batch):
+                size = min(self.global_batch, self.rows - start)
+                due = []
+                while rest is not None and rest["position"][0] < start + size:
+                    cut = np.searchsorted(rest["position"], start + size)
+                    due.append(rest[:cut])
+                    rest = rest[cut:] if cut < len(rest) else next(pieces, None)
+                yield Batch(self._deal(join_samples(due, dtype), start, size), size)
+        self.rows_decoded += decoder.rows_decoded
+
+    def _deal(self, samples: Array, start: int, size: int) -> Array:
+        world = self._world
+        borders = start + size * np.arange(world.size + 1) // world.size
+        counts = np.diff(np.searchsorted(samples["position"], borders))
+        share = world.alltoall(samples, world.agree_on(counts))
+        return share.take(np.argsort(share["position"], kind="stable"))
+
+
+def _prefetched(pieces: Iterator[Array], in_background: bool) -> Generator[Array, None, None]:
+    if not in_background:
+        yield from pieces
+        return
+    thread = ThreadPoolExecutor(1, thread_name_prefix="reader")
+    try:
+        ahead = deque(thread.submit(next, pieces, None) for _ in range(_PIECES_AHEAD))
+        while (piece := ahead.popleft().result()) is not None:
+            ahead.append(thread.submit(next, pieces, None))
+            yield piece
+    finally:
+        thread.shutdown(cancel_futures=True)

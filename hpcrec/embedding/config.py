@@ -1,0 +1,54 @@
+"""Settings of the cache and the optimizer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hpcrec.options import Options, option
+
+DEFAULT_CACHE_RATIO = 0.01
+ADAGRAD_EPSILON = 1e-8
+
+Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad"]
+
+
+@dataclass(frozen=True)
+class CacheConfig(Options):
+    """Cache (none of these changes the result)"""
+
+    alternatives = (("cache_ratio", "cache_rows", "no_cache"),)
+
+    cache_ratio: float | None = option(
+        None,
+        f"share of all rows that the ranks cache together (default: {DEFAULT_CACHE_RATIO})",
+        at_least=0,
+        at_most=1,
+    )
+    cache_rows: int | None = option(None, "rows that the ranks cache together", at_least=0)
+    no_cache: bool = option(False, "hold every row on the device")
+    warmup_ratio: float = option(
+        0.7, "share of the cache that starts with the most frequent rows", at_least=0, at_most=1
+    )
+    eviction: Literal["dataset", "lfu"] = option(
+        "lfu", "evict by frequency in the dataset, or by recent frequency in this run"
+    )
+    lookahead: int = option(4, "batches to route and prefetch ahead", at_least=0, at_most=1024)
+
+    def total_slots(self, table_rows: int) -> int:
+        if self.no_cache:
+            return table_rows
+        if self.cache_rows is not None:
+            return min(self.cache_rows, table_rows)
+        ratio = DEFAULT_CACHE_RATIO if self.cache_ratio is None else self.cache_ratio
+        return int(ratio * table_rows)
+
+
+@dataclass(frozen=True)
+class RowLayout:
+    """A row is `width` weights followed by its optimizer state, which starts at zero."""
+
+    width: int
+    optimizer: Optimizer
+
+    @property
+    def columns(self) -> int:
+        return self.width + {"sgd": 0, "adagrad": self.width, "rowwise-adagrad": 1}[self.optimizer]

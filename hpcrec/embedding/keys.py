@@ -1,0 +1,80 @@
+"""Keys: how they are packed, who owns them, and which of a batch's are distinct."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.hashing import mix
+from hpcrec.jit import kernel
+from hpcrec.schema import MAX_TABLE_SIZE
+
+ID_BITS = (MAX_TABLE_SIZE - 1).bit_length()
+
+
+class Route(NamedTuple):
+    distinct: Array  # Grouped by owner, and in order of first use within each group.
+    inverse: Array  # distinct[inverse] gives the keys back.
+    counts: Array  # Distinct keys per owner.
+
+
+def pack_keys(tables: Array, ids: Array) -> Array:
+    """Table and id take separate bits, so a table can grow without moving any key."""
+    return np.add(tables.astype(np.int64) << ID_BITS, ids, dtype=np.int64)
+
+
+def route(keys: Array, ranks: int) -> Route:
+    distinct, inverse = deduplicate(keys)
+    return Route(*_group_by_owner(distinct, inverse, owners_of(distinct, ranks), ranks))
+
+
+@kernel
+def owners_of(keys: Array, ranks: int) -> Array:
+    owners = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        owners[i] = mix(keys[i]) % np.uint64(ranks)
+    return owners
+
+
+@kernel
+def deduplicate(keys: Array) -> tuple[Array, Array]:
+    """The distinct keys in order of first use, and each key's place among them."""
+    bits = 1
+    while 1 << bits < 2 * len(keys):
+        bits += 1
+    places = np.full(1 << bits, -1, np.int32)
+    distinct = np.empty(len(keys), np.int64)
+    inverse = np.empty(len(keys), np.int64)
+    count = 0
+    for i in range(len(keys)):
+        # The high bits, since all keys of one owner may share the low ones.
+        bucket = np.int64(mix(keys[i]) >> np.uint64(64 - bits))
+        while places[bucket] >= 0 and distinct[places[bucket]] != keys[i]:
+            bucket = (bucket + 1) & (len(places) - 1)
+        if places[bucket] < 0:
+            places[bucket] = count
+            distinct[count] = keys[i]
+            count += 1
+        inverse[i] = places[bucket]
+    return distinct[:count], inverse
+
+
+@kernel
+def _group_by_owner(
+    distinct: Array, inverse: Array, owners: Array, ranks: int
+) -> tuple[Array, Array, Array]:
+    counts = np.zeros(ranks, np.int64)
+    for owner in owners:
+        counts[owner] += 1
+    next_place = np.zeros(ranks, np.int64)
+    for owner in range(1, ranks):
+        next_place[owner] = next_place[owner - 1] + counts[owner - 1]
+    grouped = np.empty_like(distinct)
+    moved_to = np.empty_like(distinct)
+    for i in range(len(distinct)):
+        moved_to[i] = next_place[owners[i]]
+        grouped[moved_to[i]] = distinct[i]
+        next_place[owners[i]] += 1
+    for i in range(len(inverse)):
+        inverse[i] = moved_to[inverse[i]]
+    return grouped, inverse, counts

@@ -1,0 +1,28 @@
+"""Failures that users can act on. They are shown as one message, without a traceback."""
+
+import traceback
+
+
+class JobError(Exception):
+    """The job cannot go on, through no fault in its flags or input."""
+
+    exit_status = 1
+
+
+class InputError(JobError):
+    """Bad flags or bad data."""
+
+    exit_status = 2
+
+
+def describe(error: BaseException) -> tuple[str, int]:
+    """The text to print for a failure, and the exit status. Only bugs get a traceback."""
+    if isinstance(error, JobError):
+        return f"hpcrec: error: {error}", error.exit_status
+    if isinstance(error, KeyboardInterrupt):
+        return "hpcrec: interrupted.", 1
+    if isinstance(error, OSError):
+        return f"hpcrec: error: {error}. Check the path, its permissions and free space.", 1
+    if isinstance(error, MemoryError):
+        return f"hpcrec: error: out of memory. Ask for more, or use more nodes. {error}", 1
+    return "".join(traceback.format_exception(error)).rstrip(), 1

@@ -1,0 +1,21 @@
+"""Compiled host kernels."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compiles without the GIL, and without fast math, which would reorder sums.
+
+    numba's cache does not notice edits to a kernel in another file. So kernels call only those
+    in their own file, and `hashing.mix`, which never changes.
+    """
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(function, cache=True, **options))
+    except RuntimeError:  # Neither the package's folder nor home is writable.
+        return cast(Function, numba.njit(function, **options))

@@ -1,0 +1,74 @@
+"""Click metrics over any number of samples, in bounded memory."""
+
+import numpy as np
+import torch
+from torchmetrics.functional.classification import binary_stat_scores
+
+from hpcrec.arrays import Array
+
+_MAX_BINS = 1 << 20
+
+
+class Auroc:
+    """Counts labels per distinct float32 score, so it is exact up to _MAX_BINS of them.
+
+    Past that it drops the scores' last bits, only as many as needed. Fixed thresholds would
+    instead tie all the scores of a model whose outputs lie close together.
+    """
+
+    def __init__(self, max_bins: int = _MAX_BINS) -> None:
+        self._max_bins = max_bins
+        self._dropped_bits = 0
+        self._bins = np.empty(0, np.int64)
+        self._counts = np.empty((0, 2), np.int64)  # Negatives and positives in each bin.
+
+    def add(self, scores: Array, labels: Array) -> None:
+        """Costs as much as a copy of the bins, so give it many samples at a time."""
+        bits = scores.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
+        ordered = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Sorts as the floats do.
+        tagged = np.sort((ordered >> self._dropped_bits) * 2 + (labels > 0))
+        bins = np.concatenate([self._bins, tagged >> 1])
+        counts = np.concatenate([self._counts, np.eye(2, dtype=np.int64)[tagged & 1]])
+        order = np.argsort(bins, kind="stable")  # Merges two sorted runs in linear time.
+        self._keep(bins[order], counts.take(order, axis=0))
+        while len(self._bins) > self._max_bins:
+            self._dropped_bits += 1
+            self._keep(self._bins >> 1, self._counts)
+
+    def _keep(self, bins: Array, counts: Array) -> None:
+        starts = np.flatnonzero(np.diff(bins, prepend=bins[:1] - 1))
+        self._bins, self._counts = bins[starts], np.add.reduceat(counts, starts)
+
+    def compute(self) -> float | None:
+        """None unless both labels occurred. Ties count half."""
+        negatives, positives = self._counts.T.astype(np.float64)
+        pairs = negatives.sum() * positives.sum()
+        beaten = np.cumsum(negatives) - negatives / 2
+        return float((positives * beaten).sum() / pairs) if pairs else None
+
+
+class ClickMetrics:
+    def __init__(self) -> None:
+        self._samples = 0
+        self._correct = 0
+        self._loss = 0.0
+        self._auroc = Auroc()
+
+    def add(self, logits: Array, labels: Array) -> None:
+        self._auroc.add(logits, labels)
+        # Decisions, not scores: torchmetrics would guess from their range whether they are logits.
+        decisions, truth = torch.from_numpy(logits > 0), torch.from_numpy(labels > 0)
+        true_positives, _, true_negatives, _, _ = binary_stat_scores(decisions, truth).tolist()
+        self._correct += true_positives + true_negatives
+        margins = np.where(labels > 0, logits, -logits).astype(np.float64)
+        self._loss += float(np.logaddexp(0, -margins).sum())
+        self._samples += len(labels)
+
+    def compute(self) -> dict[str, float | None]:
+        samples = self._samples
+        return {
+            "samples": samples,
+            "auroc": self._auroc.compute(),
+            "accuracy": self._correct / samples if samples else None,
+            "log_loss": self._loss / samples if samples else None,
+        }

@@ -1,0 +1,44 @@
+"""Config fields that carry their own help and limits, from which the flags are derived."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+from hpcrec.errors import InputError
+
+
+def option(
+    default: Any, help: str, *, at_least: float = -math.inf, at_most: float = math.inf
+) -> Any:
+    metadata = {"help": help, "at_least": at_least, "at_most": at_most}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Base of every config. Checks the limits, and that no two alternatives are both set."""
+
+    alternatives: ClassVar[tuple[tuple[str, ...], ...]] = ()
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            for item in value if isinstance(value, tuple) else (value,):
+                if isinstance(item, int | float):
+                    _check_limits(field, item)
+        for names in self.alternatives:
+            values = {flag(name): getattr(self, name) for name in names}
+            given = [name for name, v in values.items() if v is not None and v is not False]
+            if len(given) > 1:
+                raise InputError(f"{' and '.join(given)} exclude each other. Give only one.")
+
+
+def _check_limits(field: dataclasses.Field[Any], value: float) -> None:
+    low, high = field.metadata["at_least"], field.metadata["at_most"]
+    if not (low <= value <= high and abs(value) < math.inf):
+        limits = f"a number from {low} " + ("up" if high == math.inf else f"to {high}")
+        raise InputError(f"{flag(field.name)} takes {limits}, not {value}.")

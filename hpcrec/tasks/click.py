@@ -1,0 +1,99 @@
+"""Click prediction with a DLRM."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.errors import JobError
+from hpcrec.metrics import ClickMetrics
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.dlrm import Dlrm
+from hpcrec.schema import Schema
+from hpcrec.tasks.task import Evaluation, Figures
+
+_FLUSH_ROWS = 1 << 19
+_PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
+
+
+class ClickTask:
+    def __init__(
+        self, schema: Schema, config: DlrmConfig, device: torch.device, pin_memory: bool
+    ) -> None:
+        self.model: torch.nn.Module = Dlrm(len(schema.dense), len(schema.categorical), config)
+        self.model.to(device)
+        self.width = config.embedding_dim
+        self.headlines = {"auroc": "AUROC", "accuracy": "Accuracy"}
+        self._config = config
+        self._tables = np.arange(len(schema.categorical))
+        self._device = device
+        self._pin_memory = pin_memory and device.type == "cuda"
+
+    def describe(self) -> str:
+        bottom, top = self._config.dense_arch_layer_sizes, self._config.over_arch_layer_sizes
+        weights = sum(parameter.numel() for parameter in self.model.parameters())
+        return (
+            f"DLRM with dot interaction, dense layers {','.join(map(str, bottom))}, "
+            f"over layers {','.join(map(str, top))}, {weights:,} dense weights"
+        )
+
+    def keys(self, samples: Array) -> Array:
+        return pack_keys(self._tables, samples["ids"]).reshape(-1)
+
+    def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
+        logits, labels = self._logits(samples, embedded), self._upload(samples["label"])
+        return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+
+    def score(self, samples: Array, embedded: torch.Tensor) -> Array:
+        return np.stack([self._logits(samples, embedded).cpu().numpy(), samples["label"]], axis=1)
+
+    def evaluation(self, predictions: Path | None) -> Evaluation:
+        return _ClickEvaluation(predictions)
+
+    def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
+        by_feature = embedded.view(len(samples), len(self._tables), self.width)
+        logits: torch.Tensor = self.model(self._upload(samples["dense"]), by_feature)
+        return logits
+
+    def _upload(self, values: Array) -> torch.Tensor:
+        staged = torch.empty(values.shape, pin_memory=self._pin_memory)
+        staged.numpy()[...] = values
+        return staged.to(self._device, non_blocking=self._pin_memory)
+
+
+class _ClickEvaluation:
+    def __init__(self, predictions: Path | None) -> None:
+        self._metrics = ClickMetrics()
+        self._writer = pq.ParquetWriter(predictions, _PREDICTIONS) if predictions else None
+        self._waiting: list[Array] = []
+        self._waiting_rows = 0
+
+    def add(self, scores: Array) -> None:
+        self._waiting.append(scores)
+        self._waiting_rows += len(scores)
+        if self._waiting_rows >= _FLUSH_ROWS:
+            self._flush()
+
+    def finish(self) -> Figures:
+        if self._waiting_rows:
+            self._flush()
+        if self._writer is not None:
+            self._writer.close()
+        return self._metrics.compute()
+
+    def _flush(self) -> None:
+        logits, labels = np.concatenate(self._waiting).T.copy()
+        self._waiting, self._waiting_rows = [], 0
+        if not np.isfinite(logits).all():
+            raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
+        self._metrics.add(logits, labels)
+        if self._writer is not None:
+            # In float64, where logits that differ stay different.
+            probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
+            self._writer.write_table(
+                pa.table([labels.astype(np.int32), probabilities], _PREDICTIONS.names)
+            )

@@ -1,0 +1,64 @@
+"""Fits a rank to the CPUs, memory and GPU that it was given."""
+
+import ctypes
+import os
+import platform
+import resource
+import socket
+import sys
+
+import torch
+
+from hpcrec.comm.world import World
+from hpcrec.errors import InputError
+
+
+def choose_device(wanted: str, world: World) -> torch.device:
+    """Collective. The wrapper leaves each rank one visible GPU."""
+    has_gpu = wanted != "cpu" and torch.cuda.is_available()
+    gpu = str(torch.cuda.get_device_properties(0).uuid) if has_gpu else None
+    gpus = world.allgather(gpu)
+    if None in gpus and (wanted == "cuda" or any(gpus)):
+        raise InputError(
+            f"rank {gpus.index(None)} has no usable GPU. Ask the scheduler for one for each rank "
+            "and install with `make install DEVICE=cuda`, or give --device cpu."
+        )
+    if gpu is None:
+        return torch.device("cpu")
+    # MIG slices of one GPU may report its UUID, so their names tell them apart.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    gpus = world.allgather(visible.split(",")[0] if visible.startswith("MIG-") else gpu)
+    if len(set(gpus)) < len(gpus) and os.environ.get("HPCREC_SHARE_GPUS") != "1":
+        raise InputError(
+            "several ranks have the same GPU. Launch through rank_to_device.sh with at most one "
+            "rank for each GPU, or set HPCREC_SHARE_GPUS=1."
+        )
+    return torch.device("cuda", 0)
+
+
+def size_thread_pool(world: World) -> int:
+    """Collective. Shares each CPU among the ranks that may run on it, unless the user chose."""
+    can_ask = hasattr(os, "sched_getaffinity")
+    cpus = os.sched_getaffinity(0) if can_ask else set(range(os.cpu_count() or 1))
+    host = socket.gethostname()
+    sharers = sum(
+        name == host and bool(cpus & used) for name, used in world.allgather((host, cpus))
+    )
+    if not os.environ.get("OMP_NUM_THREADS"):
+        # torch's own choice counts physical cores, which may be fewer.
+        torch.set_num_threads(max(1, min(len(cpus) // sharers, torch.get_num_threads())))
+    return torch.get_num_threads()
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand each step's buffers back to the kernel, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        m_trim_threshold, m_mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(m_trim_threshold, 2**31 - 1)
+        mallopt(m_mmap_max, 0)
+
+
+def peak_memory_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -1,0 +1,60 @@
+"""What a run says about itself at its start and its end."""
+
+from typing import Any
+
+from hpcrec.comm.world import World
+from hpcrec.data.reader import Reader
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.schema import Schema
+from hpcrec.tasks.task import Figures, Task
+from hpcrec.training.config import TrainConfig
+
+
+def opening_lines(
+    config: TrainConfig, schema: Schema, task: Task, readers: dict[str, Reader]
+) -> list[str]:
+    dataset, cache, optimizer = config.dataset, config.cache, config.optimizer
+    name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
+    rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in readers.items())
+    table_rows = sum(schema.table_sizes)
+    held = f"{cache.total_slots(table_rows):,} cached, {cache.eviction} eviction"
+    return [
+        f"Data: {dataset.dataset_dir or 'random (no --dataset-dir)'}{name}: {rows} rows",
+        f"Model: {task.describe()}",
+        f"Tables: {len(schema.table_sizes)} with {table_rows:,} rows of dimension {task.width}, "
+        + ("all on the device" if cache.no_cache else held),
+        f"Optimizer: {optimizer.kind}, learning rate {optimizer.rate:g}",
+        f"Global batch: {readers['train'].global_batch:,}",
+    ]
+
+
+def result_lines(task: Task, split: str, figures: Figures) -> list[str]:
+    if not figures["samples"]:
+        return [f"The {split} set has no samples to score."]
+    return [
+        f"{title} over {split} set: {_shown(figures[name])}."
+        for name, title in task.headlines.items()
+    ]
+
+
+def _shown(figure: float | None) -> str:
+    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"
+
+
+def cache_figures(engine: EmbeddingEngine, world: World) -> dict[str, Any]:
+    """Collective."""
+    usages = world.allgather(engine.usage())
+    return {
+        "rows": sum(usage.slots for usage in usages),
+        "peak_rows": sum(usage.peak_rows for usage in usages),
+        "evictions": sum(usage.evictions for usage in usages),
+        "borrowed": any(usage.peak_needed > usage.slots for usage in usages),
+        "rows_needed": world.size * max(usage.peak_needed for usage in usages),
+    }
+
+
+def borrowing_notice(cache: dict[str, Any]) -> str:
+    return (
+        f"A cache of {cache['rows']:,} rows is too small for a step, so slots were borrowed. "
+        f"The result is the same. To avoid it, ask for --cache-rows {cache['rows_needed']} or more."
+    )
