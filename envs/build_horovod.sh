@@ -16,6 +16,8 @@ export PATH=$venv/bin:$PATH
 say() { echo "horovod: $*" >&2; }
 fail() { say "$@"; exit 1; }
 
+has_packaged_mpi() { [[ -e $venv/lib/libmpi.so.40 ]]; }
+
 check_build_tools() {
     command -v "${CXX:-c++}" >/dev/null ||
         fail "there is no C++ compiler (${CXX:-c++}). Install g++ or load a compiler module."
@@ -46,7 +48,7 @@ cache_key() {
         "$python" -c 'import mpi4py; mpi4py.rc.initialize = False
 from mpi4py import MPI; print(MPI.Get_library_version())'
         # The packaged MPI is the same in every environment; a machine's is known by its place.
-        [[ -e $venv/bin/mpicxx ]] || command -v mpicxx
+        has_packaged_mpi || command -v mpicxx
         [[ $tensors == host ]] || "$nvcc" --version
     } 2>&1 | sha256sum)
     echo "torch-$torch_version-$tensors-${digest:0:16}"
@@ -69,15 +71,32 @@ configure_for_host() {
 }
 
 configure_for_nccl() {
-    local nvidia
+    local nvidia toolkit_bin
     nvidia=$("$python" -c 'import nvidia; print(nvidia.__path__[0])')
+    # The nvcc on PATH may be a script outside the toolkit.
+    toolkit_bin=$("$nvcc" --dryrun -c any.cu 2>&1 | sed -n 's/^#. _HERE_=//p')
+    export CUDA_HOME=${toolkit_bin%/bin} HOROVOD_CUDA_HOME=${toolkit_bin%/bin}
+    export PATH=$PATH:$toolkit_bin
     sed -i 's/CMAKE_CUDA_STANDARD 11/CMAKE_CUDA_STANDARD 17/' horovod/common/ops/cuda/CMakeLists.txt
-    # torch's own NCCL, so that a process loads only one. Its wheel lacks the linker's name for it.
-    mkdir nccl_lib
-    ln -s "$nvidia/nccl/lib/libnccl.so.2" nccl_lib/libnccl.so
+    # torch's headers include cuBLAS's and others, which a small toolkit lacks and torch brings.
+    ln -s "$nvidia/cu${torch_cuda%%.*}/include" torch_cuda_headers
+    export CXXFLAGS="-idirafter $PWD/torch_cuda_headers ${CXXFLAGS:-}"
+    # torch's own NCCL, so that a process loads only one. Its wheel has no libnccl.so.
+    sed -i 's/NCCL_LIBNAME "nccl"/NCCL_LIBNAME "libnccl.so.2"/' cmake/Modules/FindNCCL.cmake
     export HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED
-    export HOROVOD_NCCL_INCLUDE=$nvidia/nccl/include HOROVOD_NCCL_LIB=$PWD/nccl_lib
-    export CUDACXX=$nvcc
+    export HOROVOD_NCCL_INCLUDE=$nvidia/nccl/include HOROVOD_NCCL_LIB=$nvidia/nccl/lib
+}
+
+configure_for_packaged_mpi() {
+    # CMake would ask mpicxx, whose answer it cannot read if the path has spaces.
+    export PACKAGED_MPI=$venv
+    cat >cmake/Modules/FindMPI.cmake <<'END'
+set(MPI_FOUND TRUE)
+set(MPI_INCLUDE_PATH "$ENV{PACKAGED_MPI}/include")
+set(MPI_LIBRARIES "$ENV{PACKAGED_MPI}/lib/libmpi.so.40")
+END
+    # A cached wheel must find the library of whichever environment it is installed in.
+    export LDFLAGS="-Wl,-rpath,\$ORIGIN/../../../.. ${LDFLAGS:-}"
 }
 
 build_wheel() {
@@ -87,13 +106,12 @@ build_wheel() {
     cd "$build_dir"
     unpack_and_patch_source
     "configure_for_$tensors"
+    if has_packaged_mpi; then configure_for_packaged_mpi; fi
     jobs=$(nproc)
     export MAKEFLAGS=-j$((jobs < MAX_COMPILE_JOBS ? jobs : MAX_COMPILE_JOBS))
     export HOROVOD_WITH_PYTORCH=1 HOROVOD_WITH_MPI=1
     export HOROVOD_WITHOUT_TENSORFLOW=1 HOROVOD_WITHOUT_MXNET=1 HOROVOD_WITHOUT_GLOO=1
     export HOROVOD_WITHOUT_NVTX=1
-    # A cached wheel must find the packaged MPI of whichever environment it is installed in.
-    export LDFLAGS="-Wl,-rpath,\$ORIGIN/../../../.. ${LDFLAGS:-}"
     "$python" -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir dist .
     # Renamed into place, so that an interrupted copy is never taken for a wheel.
     cp dist/horovod-*.whl "$wheel_dir/partial.$$"
@@ -117,7 +135,7 @@ obtain_wheel() {
     wheel=$(find "$wheel_dir" -name 'horovod-*.whl')
     [[ -z $wheel ]] || return 0
     say "the build for $tensors tensors failed. The first errors in its log:"
-    grep -m 3 -A 2 -E 'error:|CMake Error|ERROR:' "$wheel_dir/build.log" >&2 ||
+    grep -m 2 -A 2 -E 'error:|CMake Error|^ERROR:' "$wheel_dir/build.log" >&2 ||
         tail -n 10 "$wheel_dir/build.log" >&2
 }
 
