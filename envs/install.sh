@@ -12,6 +12,7 @@ repository=$(dirname "$envs")
 venv=$(realpath -ms "${VENV:-$repository/.venv}")
 python=$venv/bin/python
 device_file=$venv/hpcrec-device
+machine_mpi_file=$venv/hpcrec-machine-mpi
 fingerprint_file=$venv/hpcrec-fingerprint
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 
@@ -106,6 +107,7 @@ from mpi4py import MPI; print(*MPI.get_vendor()[1][:2], sep=".")'
 use_machine_mpi() {
     local version
     say "using this machine's MPI: $machine_mpi"
+    echo "$machine_mpi" >"$machine_mpi_file"
     remove openmpi
     version=$(mpi4py_library_version 2>/dev/null) &&
         [[ $("$machine_mpi" --version 2>&1) == *" $version"* ]] && return
@@ -121,10 +123,6 @@ use_packaged_mpi() {
         say "this is a Slurm cluster. For its fast network, load its MPI module and install again."
     fi
     require -r "$envs/requirements-openmpi.txt"
-    # An mpi4py built from source stays tied to the MPI it was built with.
-    if ! compgen -G "$venv/lib/python3*/site-packages/mpi4py/MPI.openmpi.*" >/dev/null; then
-        require --force-reinstall --no-deps "$(grep '^mpi4py==' "$envs/requirements-base.txt")"
-    fi
 }
 
 report_missing_horovod() {
@@ -140,6 +138,10 @@ device=$(choose_device)
 is_supported_python "$python" ||
     fail "the Python in $venv is older than 3.11 or does not start. Delete that folder and retry."
 machine_mpi=$(find_machine_mpi)
+# A packaged MPI installed now would shadow the machine's in every later job.
+[[ -n $machine_mpi || ! -e $machine_mpi_file ]] ||
+    fail "$venv was built with $(<"$machine_mpi_file"), but no MPI is on PATH now." \
+        "Load its module, or delete that environment to start again with a packaged MPI."
 wanted=$(fingerprint)
 
 if [[ ! -e $fingerprint_file || $(<"$fingerprint_file") != "$wanted" ]]; then
