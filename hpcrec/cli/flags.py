@@ -25,9 +25,9 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(*args, **kwargs, allow_abbrev=False)
+        super().__init__(**settings, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")

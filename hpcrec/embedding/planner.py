@@ -113,7 +113,7 @@ class SlotPlanner:
 
     def _grow(self, extra: int) -> None:
         self._queue.grow(extra)
-        self._keys, self._levels, self._pins, self._changed = (
-            np.pad(array, (0, extra))
-            for array in (self._keys, self._levels, self._pins, self._changed)
-        )
+        self._keys = np.pad(self._keys, (0, extra))
+        self._levels = np.pad(self._levels, (0, extra))
+        self._pins = np.pad(self._pins, (0, extra))
+        self._changed = np.pad(self._changed, (0, extra))

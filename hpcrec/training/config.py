@@ -9,7 +9,7 @@ from hpcrec.embedding.config import CacheConfig, Optimizer
 from hpcrec.models.config import DlrmConfig
 from hpcrec.options import Options, option
 
-DEFAULT_LEARNING_RATES = {"sgd": 0.3, "adagrad": 0.01, "rowwise-adagrad": 0.01}
+DEFAULT_LEARNING_RATES = {"sgd": 1.0, "adagrad": 0.005, "rowwise-adagrad": 0.005}
 
 
 @dataclass(frozen=True)

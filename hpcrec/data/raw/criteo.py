@@ -37,7 +37,8 @@ class RawRows:
 
 
 def read_criteo(path: Path) -> Iterator[RawRows]:
-    layout, rows = None, None
+    layout: Layout | None = None
+    rows: RawRows | None = None
     for block in read_blocks(path):
         if layout is None:
             if (layout := find_layout(block)) is None:

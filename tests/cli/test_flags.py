@@ -1,0 +1,118 @@
+import sys
+
+import pytest
+
+from hpcrec.cli.main import main
+from hpcrec.cli.parser import parse, train_config
+from hpcrec.errors import InputError
+from hpcrec.training.recipe import format_recipe
+from tests.launch import run
+
+
+def config(flags):
+    return train_config(parse(["train", *flags.split()]))
+
+
+@pytest.mark.parametrize("command", ["", "synth", "prepare", "train"])
+def test_help_imports_nothing_heavy(command):
+    result = run([sys.executable, "-X", "importtime", "-m", "hpcrec", *command.split(), "--help"])
+    imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+    assert "hpcrec.cli.parser" in imported
+    assert not imported & {"torch", "mpi4py", "horovod", "numba", "numpy", "pyarrow"}
+    assert result.stdout.startswith(f"usage: hpcrec {command}")
+
+
+def test_torchrecs_command_line():
+    parsed = config(
+        "--epochs 2 --batch_size 32 --limit_train_batches 7 --limit_val_batches 8 "
+        "--limit_test_batches 9 --dataset_name criteo_1t --num_workers 2 "
+        "--num_embeddings 3005_0000 "
+        "--num_embeddings_per_feature 4,5 --dense_arch_layer_sizes 512,128 --embedding_dim 128 "
+        "--over_arch_layer_sizes=9,1 --seed 3 --pin_memory --learning_rate 1. --dataset_dir=a_b"
+    )
+    assert parsed.reader.global_batch(ranks=3) == 96
+    assert [parsed.reader.batch_limit(s) for s in ("train", "validation", "test")] == [7, 8, 9]
+    assert parsed.dataset.num_embeddings == 30_050_000
+    assert parsed.dataset.dataset_dir.name == "a_b"
+    assert parsed.model.over_arch_layer_sizes == (9, 1)
+    assert parsed.run.pin_memory
+
+
+@pytest.mark.parametrize(
+    ("flags", "shuffles"),
+    [
+        ("", False),
+        ("--shuffle_batches", True),
+        ("--shuffle_batches --seed 1", True),
+        ("--shuffle_batches True", True),
+        ("--shuffle-batches False", False),
+    ],
+)
+def test_shuffle_batches_bare_or_with_a_value(flags, shuffles):
+    assert config(flags).reader.shuffle_batches is shuffles
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "rate"),
+    [
+        ("", "adagrad", 0.005),
+        ("--learning-rate 0.2", "sgd", 0.2),
+        ("--optimizer sgd", "sgd", 1.0),
+        ("--optimizer rowwise_adagrad --learning-rate 0.2", "rowwise-adagrad", 0.2),
+    ],
+)
+def test_a_learning_rate_alone_means_sgd(flags, kind, rate):
+    optimizer = config(flags).optimizer
+    assert (optimizer.kind, optimizer.rate) == (kind, rate)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train --cache-ration 1", "Did you mean --cache-ratio?"),
+        ("train --cache-ratio 1.5", "--cache-ratio takes a number from 0 to 1, not 1.5"),
+        ("train --learning-rate nan", "--learning-rate takes a number"),
+        ("train --batch-size 0", "--batch-size takes a number from 1 up"),
+        ("train --batch-size 2k", "'2k' is not a whole number"),
+        ("train --dataset-dir=", "'' is not a path"),
+        ("train --batch-size 1 --global-batch-size 2", "exclude each other"),
+        ("train --cache-rows 0 --no-cache", "exclude each other"),
+        ("train --eviction lru", "not one of dataset, lfu"),
+        ("train --over-arch-layer-sizes 8,2", "End it in 1"),
+        ("train --recipe absent.toml", "absent.toml cannot be read"),
+        ("prepare criteo log --out x --split 0.8,0.1", "add up to 1"),
+        ("prepare criteo absent.tsv --out x", "absent.tsv does not exist"),
+        ("prepare criteo log", "required: --out"),
+    ],
+)
+def test_bad_flags_get_one_line(arguments, message, capsys):
+    assert main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_a_recipe_keeps_every_setting_and_flags_override_it(tmp_path):
+    arguments = ["train", "--dataset-dir", '/a "b"\\\n é', "--batch-size", "5", "--no-cache"]
+    original = train_config(parse(arguments)).pinned(ranks=2)
+    recipe = tmp_path / "config.toml"
+    recipe.write_text(format_recipe(original))
+    assert config(f"--recipe {recipe}") == original
+
+    changed = config(f"--recipe {recipe} --batch-size 7 --cache-rows 0 --learning-rate 0.5")
+    assert changed.reader.global_batch(ranks=3) == 21
+    assert (changed.cache.no_cache, changed.cache.cache_rows) == (False, 0)
+    assert (changed.optimizer.kind, changed.optimizer.rate) == ("adagrad", 0.5)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 2", r"unknown key epoch\. Did you mean epochs"),
+        ("epochs = 1.5", "epochs: '1.5' is not a whole number"),
+        ("format_version = 2", "Upgrade hpcrec"),
+    ],
+)
+def test_a_bad_recipe_is_named(tmp_path, text, message):
+    (tmp_path / "recipe.toml").write_text(text)
+    with pytest.raises(InputError, match=f"recipe.toml.*{message}"):
+        config(f"--recipe {tmp_path}/recipe.toml")

@@ -1,0 +1,37 @@
+"""On every rank: alltoall of random shapes, whole and in pieces, against a local computation."""
+
+import numpy as np
+
+from hpcrec.comm.job import mpi_job
+from hpcrec.comm.world import World
+
+
+class Limited:
+    """A communicator that refuses large messages, as a 32-bit MPI does."""
+
+    def __init__(self, comm, limit):
+        self.comm, self.limit = comm, limit
+
+    def __getattr__(self, name):
+        def checked(*buffers):
+            if name.endswith("lltoallv"):
+                assert all(counts.sum() <= self.limit for _, counts in buffers)
+            return getattr(self.comm, name)(*buffers)
+
+        return checked
+
+
+with mpi_job() as job:
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        limit, shape = random.choice([50, 700, 2**31 - 1]), [(), (5,)][seed % 2]
+        world = World(Limited(job.comm, limit), limit)
+        counts = random.choice([0, 0, 1, 40], (job.size, job.size))
+        messages = [[random.random((count, *shape)) for count in row] for row in counts]
+        exchange, sent = world.agree_on(counts[job.rank]), np.concatenate(messages[job.rank])
+        received = world.alltoall(sent, exchange)
+        assert np.array_equal(received, np.concatenate([row[job.rank] for row in messages]))
+        assert np.array_equal(world.alltoall(received, exchange.reversed()), sent)
+        everything = np.concatenate([message for row in messages for message in row])
+        assert np.array_equal(world.gather(sent), everything if job.is_root else everything[:0])
+    print("checked")

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+from hpcrec.cli.main import main
+from tests.encoded import write_dataset
+
+# Criteo's terms keep its rows out of the project, so these tests run where a sample is given.
+collect_ignore = [] if os.environ.get("HPCREC_CRITEO_SAMPLES") else ["real_data"]
+
+
+@pytest.fixture(scope="session")
+def raw_log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("log") / "clicks.tsv"
+    assert main(["synth", "criteo", str(path), "--rows", "4001"]) == 0
+    return path
+
+
+@pytest.fixture(scope="session")
+def prepared(raw_log, tmp_path_factory):
+    """3,200 training rows, 400 for validation and 401 for test. Do not change it."""
+    folder = tmp_path_factory.mktemp("prepared")
+    command = ["prepare", "criteo", str(raw_log), "--out", str(folder), "--split", "0.8,0.1,0.1"]
+    assert main(command) == 0
+    return folder
+
+
+@pytest.fixture
+def encoded(tmp_path):
+    return write_dataset(tmp_path / "encoded")

@@ -1,0 +1,33 @@
+"""A world of one rank without MPI, which must not start in a process that later forks."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hpcrec.comm.world import World
+from hpcrec.data.config import DatasetConfig, ReaderConfig
+from hpcrec.data.dataset import open_dataset
+from hpcrec.data.reader import Reader
+
+
+class Alone:
+    Get_rank = staticmethod(lambda: 0)
+    Get_size = staticmethod(lambda: 1)
+    allgather = staticmethod(lambda value: [value])
+    bcast = staticmethod(lambda value: value)
+    Alltoall = staticmethod(lambda sent, received: np.copyto(received, sent))
+
+
+WORLD = World(Alone())
+
+
+def open_alone(folder: Path, **settings):
+    return open_dataset(DatasetConfig(folder, **settings), ReaderConfig(), 0, WORLD)
+
+
+def batches(dataset, split="train", **settings):
+    return Reader(dataset.splits[split], split, ReaderConfig(**settings), 0, WORLD).batches()
+
+
+def read_all(dataset, split="train"):
+    return np.concatenate([batch.samples for batch in batches(dataset, split)])

@@ -1,0 +1,125 @@
+from collections import Counter, deque
+
+import numpy as np
+import pytest
+import torch
+
+from hpcrec.embedding.cache import CachedRows, ResidentRows
+from hpcrec.embedding.config import CacheConfig, RowLayout
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.numba_kernels import NumbaKernels
+from hpcrec.embedding.store import HostStore
+from hpcrec.embedding.torch_kernels import TorchKernels
+from hpcrec.errors import InputError
+
+FIRST = FirstValues(RowLayout(3, "rowwise-adagrad"), np.ones(1, np.float32), seed=0)
+CPU = torch.device("cpu")
+
+
+def cache_of(slots, kernels=None, **settings):
+    return CachedRows(slots, CacheConfig(**settings), FIRST, kernels or NumbaKernels(), CPU)
+
+
+def use(cache, *keys, changed=False):
+    """One step. Returns its misses."""
+    pinned = cache.pin(np.array(keys), may_borrow=True)
+    cache.release(pinned.slots, changed)
+    return pinned.misses
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_no_update_is_lost_and_slots_are_borrowed_only_when_needed(seed):
+    random = np.random.default_rng(seed)
+    capacity, lookahead = int(random.choice([0, 1, 5, 20, 45, 80, 400])), random.integers(6)
+    cache = cache_of(
+        capacity,
+        [NumbaKernels(), TorchKernels()][seed % 2],
+        eviction=random.choice(["lfu", "dataset"]),
+        warmup_ratio=random.choice([0, 0.7, 1]),
+    )
+    cache.warm_up(random.permutation(300)[:100], np.arange(100, 0, -1))
+    batches = [np.unique(random.zipf(1.2, random.integers(60)) % 300) for _ in range(120)]
+    expected = FIRST.make(np.arange(300))
+    waiting, planned = deque(batches), deque()
+    for keys in batches:
+        while waiting and len(planned) < lookahead and (pinned := cache.pin(waiting[0], False)):
+            planned.append(pinned)
+            waiting.popleft()
+        slots = (planned.popleft() if planned else cache.pin(waiting.popleft(), True)).slots
+        assert np.array_equal(cache.table.numpy()[slots], expected[keys])
+        if changed := random.random() < 0.7:
+            expected[keys] = cache.table.numpy()[slots] = random.random((len(keys), 4), np.float32)
+        cache.release(slots, changed)
+
+    usage, largest = cache.usage(), max(map(len, batches))
+    assert usage.peak_needed == largest
+    assert usage.peak_rows <= max(capacity, largest)
+    slots = cache.pin(np.arange(300), True).slots
+    assert np.array_equal(cache.table.numpy()[slots], expected)
+
+
+def test_rows_stay_pinned_while_their_update_is_delayed():
+    cache = cache_of(2)
+    first = cache.pin(np.array([1, 2]), True)
+    assert cache.pin(np.array([2, 3]), False) is None
+    second = cache.pin(np.array([2, 3]), True)
+    assert Counter([*first.slots, *second.slots]) == {0: 1, 1: 2, 2: 1}
+    assert cache.usage().peak_needed == 3
+
+
+def test_borrowed_slots_are_given_back():
+    cache = cache_of(2)
+    use(cache, 1, 2, 3, 4, 5)
+    use(cache, 1)
+    assert use(cache, 1, 2, 3, 4, 5) == 3
+
+
+def test_only_changed_rows_are_written_back(monkeypatch):
+    written = []
+    monkeypatch.setattr(HostStore, "write", lambda _, keys, rows: written.extend(keys))
+    cache = cache_of(2)
+    use(cache, 1, changed=True)
+    use(cache, 2)
+    use(cache, 3, 4)
+    use(cache, 5, 6)
+    assert written == [1]
+
+
+def test_warm_up_loads_the_most_frequent_share():
+    cache = cache_of(10, warmup_ratio=0.7)
+    cache.warm_up(np.arange(100, 120), np.arange(20, 0, -1))
+    assert use(cache, *range(100, 107)) == 0
+    assert use(cache, 107) == 1
+
+
+@pytest.mark.parametrize(("eviction", "kept"), [("dataset", 1), ("lfu", 2)])
+def test_policies_evict_the_least_frequent(eviction, kept):
+    cache = cache_of(2, eviction=eviction, warmup_ratio=0)
+    cache.warm_up(np.array([1, 2]), np.array([50, 5]))
+    for key in (2, 2, 2, 1, 3):
+        use(cache, key)
+    assert use(cache, kept) == 0
+
+
+def test_lfu_forgets_what_is_no_longer_popular():
+    cache = cache_of(4, eviction="lfu")
+    for _ in range(1000):
+        use(cache, 1, 2, 3)
+    misses = [sum(use(cache, key) for key in (11, 12, 13)) for _ in range(100)]
+    assert misses[0] == 3
+    assert sum(misses[-20:]) == 0
+
+
+def test_store_keeps_rows_across_its_blocks():
+    store, keys = HostStore(FIRST), np.random.default_rng(0).permutation(100_000)
+    expected = FIRST.make(np.arange(100_000))
+    for piece in (*np.array_split(keys[:90_000], 9), keys[::5].copy()):
+        expected[piece] += 1
+        store.write(piece, expected[piece])
+    assert np.array_equal(store.read(keys), expected[keys])
+    assert len(store) == 92_000
+
+
+def test_tables_that_cannot_fit_name_the_flag():
+    with pytest.raises(InputError, match="--cache-ratio"):
+        ResidentRows(1 << 50, FIRST, NumbaKernels(), CPU)

@@ -1,0 +1,27 @@
+import numpy as np
+import pytest
+
+from hpcrec.embedding.keys import owners_of, pack_keys, route
+
+
+def test_keys_of_different_tables_never_collide():
+    ids = np.array([[0, 0], [2**31 - 1, 5], [2**40 - 1, 2**40 - 1]])
+    assert len(np.unique(pack_keys(np.arange(2), ids))) == 6
+    assert pack_keys(np.array([3]), np.array([7], np.int32)).tolist() == [3 * 2**40 + 7]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_distinct_key_goes_once_to_its_owner(seed):
+    random = np.random.default_rng(seed)
+    ranks, rows = int(random.integers(1, 12)), random.choice([0, 1, 2, 50, 3000])
+    keys = pack_keys(np.arange(5), random.zipf(1.2, (rows, 5)) % 2**40).ravel()
+    distinct, inverse, counts = route(keys, ranks)
+    assert np.array_equal(np.sort(distinct), np.unique(keys))
+    assert np.array_equal(distinct[inverse], keys)
+    assert np.array_equal(owners_of(distinct, ranks), np.repeat(np.arange(ranks), counts))
+
+
+@pytest.mark.parametrize("stride", [1, 8, 2**20])
+def test_owners_are_balanced_whatever_the_ids(stride):
+    shares = np.bincount(owners_of(np.arange(80_000) * stride, 8))
+    assert np.abs(shares - 10_000).max() < 500

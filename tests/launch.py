@@ -1,0 +1,88 @@
+"""Runs hpcrec and rank scripts as users do: in processes of their own, under real mpirun."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+ROOT = Path(__file__).parent.parent
+HPCREC = [sys.executable, "-m", "hpcrec"]
+TIMEOUT_SECONDS = 240
+SMALL_MODEL = "--embedding-dim 8 --dense-arch-layer-sizes 16,8 --over-arch-layer-sizes 16,1"
+
+
+def environment(**extra):
+    return {
+        **os.environ,
+        "PYTHONPATH": str(ROOT),
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",
+        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        **extra,
+    }
+
+
+def under_mpirun(ranks, command):
+    return ["mpirun", "-np", ranks, ROOT / "wrappers/rank_to_device.sh", *command]
+
+
+def run(command, ranks=None, cwd=None, check=True, **extra_environment):
+    command = [str(part) for part in (under_mpirun(ranks, command) if ranks else command)]
+    with subprocess.Popen(
+        command,
+        cwd=cwd,
+        env=environment(**extra_environment),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=TIMEOUT_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # Unlike a kill, this lets mpirun end its ranks.
+            raise
+    assert not check or process.returncode == 0, out + err
+    return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+
+def train_many(ranks, dataset, folder, runs, **extra_environment):
+    """One launch for many runs, given as {name: flags}. Returns {name: its folder}."""
+    commands = [
+        ["train", "--dataset-dir", str(dataset), "--out", str(folder / name), *flags.split()]
+        for name, flags in runs.items()
+    ]
+    script = "import json, sys, hpcrec.cli.main as cli\n"
+    script += "sys.exit(any(cli.main(command) for command in json.loads(sys.argv[1])))"
+    run([sys.executable, "-c", script, json.dumps(commands)], ranks, **extra_environment)
+    return {name: folder / name for name in runs}
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def losses(folder):
+    lines = (folder / "metrics.jsonl").read_text().splitlines()
+    return np.array([json.loads(line)["loss"] for line in lines])
+
+
+def probabilities(folder):
+    return pq.read_table(folder / "test_predictions.parquet")["probability"].to_numpy()
+
+
+def assert_one_error(result, status, *words):
+    output = result.stdout + result.stderr
+    assert result.returncode == status, output
+    assert output.count("hpcrec: error:") == 1, output
+    assert "Traceback" not in output
+    message = output.partition("hpcrec: error:")[2]
+    for word in words:
+        assert str(word) in message, message

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from hpcrec.hashing import mix
+from hpcrec.keymap import MISSING, KeyMap
+
+
+def test_mix_is_splitmix64():
+    # The generator's first outputs from seed 0.
+    assert mix(0) == 0xE220A8397B1DCDAF
+    assert mix(np.uint64(0x9E3779B97F4A7C15)) == 0x6E789E6AA1B965F4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_behaves_as_a_dict(seed):
+    random = np.random.default_rng(seed)
+    universe = np.unique([0, *random.integers(1 << 62, size=random.integers(5, 600))])
+    keymap, expected = KeyMap(), {}
+    for _ in range(100):
+        chosen = random.choice(universe, random.integers(len(universe)), replace=False)
+        known = np.isin(chosen, list(expected))
+        if random.random() < 0.5:
+            values = random.integers(1000, size=(~known).sum())
+            keymap.add(chosen[~known], values)
+            expected.update(zip(chosen[~known], values, strict=True))
+        else:
+            keymap.remove(chosen[known])
+            for key in chosen[known]:
+                del expected[key]
+        assert len(keymap) == len(expected)
+        assert keymap.find(universe).tolist() == [expected.get(key, MISSING) for key in universe]
+
+
+def test_numbers_repeated_keys_by_first_use():
+    keymap = KeyMap()
+    values, new = keymap.number(np.array([9, 0, 9, 4]))
+    assert (values.tolist(), new.tolist()) == ([0, 1, 0, 2], [0, 1, 3])
+    values, new = keymap.number(np.array([4, 7]))
+    assert (values.tolist(), new.tolist()) == ([2, 3], [1])

@@ -1,0 +1,60 @@
+"""The cache never changes the result. Three ranks, since two hide a varying order of sums."""
+
+import numpy as np
+import pytest
+
+from tests.launch import SMALL_MODEL, losses, probabilities, summary, train_many
+
+OPTIMIZERS = ("sgd", "adagrad", "rowwise-adagrad")
+COMMON = f"{SMALL_MODEL} --global-batch-size 100 --epochs 2 --shuffle-batches --save-predictions"
+CACHES = {
+    "lfu": "--cache-rows 2000 --eviction lfu",
+    "dataset": "--cache-rows 2000 --eviction dataset --lookahead 1 --warmup-ratio 1",
+    "roomy": "--cache-ratio 0.3 --lookahead 50 --warmup-ratio 0",
+    "borrowing lfu": "--cache-rows 2 --eviction lfu",
+    "borrowing dataset": "--cache-rows 500 --eviction dataset --lookahead 0",
+}
+
+
+@pytest.fixture(scope="module")
+def runs(prepared, tmp_path_factory):
+    flags = {
+        f"{optimizer} {name}": f"{COMMON} --optimizer {optimizer} {cache} --dense-backend horovod"
+        for optimizer in OPTIMIZERS
+        for name, cache in {"none": "--no-cache", **CACHES}.items()
+    }
+    flags["mpi none"] = f"{COMMON} --no-cache --dense-backend mpi"
+    flags["mpi lfu"] = f"{COMMON} {CACHES['lfu']} --dense-backend mpi"
+    flags["other seed"] = f"{COMMON} --no-cache --dense-backend mpi --seed 1"
+    return train_many(3, prepared, tmp_path_factory.mktemp("exact"), flags)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "cache"), [*((o, cache) for o in OPTIMIZERS for cache in CACHES), ("mpi", "lfu")]
+)
+def test_predictions_are_bit_identical(runs, optimizer, cache):
+    cached, uncached = runs[f"{optimizer} {cache}"], runs[f"{optimizer} none"]
+    assert probabilities(cached).tobytes() == probabilities(uncached).tobytes()
+    assert np.array_equal(losses(cached), losses(uncached))
+
+    figures = summary(cached)
+    assert figures["dense_backend"] == ("mpi" if optimizer == "mpi" else "horovod")
+    assert figures["cache"]["evictions"] > 100 * figures["train"]["steps"]
+    borrowed = figures["cache"]["peak_rows"] > figures["cache"]["rows"]
+    assert borrowed == figures["cache"]["borrowed"] == cache.startswith("borrowing")
+    assert summary(uncached)["cache"]["evictions"] == 0
+
+
+def test_optimizer_and_seed_do_change_the_predictions(runs):
+    names = [f"{optimizer} none" for optimizer in OPTIMIZERS] + ["other seed"]
+    assert len({probabilities(runs[name]).tobytes() for name in names}) == 4
+
+
+def test_the_reported_size_ends_the_borrowing(runs, prepared, tmp_path):
+    needed = summary(runs["sgd borrowing lfu"])["cache"]["rows_needed"]
+    sizes = {str(rows): f"{COMMON} --cache-rows {rows}" for rows in (needed, needed - 3)}
+    enough, too_few = (
+        summary(run)["cache"] for run in train_many(3, prepared, tmp_path, sizes).values()
+    )
+    assert enough["peak_rows"] <= enough["rows"] == needed
+    assert too_few["borrowed"]

@@ -1,0 +1,38 @@
+"""The rank count changes only rounding."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import log_loss
+
+from tests.launch import losses, probabilities, summary, train_many
+from tests.training.plain_pytorch import train_plainly
+
+CASES = {  # Global batch, most steps, learning rate.
+    "fifty steps": (64, 50, 0.3),
+    "short last batch": (1066, 4, 1.0),  # Its two samples leave one of three ranks empty.
+}
+
+
+@pytest.fixture(scope="module")
+def runs(prepared, tmp_path_factory):
+    flags = {
+        name: f"--global-batch-size {batch} --limit-train-batches {steps} --learning-rate {rate} "
+        "--seed 5 --log-every 1 --save-predictions"
+        for name, (batch, steps, rate) in CASES.items()
+    }
+    return [train_many(n, prepared, tmp_path_factory.mktemp("ranks"), flags) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_one_two_and_three_ranks_agree_with_plain_pytorch(runs, prepared, case):
+    expected_losses, expected = train_plainly(prepared, *CASES[case], seed=5)
+    assert len(expected_losses) == CASES[case][1]
+    test_losses = [log_loss(pd.read_parquet(prepared / "test")["label"], expected)]
+    for ranks, by_case in enumerate(runs, 1):
+        figures = summary(by_case[case])
+        assert (figures["ranks"], figures["dense_backend"]) == (ranks, "horovod")
+        np.testing.assert_allclose(losses(by_case[case]), expected_losses, atol=1e-4, rtol=0)
+        np.testing.assert_allclose(probabilities(by_case[case]), expected, atol=1e-4, rtol=0)
+        test_losses.append(figures["test"]["log_loss"])
+    assert np.ptp(test_losses) < 1e-4
