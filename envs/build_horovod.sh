@@ -62,6 +62,8 @@ unpack_and_patch_source() {
     sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' CMakeLists.txt horovod/torch/CMakeLists.txt
     # Debug symbols only make the build slower and the wheel larger.
     sed -i "s/'RelWithDebInfo'/'Release'/" setup.py
+    # Open MPI 5 misreads horovodrun's one-dash flags; Open MPI 4 takes either form.
+    sed -i -E "s/'-(bind-to|map-by|rank-by) /'--\1 /g" horovod/runner/mpi_run.py
 }
 
 configure_for_host() {

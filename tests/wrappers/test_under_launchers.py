@@ -10,7 +10,8 @@ THREE_RANKS_ON_ANY_MACHINE = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
-RECORD_DEVICE = 'echo "$CUDA_VISIBLE_DEVICES" > "rank_${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"'
+# By local rank, since Open MPI 5 does not always number those in rank order.
+RECORD_DEVICE = 'echo "$CUDA_VISIBLE_DEVICES" >"rank_$OMPI_COMM_WORLD_LOCAL_RANK$MPI_LOCALRANKID"'
 
 
 @pytest.fixture(params=["mpirun", "horovodrun"])
