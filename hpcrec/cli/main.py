@@ -11,7 +11,7 @@ from hpcrec.comm import launcher
 from hpcrec.data.raw.config import PrepareConfig, SynthConfig
 from hpcrec.errors import JobError, describe
 
-_WAIT_FOR_RANK_0_SECONDS = 3
+_WAIT_FOR_RANK_0_SECONDS = 5
 
 
 def main(arguments: list[str] | None = None) -> int:
@@ -52,7 +52,13 @@ def _prepare(values: dict[str, Any]) -> None:
 def _train(values: dict[str, Any]) -> None:
     from hpcrec.comm.job import mpi_job
 
-    config = train_config(values)
+    try:
+        config = train_config(values)
+    except JobError:
+        if launcher.launched_size() == 1:
+            raise
+        with mpi_job():  # Other nodes may have read the recipe, and be waiting for this rank.
+            raise
     with mpi_job() as world:
         from hpcrec.training.run import train
 
