@@ -108,6 +108,10 @@ def _convert(text: bytes, layout: Layout) -> RawRows:
         raise ValueError("a numeric value is not a whole number")
     if b'"' in text and any(line.count(b'"') % 2 for line in text.splitlines()):
         raise ValueError("a quote is not closed")
+    if layout.ends_in_separator and not all(
+        line.endswith(layout.separator.encode()) for line in text.splitlines() if line
+    ):
+        raise ValueError("a line has a column too many")
     if b"+" in text and any(_has_spreadsheet_number(column) for column in categorical):
         raise ValueError("a categorical value was turned into a number")
     return RawRows(labels.astype(np.int8), dense, categorical)
@@ -137,6 +141,8 @@ def _fault_of(line: str, cells: list[str], layout: Layout) -> str | None:
             f"{len(cells)} columns, where {layout.width} are expected. Mend or remove the line; "
             "if it is the last one, the file is truncated and must be copied again."
         )
+    if layout.ends_in_separator and cells[-1]:
+        return f"{len(cells)} columns. {EXPECTED} Extra ones need a header."
     for i, (name, place) in enumerate(zip(COLUMNS, layout.places, strict=True)):
         cell = cells[place]
         number = float(cell) if NUMBER.fullmatch(cell) else np.nan

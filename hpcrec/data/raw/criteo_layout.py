@@ -30,6 +30,7 @@ class Layout:
     places: tuple[int, ...]  # Where each of COLUMNS stands in a line.
     header: tuple[str, ...] | None
     first_line: int
+    ends_in_separator: bool = False  # Then the last of `width` columns is always empty.
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -47,7 +48,7 @@ def find_layout(block: Block) -> Layout | None:
         if not filled:
             continue
         where = f"{block.path}, line {number}"
-        if not _is_title(line, filled):
+        if not _is_title(filled):
             return _layout_of(cells, separator, number, where)
         titles.append(where)
         if len(titles) > _MAX_TITLE_LINES:
@@ -58,10 +59,9 @@ def find_layout(block: Block) -> Layout | None:
     return None
 
 
-def _is_title(line: str, filled: list[str]) -> bool:
+def _is_title(filled: list[str]) -> bool:
     """A cut-off row must not pass for one, so a title starts with text."""
-    few_words = len(filled) <= _MAX_TITLE_CELLS and not NUMBER.fullmatch(filled[0].split()[0])
-    return few_words or line.startswith("#")
+    return len(filled) <= _MAX_TITLE_CELLS and not NUMBER.fullmatch(filled[0].split()[0])
 
 
 def _layout_of(cells: list[str], separator: str, number: int, where: str) -> Layout:
@@ -71,7 +71,9 @@ def _layout_of(cells: list[str], separator: str, number: int, where: str) -> Lay
     header = tuple(cell.lower() for cell in cells)
     if (places := _named_places(header, where)) is not None:
         return Layout(separator, width, places, header, number + 1)
-    if width == len(COLUMNS) - 1:
+    if width == len(COLUMNS) + 1 and cells[0] in ("0", "1") and not cells[-1]:
+        return Layout(separator, width, in_order, None, number, ends_in_separator=True)
+    if width == len(COLUMNS) - 1 and header[0] not in _LABEL_NAMES:
         raise InputError(
             f"{where}: 39 columns. {EXPECTED} If this is an unlabelled file, such as the "
             "competition's test.txt, it cannot be trained on: use train.txt."
