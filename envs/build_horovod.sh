@@ -64,6 +64,8 @@ unpack_and_patch_source() {
     sed -i "s/'RelWithDebInfo'/'Release'/" setup.py
     # Open MPI 5 misreads horovodrun's one-dash flags; Open MPI 4 takes either form.
     sed -i -E "s/'-(bind-to|map-by|rank-by) /'--\1 /g" horovod/runner/mpi_run.py
+    # horovodrun knows MPICH by a word that its mpirun does not always print.
+    sed -i "s/'MPICH' in output/& or 'HYDRA' in output/" horovod/runner/mpi_run.py
 }
 
 configure_for_host() {
