@@ -22,7 +22,7 @@ demo: install
 	@$(IN_VENV) hpcrec synth criteo demo/clicks.tsv --rows 100000 --overwrite
 	@$(IN_VENV) hpcrec prepare criteo demo/clicks.tsv --out demo/data --overwrite
 	@$(IN_VENV) $(ON_ANY_MACHINE) mpirun -np 2 wrappers/rank_to_device.sh \
-		hpcrec train --dataset-dir demo/data --out demo/run --overwrite
+		hpcrec train --dataset-dir demo/data --out demo/run --overwrite --cache-ratio 0.05
 
 test: install
 	@$(IN_VENV) pytest

@@ -43,8 +43,8 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
 
     folder.start(format_recipe(config.pinned(world.size)))
     console.say(
-        f"Run: {folder.path}, on {world.size} x {device.type} with {threads} threads each, "
-        f"dense allreduce by {allreduce.name}"
+        f"Run: {folder.path}, ranks: {world.size}, device: {device.type}, threads: {threads}, "
+        f"dense backend: {allreduce.name}"
     )
     console.say("\n".join(report.opening_lines(config, dataset.schema, trainer.task, readers)))
 
@@ -59,11 +59,11 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         console.clear()
     with folder.predictions(run.save_predictions) as path:
         test = trainer.evaluate(readers["test"].batches(), path)
-    console.say("\n".join(report.result_lines(trainer.task, "test", test)))
-
     cache = report.cache_figures(trainer.engine, world)
     if cache["borrowed"]:
         console.say(report.borrowing_notice(cache))
+    console.say("\n".join(report.result_lines(trainer.task, "test", test)))
+
     summary = {
         "format_version": _SUMMARY_VERSION,
         "hpcrec_version": __version__,
