@@ -21,6 +21,8 @@ def describe(error: BaseException) -> tuple[str, int]:
         return f"hpcrec: error: {error}", error.exit_status
     if isinstance(error, KeyboardInterrupt):
         return "hpcrec: interrupted.", 1
+    if isinstance(error, BrokenPipeError):
+        return "hpcrec: error: stopped, as its output was closed. Send that to a file.", 1
     if isinstance(error, OSError):
         return f"hpcrec: error: {error}. Check the path, its permissions and free space.", 1
     if isinstance(error, MemoryError):

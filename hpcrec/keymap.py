@@ -1,5 +1,7 @@
 """A hash map between non-negative integers, worked on an array at a time."""
 
+import mmap
+
 import numpy as np
 
 from hpcrec.arrays import Array
@@ -14,7 +16,7 @@ class KeyMap:
     """Linear probing. An entry is (key + 1, value), so that zeroed memory is an empty map."""
 
     def __init__(self) -> None:
-        self._entries = np.zeros((16, 2), np.int64)
+        self._entries = _empty_entries(16)
         self._count = 0
 
     def __len__(self) -> int:
@@ -48,8 +50,13 @@ class KeyMap:
     def _reserve(self, count: int) -> None:
         if count > _MAX_LOAD * len(self._entries):
             size = 1 << int(count / _MAX_LOAD).bit_length()
-            old, self._entries = self._entries, np.zeros((size, 2), np.int64)
+            old, self._entries = self._entries, _empty_entries(size)
             _rehash(old, self._entries)
+
+
+def _empty_entries(size: int) -> Array:
+    """Mapped, since training tells malloc to keep freed memory, and outgrown entries would stay."""
+    return np.frombuffer(mmap.mmap(-1, 16 * size, mmap.MAP_PRIVATE), np.int64).reshape(size, 2)
 
 
 @kernel

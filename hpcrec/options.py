@@ -23,6 +23,8 @@ class Options:
     """Base of every config. Checks the limits, and that no two alternatives are both set."""
 
     alternatives: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    # May be given together, but a flag for one drops a recipe's value for the others.
+    rivals: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -66,7 +66,7 @@ def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
     names = {field.name for field in dataclasses.fields(config)}
     values: dict[str, Any] = {}
     for layer in layers:
-        for group in config.alternatives:
+        for group in (*config.alternatives, *config.rivals):
             if any(layer.get(name, False) is not False for name in group):
                 values = {name: value for name, value in values.items() if name not in group}
         values.update({name: value for name, value in layer.items() if name in names})

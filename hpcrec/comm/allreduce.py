@@ -8,6 +8,7 @@ from typing import Protocol
 import torch
 from mpi4py import MPI
 
+from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 
@@ -53,7 +54,8 @@ class _HorovodAllreduce:
         if not hvd.mpi_built():
             raise ImportError("it was built without MPI")
         self._hvd = hvd
-        self._takes_device_tensors = bool(hvd.nccl_built())
+        # NCCL refuses two ranks on one GPU.
+        self._takes_device_tensors = bool(hvd.nccl_built()) and not gpus_may_be_shared()
         self._world = world
 
     def connect(self) -> None:

@@ -51,7 +51,6 @@ def _abort(error: BaseException, notices: "MPI.Intracomm") -> NoReturn:
     try:
         if not _elected_to_report(notices):
             time.sleep(_SPEAKER_SECONDS)
-        sys.stdout.flush()
         print(message, file=sys.stderr, flush=True)
         time.sleep(_NOTICE_SECONDS)  # Launchers drop output that is in flight when they abort.
     finally:

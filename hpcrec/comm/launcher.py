@@ -56,11 +56,17 @@ def check_size(mpi_size: int, library: str) -> None:
         )
 
 
+def gpus_may_be_shared() -> bool:
+    return os.environ.get("HPCREC_SHARE_GPUS") == "1"
+
+
 def output_is_terminal() -> bool:
     """Open MPI gives ranks a terminal even when its own output is a file, so look at mpirun."""
     variables = _variables()
     if variables is None or variables[0] == "SLURM_PROCID":
         return sys.stdout.isatty()
+    if Path("/proc/self/fd/1").is_file():  # Redirected between mpirun and here.
+        return False
     process = Path("/proc", str(os.getppid()))
     try:
         while not (process / "comm").read_text().startswith(_MPIRUN_NAMES):

@@ -77,6 +77,12 @@ class World:
         counts[0] = len(items)
         return self.alltoall(items, self.agree_on(counts))
 
+    def send_to(self, destinations: Array, *columns: Array) -> list[Array]:
+        """Sends item i of each column to rank destinations[i]."""
+        order = np.argsort(destinations, kind="stable")
+        exchange = self.agree_on(np.bincount(destinations, minlength=self.size))
+        return [self.alltoall(column[order], exchange) for column in columns]
+
     def alltoall(self, items: Array, exchange: Exchange) -> Array:
         """Sends items, grouped by destination. They arrive grouped by source, in rank order."""
         return self.start_alltoall(items, exchange).wait()

@@ -1,5 +1,6 @@
 """Encoded Arrow columns to samples, checking every value on the way."""
 
+import re
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,6 +24,16 @@ class Columns:
         self._dtype = sample_dtype(schema)
         wanted = (LABEL, *schema.dense, *schema.categorical)
         self.names = {name: self._locate(name, found) for name in wanted}
+        for name in found.names:
+            if (
+                re.fullmatch(r"(int|cat)_\d+", name.strip().lower())
+                and name not in self.names.values()
+            ):
+                raise InputError(
+                    f"{path} has a feature too many: {name}. The model takes "
+                    f"{len(schema.dense)} numeric and {len(schema.categorical)} categorical ones."
+                    " Drop that column."
+                )
         self.limits = {LABEL: 2, **dict(zip(schema.categorical, schema.table_sizes, strict=True))}
 
     def decode(self, batch: pa.RecordBatch, first_row: int) -> Array:

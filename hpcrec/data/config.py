@@ -17,6 +17,8 @@ DEFAULT_COUNTED_ROWS = 4_000_000
 class DatasetConfig(Options):
     """Dataset"""
 
+    rivals = (("num_embeddings", "num_embeddings_per_feature"),)
+
     dataset_dir: Path | None = option(
         None, "a prepared dataset, or encoded Parquet (default: random data)"
     )
@@ -56,7 +58,10 @@ class ReaderConfig(Options):
     limit_val_batches: int | None = option(None, "most validation batches", at_least=0)
     limit_test_batches: int | None = option(None, "most test batches", at_least=0)
     num_workers: int = option(
-        1, "threads that decode on each rank; 0 decodes in the training thread", at_least=0
+        1,
+        "threads that decode on each rank; 0 decodes in the training thread",
+        at_least=0,
+        at_most=1024,
     )
 
     def global_batch(self, ranks: int) -> int:

@@ -11,7 +11,7 @@ from hpcrec.data import frequencies
 from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
 from hpcrec.data.frequencies import Frequencies
 from hpcrec.data.manifest import Manifest, in_numeric_order, read_manifest
-from hpcrec.data.parquet import ParquetSource
+from hpcrec.data.parquet import ParquetSource, is_parquet
 from hpcrec.data.source import RandomSource, Source
 from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, SPLITS, Schema
@@ -96,7 +96,7 @@ def _encoded(folder: Path, config: DatasetConfig, reader: ReaderConfig, world: W
     for split in ("train", "validation"):
         if not paths[split] and reader.batch_limit(split) != 0:
             raise InputError(
-                f"{folder / split} has no .parquet files. A dataset holds train/, validation/ and "
+                f"{folder / split} has no Parquet files. A dataset holds train/, validation/ and "
                 "optionally test/; `hpcrec prepare` makes one from a raw log."
             )
     sizes = _given_sizes(config, CRITEO_CATEGORICAL)
@@ -112,14 +112,19 @@ def _encoded(folder: Path, config: DatasetConfig, reader: ReaderConfig, world: W
     return Dataset(schema, {**splits}, counted)
 
 
-def _list_parquet(folder: Path) -> list[Path]:
-    """Leaves out what writers and file managers hide behind a leading `_` or `.`."""
-    return in_numeric_order(
-        [
-            path
-            for path in folder.rglob("*")
-            if path.suffix.lower() in (".parquet", ".parq", ".pq")
-            and not path.is_dir()
-            and not any(part.startswith(("_", ".")) for part in path.relative_to(folder).parts)
-        ]
-    )
+def _list_parquet(split: Path) -> list[Path]:
+    """Follows links, and leaves out what writers and file managers hide behind `_` or `.`."""
+    files, folders, seen = [], [split] if split.is_dir() else [], set()
+    while folders:
+        folder = folders.pop()
+        if folder.resolve() in seen:
+            raise InputError(f"{folder} leads to a folder that is already read. Remove the link.")
+        seen.add(folder.resolve())
+        for path in folder.iterdir():
+            if path.name.startswith(("_", ".")):
+                continue
+            if path.is_dir():
+                folders.append(path)
+            elif is_parquet(path):
+                files.append(path)
+    return in_numeric_order(files)

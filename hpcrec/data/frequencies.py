@@ -102,9 +102,12 @@ def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Ar
                 tally.add(column)
             left -= ids.shape[1]
     for tally in tallies:
+        # Each id is added up on one rank, so that rank 0 does not get it from all of them.
         total = Tally()
-        total.add(*map(world.gather, tally.totals()))
-        yield total.totals()
+        ids, counts = tally.totals()
+        total.add(*world.send_to(ids % world.size, ids, counts))
+        ids, counts = total.totals()
+        yield world.gather(ids), world.gather(counts)
 
 
 def _fingerprint(paths: list[Path], rows: int) -> bytes:

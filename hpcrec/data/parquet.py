@@ -69,6 +69,14 @@ class ParquetSource:
         return rows
 
 
+def is_parquet(path: Path) -> bool:
+    """By name, so that an empty part is an error, or by content, since Hive gives no suffix."""
+    if path.suffix.lower() == ".parquet":
+        return True
+    with reading(path), path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
 def _suspect(statistics: pq.Statistics | None, limit: int | None) -> bool:
     if statistics is None:
         return False

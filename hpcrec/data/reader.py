@@ -16,9 +16,9 @@ from hpcrec.batch import Batch, join_samples
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.order import Decoder
-from hpcrec.data.source import Source
+from hpcrec.data.source import PIECE_ROWS, Source
 
-_PIECES_AHEAD = 16
+_FEWEST_PIECES_AHEAD, _MOST_PIECES_AHEAD = 16, 128
 
 
 class Reader:
@@ -42,7 +42,7 @@ class Reader:
         shuffle = None if self._shuffle_seed is None else (self._shuffle_seed, epoch)
         decoder = Decoder(self._source, self.rows, shuffle, world.rank, world.size)
         pa.set_cpu_count(max(1, self._threads))
-        with closing(_prefetched(decoder.pieces(), self._threads > 0)) as pieces:
+        with closing(_prefetched(decoder.pieces(), self._pieces_ahead())) as pieces:
             rest = next(pieces, None)
             for start in range(0, self.rows, self.global_batch):
                 size = min(self.global_batch, self.rows - start)
@@ -54,6 +54,14 @@ class Reader:
                 yield Batch(self._deal(join_samples(due, dtype), start, size), size)
         self.rows_decoded += decoder.rows_decoded
 
+    def _pieces_ahead(self) -> int:
+        """Ranks decode side by side only if each can get through a group before its turn."""
+        if self._threads == 0:
+            return 0
+        group = int(self._source.group_rows.max(initial=0)) // PIECE_ROWS
+        wanted = group if self._world.size > 1 else 0
+        return min(max(wanted, _FEWEST_PIECES_AHEAD), _MOST_PIECES_AHEAD)
+
     def _deal(self, samples: Array, start: int, size: int) -> Array:
         world = self._world
         borders = start + size * np.arange(world.size + 1) // world.size
@@ -62,13 +70,13 @@ class Reader:
         return share.take(np.argsort(share["position"], kind="stable"))
 
 
-def _prefetched(pieces: Iterator[Array], in_background: bool) -> Generator[Array, None, None]:
-    if not in_background:
+def _prefetched(pieces: Iterator[Array], count: int) -> Generator[Array, None, None]:
+    if count == 0:
         yield from pieces
         return
     thread = ThreadPoolExecutor(1, thread_name_prefix="reader")
     try:
-        ahead = deque(thread.submit(next, pieces, None) for _ in range(_PIECES_AHEAD))
+        ahead = deque(thread.submit(next, pieces, None) for _ in range(count))
         while (piece := ahead.popleft().result()) is not None:
             ahead.append(thread.submit(next, pieces, None))
             yield piece

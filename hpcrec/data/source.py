@@ -10,6 +10,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.schema import Schema
 
 PIECE_ROWS = 1 << 13
+_MOST_RANDOM_GROUPS = 1 << 20
 
 
 class Source(Protocol):
@@ -25,14 +26,18 @@ class RandomSource:
 
     def __init__(self, schema: Schema, rows: int, seed: tuple[int, ...]) -> None:
         self.dtype = sample_dtype(schema)
-        self.group_rows: Array = np.diff([*range(0, rows, PIECE_ROWS), rows])
+        self._group_pieces = 1 + rows // (PIECE_ROWS * _MOST_RANDOM_GROUPS)
+        starts = range(0, rows, self._group_pieces * PIECE_ROWS)
+        self.group_rows: Array = np.diff([*starts, rows])
         self._schema = schema
         self._seed = seed
 
     def read(self, group: int) -> Iterator[Array]:
-        random = np.random.default_rng([*self._seed, group])
-        samples = np.empty(PIECE_ROWS, self.dtype)
-        samples["label"] = random.integers(2, size=PIECE_ROWS)
-        samples["dense"] = random.standard_normal(samples["dense"].shape)
-        samples["ids"] = random.integers(self._schema.table_sizes, size=samples["ids"].shape)
-        yield samples[: self.group_rows[group]]
+        rows = int(self.group_rows[group])
+        for piece, start in enumerate(range(0, rows, PIECE_ROWS), group * self._group_pieces):
+            random = np.random.default_rng([*self._seed, piece])
+            samples = np.empty(PIECE_ROWS, self.dtype)
+            samples["label"] = random.integers(2, size=PIECE_ROWS)
+            samples["dense"] = random.standard_normal(samples["dense"].shape)
+            samples["ids"] = random.integers(self._schema.table_sizes, size=samples["ids"].shape)
+            yield samples[: rows - start]

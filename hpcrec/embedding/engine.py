@@ -79,10 +79,7 @@ class EmbeddingEngine:
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes the dataset's most frequent keys, each from any one rank."""
-        owners = owners_of(keys, self._world.size)
-        by_owner = np.argsort(owners, kind="stable")
-        exchange = self._world.agree_on(np.bincount(owners, minlength=self._world.size))
-        keys, counts = (self._world.alltoall(array[by_owner], exchange) for array in (keys, counts))
+        keys, counts = self._world.send_to(owners_of(keys, self._world.size), keys, counts)
         by_count = np.argsort(-counts, kind="stable")
         self._rows.warm_up(keys[by_count], counts[by_count])
 

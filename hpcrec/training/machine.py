@@ -9,6 +9,7 @@ import sys
 
 import torch
 
+from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 
@@ -28,7 +29,7 @@ def choose_device(wanted: str, world: World) -> torch.device:
     # MIG slices of one GPU may report its UUID, so their names tell them apart.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
     gpus = world.allgather(visible.split(",")[0] if visible.startswith("MIG-") else gpu)
-    if len(set(gpus)) < len(gpus) and os.environ.get("HPCREC_SHARE_GPUS") != "1":
+    if len(set(gpus)) < len(gpus) and not gpus_may_be_shared():
         raise InputError(
             "several ranks have the same GPU. Launch through rank_to_device.sh with at most one "
             "rank for each GPU, or set HPCREC_SHARE_GPUS=1."

@@ -53,8 +53,10 @@ def cache_figures(engine: EmbeddingEngine, world: World) -> dict[str, Any]:
     }
 
 
-def borrowing_notice(cache: dict[str, Any]) -> str:
+def borrowing_notice(cache: dict[str, Any], schema: Schema) -> str:
+    needed = cache["rows_needed"]
+    fix = f"--cache-rows {needed} or more" if needed <= sum(schema.table_sizes) else "--no-cache"
     return (
         f"A cache of {cache['rows']:,} rows is too small for a step, so slots were borrowed. "
-        f"The result is the same. To avoid it, ask for --cache-rows {cache['rows_needed']} or more."
+        f"The result is the same. To avoid it, ask for {fix}."
     )

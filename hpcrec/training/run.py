@@ -20,24 +20,28 @@ from hpcrec.training.console import Console
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.progress import Progress
 from hpcrec.training.recipe import format_recipe
-from hpcrec.training.run_folder import RunFolder
+from hpcrec.training.run_folder import RunFolder, open_run_folder
 from hpcrec.training.trainer import Trainer
 
 _SUMMARY_VERSION = 1
 
 
 def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> None:
-    run, console = config.run, Console(world.is_root)
     machine.keep_freed_memory()
-    threads, device = machine.size_thread_pool(world), machine.choose_device(run.device, world)
-    dataset = open_dataset(config.dataset, config.reader, run.seed, world)
+    dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
     if not dataset.splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
         raise InputError(f"{config.dataset.dataset_dir} has no training rows. Check its files.")
+    with open_run_folder(out, overwrite, world) as folder:
+        _run(config, dataset, folder, world)
+
+
+def _run(config: TrainConfig, dataset: Dataset, folder: RunFolder, world: World) -> None:
+    run, console = config.run, Console(world.is_root)
+    threads, device = machine.size_thread_pool(world), machine.choose_device(run.device, world)
     readers = {
         split: Reader(source, split, config.reader, run.seed, world)
         for split, source in dataset.splits.items()
     }
-    folder = RunFolder(out, overwrite, world)
     allreduce = open_allreduce(run.dense_backend, world, console.say)
     trainer = _build_trainer(config, dataset, allreduce, device, world)
 
@@ -61,7 +65,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         test = trainer.evaluate(readers["test"].batches(), path)
     cache = report.cache_figures(trainer.engine, world)
     if cache["borrowed"]:
-        console.say(report.borrowing_notice(cache))
+        console.say(report.borrowing_notice(cache, dataset.schema))
     console.say("\n".join(report.result_lines(trainer.task, "test", test)))
 
     summary = {

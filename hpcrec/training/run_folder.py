@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -10,30 +10,24 @@ from pathlib import Path
 from hpcrec.atomic import atomic_path, write_text
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
+from hpcrec.lock import output_folder
 
 _SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
 _PREDICTIONS = "test_predictions.parquet"
 
 
 class RunFolder:
-    def __init__(self, path: Path | None, overwrite: bool, world: World) -> None:
-        """Collective. Only checks: nothing is written or removed before `start`."""
-        self._writes = world.is_root
-        self.path = world.from_root(lambda: _checked(path, overwrite) if path else _unused_path())
+    def __init__(self, path: Path, writes: bool) -> None:
+        self.path = path
+        self._writes = writes
 
     def start(self, recipe: str) -> None:
-        if not self._writes:
-            return
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
+        """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
+        if self._writes:
             for name in (_SUMMARY, _PREDICTIONS):
                 (self.path / name).unlink(missing_ok=True)
             write_text(self.path / _METRICS, "")
             write_text(self.path / _CONFIG, recipe)
-        except OSError as error:
-            raise InputError(
-                f"--out {self.path} cannot be written ({error}). Choose another."
-            ) from error
 
     def log(self, record: Mapping[str, object]) -> None:
         if self._writes:
@@ -53,9 +47,20 @@ class RunFolder:
             write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
 
 
+@contextmanager
+def open_run_folder(path: Path | None, overwrite: bool, world: World) -> Iterator[RunFolder]:
+    """Collective."""
+    with ExitStack() as stack:
+
+        def claim() -> Path:
+            chosen = path or _unused_path()
+            stack.enter_context(output_folder(chosen))
+            return _checked(chosen, overwrite)
+
+        yield RunFolder(world.from_root(claim), world.is_root)
+
+
 def _checked(path: Path, overwrite: bool) -> Path:
-    if path.exists() and not path.is_dir():
-        raise InputError(f"--out {path} is a file. Name a folder.")
     if (path / _SUMMARY).exists() and not overwrite:
         raise InputError(f"{path} holds a finished run. Give --overwrite, or another --out.")
     if (path / _CONFIG).exists() and not (path / _METRICS).exists() and not overwrite:

@@ -55,7 +55,9 @@ class Trainer:
             with torch.no_grad():
                 scores = self.task.score(batch.samples, self.engine.expand(lookup))
             self.engine.release(lookup)
-            evaluation.add(self.world.gather(scores))
+            scores = self.world.gather(scores)
+            if self.world.is_root:
+                evaluation.add(scores)
         return self.world.from_root(evaluation.finish)
 
     def _looked_up(self, batches: Iterator[Batch]) -> Iterator[tuple[Batch, Lookup]]:

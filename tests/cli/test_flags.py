@@ -104,6 +104,12 @@ def test_a_recipe_keeps_every_setting_and_flags_override_it(tmp_path):
     assert (changed.optimizer.kind, changed.optimizer.rate) == ("adagrad", 0.5)
 
 
+def test_one_table_size_overrides_a_recipes_many(tmp_path):
+    (tmp_path / "recipe.toml").write_text("num_embeddings_per_feature = [4, 5]")
+    dataset = config(f"--recipe {tmp_path}/recipe.toml --num-embeddings 9").dataset
+    assert (dataset.num_embeddings, dataset.num_embeddings_per_feature) == (9, None)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.data import order
+from hpcrec.data.config import DatasetConfig, ReaderConfig
+from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
-from tests.data.one_rank import batches, open_alone, read_all
+from tests.data.one_rank import WORLD, batches, open_alone, read_all
 from tests.encoded import SIZES, make_table, with_value
 
 
@@ -82,6 +84,7 @@ def test_a_bad_id_among_the_test_rows_is_found_before_training(encoded):
     [
         (lambda table: table.drop_columns("cat_25"), "no columns named cat_25"),
         (lambda table: table.append_column("Label", table[0]), "2 columns named label"),
+        (lambda table: table.append_column("cat_26", table[0]), "a feature too many: cat_26"),
         (lambda table: cast(table, cat_3=pa.string()), "cat_3 holds string.*hpcrec prepare"),
     ],
 )
@@ -89,6 +92,27 @@ def test_wrong_columns_are_named(encoded, change, message):
     pq.write_table(change(make_table(10)), encoded / "train/part_1.parquet")
     with pytest.raises(InputError, match=f"part_1.parquet.*{message}"):
         open_encoded(encoded)
+
+
+def test_linked_folders_and_files_without_a_suffix_are_read(encoded):
+    (encoded / "train/day_1").symlink_to(encoded / "validation")
+    pq.write_table(make_table(7), encoded / "train/000000_0")
+    (encoded / "train/README").write_text("Notes")
+    assert len(read_all(open_encoded(encoded))) == 1000 + 150 + 7
+    (encoded / "train/loop").symlink_to(encoded / "train")
+    with pytest.raises(InputError, match="already read"):
+        open_encoded(encoded)
+
+
+def test_random_data_of_any_length_starts_alike():
+    def first_batch(steps):
+        reader = ReaderConfig(global_batch_size=20_000, limit_train_batches=steps)
+        dataset = open_dataset(DatasetConfig(num_embeddings=9), reader, 0, WORLD)
+        assert dataset.splits["train"].group_rows.sum() == 20_000 * steps
+        return next(batches(dataset, global_batch_size=20_000)).samples
+
+    assert np.array_equal(first_batch(10**9), first_batch(1))
+    assert set(first_batch(1)["ids"].ravel()) == set(range(9))
 
 
 def test_table_sizes_must_be_given_for_every_feature(encoded):
@@ -102,7 +126,7 @@ def test_only_the_test_split_is_optional(encoded):
     shutil.rmtree(encoded / "test")
     assert open_encoded(encoded).splits["test"].group_rows.sum() == 0
     (encoded / "validation").rename(encoded / "dev")
-    with pytest.raises(InputError, match=r"validation has no \.parquet files"):
+    with pytest.raises(InputError, match=r"validation has no Parquet files"):
         open_encoded(encoded)
 
 

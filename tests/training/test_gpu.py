@@ -8,7 +8,7 @@ from tests.launch import losses, probabilities, summary, train_many
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_gpu_agrees_with_the_cpu(prepared, tmp_path, ranks):
-    common = "--learning-rate 0.3 --global-batch-size 64 --save-predictions --dense-backend mpi"
+    common = "--learning-rate 0.3 --global-batch-size 64 --save-predictions"
     flags = {
         "cpu": f"{common} --device cpu",
         "cached": f"{common} --device cuda --cache-rows 1500 --pin-memory",

@@ -14,6 +14,7 @@ import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from hpcrec.data.frequencies import SAVED_COUNTS
+from hpcrec.lock import output_folder
 from tests.encoded import SIZES_FLAG
 from tests.launch import (
     HPCREC,
@@ -116,6 +117,8 @@ def test_a_finished_run_is_replaced_only_when_asked(finished, tmp_path):
     assert_one_error(run(command, ranks=2, check=False), 2, "finished run", "--overwrite")
     mistyped = run([*command, "--overwrite", "--dataset-dir", tmp_path / "typo"], check=False)
     assert_one_error(mistyped, 2, "typo does not exist")
+    with output_folder(folder):
+        assert_one_error(run([*command, "--overwrite"], check=False), 2, "another job")
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
     run([*command, "--overwrite"])
     assert summary(folder)["train"]["steps"] == 1
@@ -139,6 +142,8 @@ def test_encoded_parquet_trains_and_its_counts_warm_the_cache(encoded, tmp_path)
     hit_rate = {name: summary(folder)["cache"]["hit_rate"] for name, folder in runs.items()}
     assert hit_rate["uncounted"] < hit_rate["counted"] == hit_rate["saved"] == 1
     assert np.array_equal(probabilities(runs["uncounted"]), probabilities(runs["saved"]))
-    assert (encoded / SAVED_COUNTS).exists()
+    saved = pd.read_parquet(encoded / SAVED_COUNTS).query("tables == 1")
+    expected = pd.read_parquet(encoded / "train")["cat_1"].value_counts()
+    assert sorted(zip(saved["ids"], saved["counts"], strict=True)) == sorted(expected.items())
     limited = summary(runs["limits"])
     assert [limited[part]["samples"] for part in ("train", "val", "test")] == [120, 0, 80]

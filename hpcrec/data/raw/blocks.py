@@ -25,7 +25,7 @@ class Block:
             if len(line) > MAX_LINE_BYTES:
                 raise _too_long(self.path, number)
             try:
-                yield number, line.decode()
+                yield number, line.decode("utf-8-sig")
             except UnicodeDecodeError as error:
                 raise InputError(
                     f"{self.path}, line {number}: this is not UTF-8 text. Save the log as UTF-8, "

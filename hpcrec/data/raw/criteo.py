@@ -1,5 +1,6 @@
 """Parses a Criteo log. Arrow reads each block; only a faulty one is read again line by line."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -67,11 +68,11 @@ def _parse(block: Block, layout: Layout) -> RawRows | None:
 
 
 def _tidy(text: bytes, layout: Layout) -> bytes:
-    """Drops padding, rows of bare separators, and the headers of files that were joined."""
+    """Drops padding, rows of bare separators, and what joined files bring: headers, BOMs."""
     separator = layout.separator.encode()
     header = [name.encode() for name in layout.header or ()]
     lines = []
-    for line in text.splitlines():
+    for line in text.replace(codecs.BOM_UTF8, b"").splitlines():
         cells = [cell.strip(b" ") for cell in line.split(separator)]
         bare = [cell.strip(b'"') for cell in cells] if b'"' in line else cells
         if any(bare) and bare != header:

@@ -98,14 +98,15 @@ def _named_places(header: tuple[str, ...], where: str) -> tuple[int, ...] | None
     categorical = _find_series(names, _CATEGORICAL_PREFIXES, len(CRITEO_CATEGORICAL))
     if dense is None or categorical is None:
         return None
-    others = [i for i in range(len(names)) if i not in (*dense, *categorical)]
-    labels = [i for i in others if names[i] in _LABEL_NAMES]
-    labels = labels or [i for i in others if names[i] not in ("", "id", "index", "unnamed0")]
+    labels = [i for i, name in enumerate(names) if name in _LABEL_NAMES]
     if not labels:
-        raise InputError(f"{where}: the header has no label. An unlabelled log cannot be prepared.")
+        raise InputError(
+            f"{where}: the header has no label. Name that column `label`; an unlabelled log "
+            "cannot be prepared."
+        )
     if len(labels) > 1:
         found = ", ".join(header[i] for i in labels)
-        raise InputError(f"{where}: which of {found} is the label? Name that one `label`.")
+        raise InputError(f"{where}: which of {found} is the label? Rename the others.")
     return (labels[0], *dense, *categorical)
 
 

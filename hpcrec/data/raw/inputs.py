@@ -19,11 +19,20 @@ def _days(paths: list[Path]) -> list[int] | None:
 
 def order_inputs(paths: list[Path], config: PrepareConfig) -> list[Path]:
     """As given, but days in numeric order: a shell's day_* puts day_10 before day_2."""
+    seen = set()
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if path.is_dir():
             raise InputError(f"{path} is a folder. Name the logs in it, as in {path / 'day_*'}.")
+        if path.suffix.lower() == ".parquet":
+            raise InputError(
+                f"{path} is Parquet, and `prepare` reads text. Export it as TSV, or if it is "
+                "already encoded, give its dataset to `hpcrec train --dataset-dir`."
+            )
+        if path.resolve() in seen:
+            raise InputError(f"{path} is given twice. Name each log once.")
+        seen.add(path.resolve())
     days = _days(paths)
     if days is None:
         return paths

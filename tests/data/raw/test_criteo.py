@@ -73,7 +73,9 @@ SPELLINGS = {
     "index column": lambda rows: text([["", *HEADER], *([str(i), *r] for i, r in enumerate(rows))]),
     "numbered header": lambda rows: text([[str(i) for i in range(40)], *rows]),
     "own header": lambda rows: text([[f"column {i}" for i in range(40)], *rows]),
-    "joined files": lambda rows: text([HEADER, *rows[:30], HEADER, *rows[30:]]),
+    "joined files": lambda rows: "".join(
+        "\ufeff" + text([HEADER, *half]) for half in (rows[:30], rows[30:])
+    ),
 }
 
 
@@ -125,6 +127,7 @@ def test_a_fault_is_named_with_its_line(tmp_path, rows, end, row, column, cell, 
         (lambda rows: text([row[1:] for row in [HEADER, *rows]]), "no label"),
         (lambda rows: text([row[:-1] for row in [HEADER, *rows]]), "39 columns.*need a header"),
         (lambda rows: text([[*rows[0], ""], [*rows[1], "x"]]), "line 2: 41 columns"),
+        (lambda rows: text([["is_mobile", *HEADER[1:]], *rows]), "no label"),
         (lambda rows: text([rows[0][:2], *rows]), "line 1: 2 columns"),
         (lambda rows: text(rows, " "), "line 1: 1 columns.*Separate them by tabs"),
         (lambda rows: text(rows)[:-30], "line 60: 3. columns.*truncated"),

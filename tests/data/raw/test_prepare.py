@@ -7,6 +7,7 @@ import pytest
 
 from hpcrec.cli.main import main
 from hpcrec.data.raw import blocks, prepare, spill
+from hpcrec.lock import output_folder
 from tests.launch import HPCREC, run
 
 SPLITS = ("train", "validation", "test")
@@ -116,14 +117,41 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_by_a_whole_one(raw_log, 
 
 def test_other_peoples_folders_are_never_replaced(raw_log, encoded, capsys):
     before = contents(encoded)
+    (encoded / ".preparing").mkdir()
     assert prepare_to(encoded, raw_log, "--overwrite") == 2
     assert "not from `prepare`" in capsys.readouterr().err
     assert contents(encoded) == before
 
 
-def test_leftovers_of_a_killed_run_are_cleared(raw_log, prepared, tmp_path):
-    (tmp_path / ".preparing").mkdir()
-    (tmp_path / ".preparing/spill_0").write_text("stale")
+def test_a_folder_in_use_is_left_alone(raw_log, tmp_path, capsys):
+    with output_folder(tmp_path):
+        assert prepare_to(tmp_path, raw_log) == 2
+    assert "another job is writing" in capsys.readouterr().err
+    assert prepare_to(tmp_path, raw_log) == 0
+
+
+def test_overwriting_a_linked_split_keeps_what_it_led_to(raw_log, tmp_path):
+    assert prepare_to(tmp_path / "out", raw_log) == 0
+    (tmp_path / "out/train").rename(tmp_path / "scratch")
+    (tmp_path / "out/train").symlink_to(tmp_path / "scratch")
+    assert prepare_to(tmp_path / "out", raw_log, "--overwrite") == 0
+    assert contents(tmp_path / "scratch") == contents(tmp_path / "out/train") != {}
+
+
+def test_a_log_given_twice_or_as_parquet_is_refused(raw_log, prepared, tmp_path, capsys):
+    assert prepare_to(tmp_path, raw_log, raw_log) == 2
+    assert "given twice" in capsys.readouterr().err
+    assert prepare_to(tmp_path, prepared / "train/part_0.parquet") == 2
+    assert "is Parquet" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "left", [[".preparing/spill_0"], [".preparing/manifest.json", "train/part_7.parquet"]]
+)
+def test_leftovers_of_a_killed_run_are_cleared(raw_log, prepared, tmp_path, left):
+    for path in (tmp_path / name for name in [".lock", *left]):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("stale")
     assert prepare_to(tmp_path, raw_log, "--split", "0.8,0.1,0.1") == 0
     assert contents(tmp_path) == contents(prepared)
 
