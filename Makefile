@@ -12,7 +12,7 @@ ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	HPCREC_SHARE_GPUS=1
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install:
 	@envs/install.sh
@@ -26,6 +26,9 @@ demo: install
 
 test: install
 	@$(IN_VENV) pytest
+
+bench: install
+	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks.step
 
 lint: install
 	@$(IN_VENV) ruff check .

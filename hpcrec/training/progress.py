@@ -9,7 +9,7 @@ from hpcrec.comm.world import World
 from hpcrec.training.console import Console
 from hpcrec.training.run_folder import RunFolder
 
-_UNTIMED_STEPS = 10  # They compile kernels and fill the pipeline.
+UNTIMED_STEPS = 10  # They compile kernels and fill the pipeline.
 
 
 class Step(NamedTuple):
@@ -74,7 +74,7 @@ class Progress:
         clock = time.perf_counter()
         for step in steps:
             previous, clock = clock, time.perf_counter()
-            timed = [self._timed] if step.number > _UNTIMED_STEPS else []
+            timed = [self._timed] if step.number > UNTIMED_STEPS else []
             for totals in (self.run, self.epoch, recent, *timed):
                 totals.add(step, clock - previous)
             # Rank 0's own hit rate, which saves a collective on every step.

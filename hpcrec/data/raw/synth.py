@@ -13,7 +13,7 @@ from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 
 # The number of distinct values in each column of the Criteo Kaggle log.
-_CARDINALITIES = (
+KAGGLE_CARDINALITIES = (
     1460, 583, 10131227, 2202608, 305, 24, 12517, 633, 3, 93145, 5683, 8351593, 3194,
     27, 14992, 5461306, 10, 5652, 2173, 4, 7046547, 18, 15, 286181, 105, 142572,
 )  # fmt: skip
@@ -44,8 +44,8 @@ def _make_rows(random: np.random.Generator, rows: int) -> pa.Table:
         logits += np.where(missing, 0, trait * 0.3 * np.cos(i))
         counts = np.exp(1 + i % 3 + 1.5 * trait).astype(np.int64) - (i == 1)  # Real logs have -1.
         columns[name] = pa.array(counts, mask=missing)
-    for i, (name, size) in enumerate(zip(CRITEO_CATEGORICAL, _CARDINALITIES, strict=True)):
-        hashes = _scramble(_popularity_ranks(random, size, rows) + (i << 24))
+    for i, (name, size) in enumerate(zip(CRITEO_CATEGORICAL, KAGGLE_CARDINALITIES, strict=True)):
+        hashes = _scramble(popularity_ranks(random, size, rows) + (i << 24))
         missing = random.random(rows) < (0.3 if i % 5 == 3 else 0)
         logits += np.where(missing, 0, (hashes % 1001 - 500) / 1000)
         columns[name] = _as_hex(hashes, missing)
@@ -53,7 +53,7 @@ def _make_rows(random: np.random.Generator, rows: int) -> pa.Table:
     return pa.table({LABEL: labels.astype(np.int8), **columns})
 
 
-def _popularity_ranks(random: np.random.Generator, size: int, rows: int) -> Array:
+def popularity_ranks(random: np.random.Generator, size: int, rows: int) -> Array:
     """Inverts the distribution function of a Pareto law that is cut off at `size`."""
     tail = _ZIPF_EXPONENT - 1
     survival = random.uniform((size + 1) ** -tail, 1, rows)

@@ -1,0 +1,1 @@
+"""Speed and memory against TorchRec. `make bench` runs it."""
