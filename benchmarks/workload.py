@@ -13,7 +13,7 @@ TABLE_SIZES = dict(zip(CRITEO_CATEGORICAL, KAGGLE_CARDINALITIES, strict=True))
 
 
 def write_workload(folder: Path, rows: int) -> None:
-    """Only a training split. Labels are noise, which costs a step nothing less."""
+    """Only a training split. Labels are noise, since a step takes as long either way."""
     random = np.random.default_rng(0)
     columns = {LABEL: (random.random(rows) < 0.25).astype(np.int32)}
     columns |= {name: random.standard_normal(rows, np.float32) for name in CRITEO_DENSE}

@@ -13,6 +13,12 @@ ROOT = Path(__file__).parent.parent
 HPCREC = [sys.executable, "-m", "hpcrec"]
 TIMEOUT_SECONDS = 240
 SMALL_MODEL = "--embedding-dim 8 --dense-arch-layer-sizes 16,8 --over-arch-layer-sizes 16,1"
+MPIRUN_ON_ANY_MACHINE = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def environment(**extra):
@@ -21,10 +27,7 @@ def environment(**extra):
         "PYTHONPATH": str(ROOT),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT": "1",
-        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",
-        "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+        **MPIRUN_ON_ANY_MACHINE,
         **extra,
     }
 

@@ -4,12 +4,8 @@ import subprocess
 
 import pytest
 
-THREE_RANKS_ON_ANY_MACHINE = {
-    "OMPI_ALLOW_RUN_AS_ROOT": "1",
-    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
+from tests.launch import MPIRUN_ON_ANY_MACHINE
+
 # By local rank, since Open MPI 5 does not always number those in rank order.
 RECORD_DEVICE = 'echo "$CUDA_VISIBLE_DEVICES" >"rank_$OMPI_COMM_WORLD_LOCAL_RANK$MPI_LOCALRANKID"'
 
@@ -25,7 +21,7 @@ def launch_three_ranks(request, wrapper, tmp_path):
         limited = ["timeout", "--kill-after", "10", "120"]
         return subprocess.run(
             [*limited, launcher, "-np", "3", wrapper, "sh", "-c", RECORD_DEVICE],
-            env=environment | THREE_RANKS_ON_ANY_MACHINE,
+            env=environment | MPIRUN_ON_ANY_MACHINE,
             cwd=tmp_path,
             stdin=subprocess.DEVNULL,
             capture_output=True,

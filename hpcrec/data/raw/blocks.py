@@ -1,6 +1,5 @@
 """A text file, plain or compressed, as blocks of whole lines that know their line numbers."""
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +40,7 @@ def read_blocks(path: Path) -> Iterator[Block]:
     """Only the last block can lack a final line end."""
     line, rest = 1, b""
     for chunk in _chunks(path):
-        data = rest + chunk if rest or line > 1 else chunk.removeprefix(codecs.BOM_UTF8)
+        data = rest + chunk
         # A carriage return at the very end may be half of a CRLF.
         end = max(data.rfind(b"\n"), data.rfind(b"\r", 0, -1)) + 1
         data, rest = data[:end], data[end:]

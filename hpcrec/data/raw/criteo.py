@@ -39,19 +39,18 @@ class RawRows:
 
 def read_criteo(path: Path) -> Iterator[RawRows]:
     layout: Layout | None = None
-    rows: RawRows | None = None
+    before: RawRows | None = None
     for block in read_blocks(path):
         if layout is None:
             if (layout := find_layout(block)) is None:
                 continue
             block = block.from_line(layout.first_line)
-        before = rows
-        if (parsed := _parse(block, layout)) is not None:
-            rows = parsed
+        if (rows := _parse(block, layout)) is not None:
             if before is not None and not block.data.endswith((b"\n", b"\r")):
                 _check_last_value(block, layout, before)
             yield rows
-    if rows is None:
+            before = rows
+    if before is None:
         raise InputError(f"{path} has no rows. {EXPECTED}")
 
 

@@ -61,6 +61,7 @@ SPELLINGS = {
     "trailing separator": lambda rows: text(rows, end="\t\n"),
     "header as a comment": lambda rows: "# " + text([row[::-1] for row in [HEADER, *rows]]),
     "byte-order mark": lambda rows: "\ufeff" + text(rows),
+    "byte-order mark alone on a line": lambda rows: "\ufeff\n" + text(rows),
     "upper case": lambda rows: text([HEADER, *rows]).upper(),
     "blank lines": lambda rows: "\n" + text(rows, end="\n\n") + "  \n",
     "empty rows": lambda rows: text([[""] * 40, *rows[:30], [""] * 40, *rows[30:], [""] * 7]),
