@@ -1,55 +1,88 @@
-"""The host store: every row of this rank that has been changed and then evicted."""
+"""The store: every row of this rank that has been changed and then evicted."""
+
+from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.growing import GrowingArray
+from hpcrec.embedding.memory_index import MemoryIndex
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING, KeyMap
+from hpcrec.keymap import MISSING
 
-_FIRST_BLOCK_ROWS = 1 << 14
-_MAX_BLOCK_BYTES = 1 << 31
+_ITEMS_PIECE_BYTES = 1 << 20
+
+
+class Store(Protocol):
+    @property
+    def bytes_read(self) -> int:
+        """From files."""
+
+    @property
+    def bytes_written(self) -> int:
+        """To files."""
+
+    def __len__(self) -> int: ...
+
+    def read(self, keys: Array, rows: Array) -> None:
+        """Fills C-contiguous float32 rows. Keys never written get their first values."""
+
+    def write(self, keys: Array, rows: Array) -> None:
+        """The keys must be distinct."""
+
+    def items(self) -> Iterator[tuple[Array, Array]]:
+        """Every written key once, with its row, in small pieces."""
+
+    def close(self) -> None: ...
+
+
+def item_pieces(count: int, columns: int) -> Iterator[slice]:
+    size = max(1, _ITEMS_PIECE_BYTES // (8 + 4 * columns))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 class HostStore:
-    """Rows are appended to blocks of doubling size, so growth never copies them."""
+    """Rows lie in memory, in order of first write."""
+
+    bytes_read = bytes_written = 0
 
     def __init__(self, first_values: FirstValues) -> None:
         self._first_values = first_values
         self._columns = first_values.layout.columns
-        self._places = KeyMap()
-        self._blocks: list[tuple[int, Array]] = []
-        self._allocated = 0
+        self._index = MemoryIndex()
+        self._rows = GrowingArray(np.float32, self._columns)
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._index)
 
-    def read(self, keys: Array) -> Array:
-        rows = np.empty((len(keys), self._columns), np.float32)
-        places = self._places.find(keys)
+    def read(self, keys: Array, rows: Array) -> None:
+        places = self._index.find(keys)
         unwritten = np.flatnonzero(places == MISSING)
         self._first_values.fill(rows, unwritten, keys[unwritten])
-        for start, block in self._blocks:
-            _copy(block, start, places, rows, False)
-        return rows
+        _copy(self._rows.array, places, rows, False)
 
     def write(self, keys: Array, rows: Array) -> None:
-        places, _ = self._places.number(keys)
-        while self._allocated < len(self._places):
-            largest = max(1, _MAX_BLOCK_BYTES // (4 * self._columns))
-            size = min(max(self._allocated, _FIRST_BLOCK_ROWS), largest)
-            self._blocks.append((self._allocated, np.empty((size, self._columns), np.float32)))
-            self._allocated += size
-        for start, block in self._blocks:
-            _copy(block, start, places, rows, True)
+        places = self._index.find(keys)
+        new = np.flatnonzero(places == MISSING)
+        places[new] = self._index.add(keys[new])
+        self._rows.reserve(len(self))
+        _copy(self._rows.array, places, np.ascontiguousarray(rows), True)
+
+    def items(self) -> Iterator[tuple[Array, Array]]:
+        for piece in item_pieces(len(self), self._columns):
+            yield self._index.keys_at(piece), self._rows.array[piece].copy()
+
+    def close(self) -> None:
+        """There is no file, and the memory goes with the object."""
 
 
 @kernel
-def _copy(block: Array, start: int, places: Array, rows: Array, into_block: bool) -> None:
-    """Copies those rows whose places lie in this block."""
+def _copy(stored: Array, places: Array, rows: Array, storing: bool) -> None:
     for i in range(len(places)):
-        place = places[i] - start
-        if 0 <= place < len(block):
-            source, target = (rows[i], block[place]) if into_block else (block[place], rows[i])
+        if places[i] != MISSING:
+            kept = stored[places[i]]
+            source, target = (rows[i], kept) if storing else (kept, rows[i])
             for column in range(len(source)):
                 target[column] = source[column]

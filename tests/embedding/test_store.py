@@ -1,0 +1,161 @@
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+
+import numpy as np
+import pytest
+
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.file_store import FileStore
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.store import HostStore
+from hpcrec.errors import InputError, JobError
+from hpcrec.hashing import mix
+
+MIB = 1 << 20
+
+
+def first_values(columns):
+    return FirstValues(RowLayout(columns, "sgd"), np.ones(4, np.float32), seed=0)
+
+
+def random_rows(random, count, columns):
+    """Any bits, NaNs included."""
+    return random.integers(1 << 32, size=(count, columns), dtype=np.uint32).view(np.float32)
+
+
+def check_against_a_dict(store, columns, universe, random):
+    first, expected = first_values(columns), {}
+    for step in range(1, 13):
+        count = random.integers(len(universe) * step // 12 + 1) if step != 5 else 0
+        keys = random.choice(universe, count, replace=False)
+        rows = random_rows(random, count, columns)
+        store.write(keys, rows)
+        expected.update(zip(keys.tolist(), map(bytes, rows), strict=True))
+        assert len(store) == len(expected)
+
+        keys = random.choice(universe, len(universe) if step != 7 else 0)
+        rows = random_rows(random, len(keys), columns)
+        store.read(keys, rows)
+        pairs = zip(keys.tolist(), map(bytes, first.make(keys)), strict=True)
+        assert rows.tobytes() == b"".join(expected.get(key, row) for key, row in pairs)
+    items = [pair for piece in store.items() for pair in zip(*piece, strict=True)]
+    assert len(items) == len(expected)
+    assert {key: bytes(row) for key, row in items} == expected
+    store.close()
+
+
+@pytest.mark.parametrize(("columns", "count"), [(1, 20_000), (33, 12_000), (300_000, 6)])
+@pytest.mark.parametrize("memory", [None, 2_000, 100_000, MIB, 1 << 70])
+def test_behaves_as_a_dict(tmp_path, memory, columns, count):
+    random, first = np.random.default_rng(columns), first_values(columns)
+    store = FileStore(first, tmp_path, memory, 1 << 80) if memory else HostStore(first)
+    universe = np.unique([0, *random.integers(1 << 42, size=count)])
+    check_against_a_dict(store, columns, universe, random)
+
+
+@pytest.mark.parametrize("top_bits", [0, 7, 15])
+def test_keys_may_crowd_into_few_buckets(tmp_path, top_bits):
+    universe = np.array([key for key in range(40_000) if mix(key) >> 60 == top_bits])
+    store = FileStore(first_values(2), tmp_path, 100_000, most_rows=10)
+    check_against_a_dict(store, 2, universe, np.random.default_rng(top_bits))
+
+
+def test_only_rows_beyond_the_memory_reach_the_files_and_those_have_no_names(tmp_path):
+    folder = tmp_path / "made" / "too"
+    store = FileStore(first_values(256), folder, MIB, most_rows=3000)
+    keys, rows = np.arange(3000), np.ones((3000, 256), np.float32)
+    store.write(keys[:500], rows[:500])
+    store.read(keys, rows)
+    assert (store.bytes_read, store.bytes_written) == (0, 0)
+    store.write(keys, rows)
+    store.read(keys, rows)
+    assert rows.nbytes - MIB < store.bytes_read == store.bytes_written < rows.nbytes
+    assert list(folder.iterdir()) == []
+    store.close()
+
+
+def test_a_folder_that_cannot_be_made_names_the_flag(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match=r"--store-dir .*file/store.*Name a folder"):
+        FileStore(first_values(1), tmp_path / "file" / "store", MIB, 10)
+
+
+def test_a_full_disk_says_what_to_do(tmp_path, monkeypatch):
+    def full_file(**_):
+        return os.fdopen(os.open("/dev/full", os.O_RDWR), "r+b", buffering=0)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", full_file)
+    store = FileStore(first_values(256), tmp_path, MIB, 2000)
+    with pytest.raises(JobError, match=rf"{tmp_path} .* 2,000 rows \(2 MB\).*Free some space"):
+        store.write(np.arange(2000), np.ones((2000, 256), np.float32))
+    store.close()
+
+
+PRELUDE = """
+import ctypes, re, resource, sys
+from pathlib import Path
+import numpy as np
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.file_store import FileStore
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.store import HostStore
+from hpcrec.errors import JobError
+
+folder, first = Path(sys.argv[1]), FirstValues(RowLayout(4, "sgd"), np.ones(1, np.float32), 0)
+
+def fill(store, count):
+    rows = np.ones((10_000, 4), np.float32)
+    for start in range(0, count, len(rows)):
+        keys = np.arange(start, start + len(rows))
+        store.write(keys, rows)
+        store.read(keys // 2, rows)
+    assert sum(len(keys) for keys, _ in store.items()) == count
+
+def status(name):
+    return 1024 * int(re.search(name + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
+
+def peak_growth(make_store, count):
+    libc = ctypes.CDLL(None)  # As in training, malloc keeps what is freed.
+    libc.mallopt(-1, 2**31 - 1), libc.mallopt(-4, 0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    fill(make_store(), count)
+    return status("VmHWM") - before
+"""
+
+
+def run_alone(script, folder):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script), str(folder)]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def test_memory_stays_within_its_bounds(tmp_path):
+    script = """
+        fill(FileStore(first, folder, 1 << 20, 1 << 60), 50_000)  # These two load the kernels.
+        fill(HostStore(first), 50_000)
+        print(peak_growth(lambda: FileStore(first, folder, 8 << 20, 1 << 60), 800_000))
+        print(peak_growth(lambda: FileStore(first, folder, 1 << 50, 1 << 60), 10_000))
+        print(peak_growth(lambda: HostStore(first), 3_150_000))  # Its table has just doubled.
+    """
+    limited, unused, host = map(int, run_alone(script, tmp_path).split())
+    temporaries = 3 * MIB
+    assert 6 * MIB < limited < 8 * MIB + temporaries
+    assert unused < temporaries
+    assert host < 3_150_000 * (16 + 20) + temporaries
+
+
+def test_a_write_cut_short_by_the_file_size_limit_says_what_to_do(tmp_path):
+    script = """
+        fill(FileStore(first, folder, 1 << 20, 1 << 60), 50_000)  # numba writes its cache first.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_003, 1_000_003))
+        try:
+            fill(FileStore(first, folder, 1 << 20, 1 << 60), 200_000)
+        except JobError as error:
+            print(error)
+    """
+    message = run_alone(script, tmp_path)
+    assert str(tmp_path) in message
+    assert "ulimit -f" in message
