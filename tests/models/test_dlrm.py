@@ -8,7 +8,8 @@ from hpcrec.models.dlrm import Dlrm
 
 
 @pytest.mark.parametrize(
-    ("features", "config"), [(26, DlrmConfig()), (1, DlrmConfig(5, (5,), (7, 1)))]
+    ("features", "config"),
+    [(26, DlrmConfig()), (1, DlrmConfig(5, (5,), (7, 1))), (18, DlrmConfig(19, (3, 19), (9, 1)))],
 )
 def test_outputs_and_gradients_equal_torchrec(features, config):
     torch.manual_seed(0)
@@ -42,3 +43,17 @@ def test_an_empty_share_gives_zero_gradients():
     model = Dlrm(13, 26, DlrmConfig())
     model(torch.empty(0, 13), torch.empty(0, 26, 64, requires_grad=True)).sum().backward()
     assert not any(parameter.grad.any() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("low", [torch.bfloat16, torch.float16])
+def test_autocast_gives_float32_gradients(low):
+    torch.manual_seed(0)
+    model = Dlrm(13, 3, DlrmConfig(5, (5,), (7, 1)))
+    dense, embedded = torch.randn(4, 13), torch.randn(4, 3, 5, requires_grad=True)
+    leaves = [embedded, *model.parameters()]
+    expected = torch.autograd.grad(model(dense, embedded).sum(), leaves)
+    with torch.autocast("cpu", low):
+        logits = model(dense, embedded)
+    assert logits.dtype == low
+    gradients = torch.autograd.grad(logits.sum(), leaves)
+    torch.testing.assert_close(gradients, expected, rtol=0.05, atol=0.05)
