@@ -1,13 +1,18 @@
 """A file of records behind a direct-mapped write-back cache of bounded size."""
 
-from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.growing import GrowingArray
-from hpcrec.embedding.record_file import RecordFile
 from hpcrec.jit import kernel
+
+
+class Records(Protocol):
+    def read(self, places: Array, buffer: Array, slots: Array) -> None: ...
+
+    def write(self, places: Array, buffer: Array, slots: Array) -> None: ...
 
 
 def frame_bytes(words: int) -> int:
@@ -23,8 +28,8 @@ class CachedRecords:
     file, and records that fit in memory never reach the file.
     """
 
-    def __init__(self, folder: Path, words: int, memory_bytes: int) -> None:
-        self.file = RecordFile(folder)
+    def __init__(self, file: Records, words: int, memory_bytes: int) -> None:
+        self._file = file
         self._frame_count = min(memory_bytes // frame_bytes(words), 1 << 62)
         self._frames = GrowingArray(np.int32, words, limit=self._frame_count)
         self._held = GrowingArray(np.int64, limit=self._frame_count)  # Place + 1, or 0.
@@ -32,21 +37,14 @@ class CachedRecords:
     def read(self, places: Array, records: Array) -> None:
         """Leaves alone the records whose places are negative."""
         records = records.view(np.int32)
-        missed = self._read_frames(places, records)
-        self.file.read(places[missed], records, missed)
-
-    def read_range(self, span: slice, records: Array) -> None:
-        """Reads straight through the file, where `read` would skip each cached record."""
-        records, places = records.view(np.int32), np.arange(span.start, span.stop)
-        if len(self._read_frames(places, records)):
-            self.file.read(places, records, places - span.start)
-            self._read_frames(places, records)
+        missed = self.read_frames(places, records)
+        self._file.read(places[missed], records, missed)
 
     def write(self, places: Array, records: Array) -> None:
         """The places must be distinct."""
         records = np.ascontiguousarray(records).view(np.int32)
         if not (self._frame_count and len(places)):
-            self.file.write(places, records, np.arange(len(places)))
+            self._file.write(places, records, np.arange(len(places)))
             return
         needed = int(places.max()) + 1
         self._frames.reserve(needed)
@@ -55,14 +53,14 @@ class CachedRecords:
         victims = self._held.array[frames] - 1
         _claim(self._held.array, places, frames)
         evicting = np.flatnonzero((frames >= 0) & (victims >= 0) & (victims != places))
-        self.file.write(victims[evicting], self._frames.array, frames[evicting])
+        self._file.write(victims[evicting], self._frames.array, frames[evicting])
         # After the victims, as one of those may be an older copy of one of these.
         unframed = np.flatnonzero(frames < 0)
-        self.file.write(places[unframed], records, unframed)
+        self._file.write(places[unframed], records, unframed)
         _fill_frames(self._frames.array, frames, records)
 
-    def _read_frames(self, places: Array, records: Array) -> Array:
-        """Returns which of the places are left to the file."""
+    def read_frames(self, places: Array, records: Array) -> Array:
+        """Fills the int32 records that memory has, and returns which are left to the file."""
         if not self._frame_count:
             return np.flatnonzero(places >= 0)
         missed = np.empty(len(places), np.int64)

@@ -1,11 +1,9 @@
 """The file store's index: a hash table in bounded memory, with the rest in a file."""
 
-from pathlib import Path
-
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.cached_records import CachedRecords, frame_bytes
+from hpcrec.embedding.cached_records import CachedRecords, Records, frame_bytes
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 from hpcrec.keymap import MISSING
@@ -34,8 +32,8 @@ class FileIndex:
     for each key of a call.
     """
 
-    def __init__(self, folder: Path, memory_bytes: int) -> None:
-        self.buckets = CachedRecords(folder, _BUCKET_WORDS, memory_bytes)
+    def __init__(self, file: Records, memory_bytes: int) -> None:
+        self._buckets = CachedRecords(file, _BUCKET_WORDS, memory_bytes)
         self._bits = _bits_for(0)
         self._end = 0  # All buckets from here on are empty.
         self._count = 0
@@ -64,7 +62,7 @@ class FileIndex:
 
     def _read(self, numbers: Array) -> Array:
         buckets = np.empty((len(numbers), 2 * _ENTRIES), np.int64)
-        self.buckets.read(numbers, buckets)
+        self._buckets.read(numbers, buckets)
         return buckets
 
     def _insert(self, keys: Array, places: Array) -> None:
@@ -73,7 +71,7 @@ class FileIndex:
             distinct, inverse = np.unique(numbers, return_inverse=True)
             buckets = self._read(distinct)
             left = np.flatnonzero(_append(buckets, inverse, keys, places))
-            self.buckets.write(distinct, buckets)
+            self._buckets.write(distinct, buckets)
             self._end = max(self._end, int(distinct[-1]) + 1)
             keys, places, numbers = keys[left], places[left], numbers[left] + 1
 
@@ -86,7 +84,7 @@ class FileIndex:
             entries = self._read(np.arange(start, stop)).reshape(-1, 2)
             entries = np.concatenate([waiting, entries.compress(entries[:, 0] != 0, axis=0)])
             empty = np.zeros((2 * (stop - start), _BUCKET_WORDS), np.int32)
-            self.buckets.write(np.arange(2 * start, 2 * stop), empty)
+            self._buckets.write(np.arange(2 * start, 2 * stop), empty)
             keys = entries[:, 0] - 1
             ready = _homes(keys, self._bits) >= 2 * start
             self._insert(keys[ready], entries[:, 1][ready])

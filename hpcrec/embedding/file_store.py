@@ -11,12 +11,15 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.cached_records import CachedRecords
 from hpcrec.embedding.file_index import FileIndex, index_bytes
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.store import item_pieces
+from hpcrec.embedding.growing import GrowingArray
+from hpcrec.embedding.record_file import RecordFile
+from hpcrec.embedding.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
 from hpcrec.errors import InputError, JobError
 from hpcrec.keymap import MISSING
 
 _PIECE = 4096  # Keys worked on at a time, which bounds the temporaries.
-_KEYS_MEMORY = 1 << 16
+_SWEPT_ROW_MEMORY = SWEPT_RECORD_MEMORY + 8  # With its key.
+_PAGE_COLUMNS = 1024  # Rows this wide fill their pages, so sweeping gains nothing.
 _FIXES = {
     errno.ENOSPC: "Free some space, give --store-dir a larger disk, or use more nodes.",
     errno.EDQUOT: "Free some of your quota, or give --store-dir a disk without one.",
@@ -25,9 +28,10 @@ _FIXES = {
 
 
 class FileStore:
-    """Rows lie in one file in order of first write, and their keys in another, for `items`.
+    """The index gives each key a place, in order of first write, and rows are stored by place.
 
-    `most_rows` only divides the memory between index and rows, so it need not be exact.
+    The index gets up to half the memory, sweeping up to a quarter, and rows the rest.
+    `most_rows` only trims the first two, so it need not be exact.
     """
 
     def __init__(
@@ -36,19 +40,25 @@ class FileStore:
         self._first_values = first_values
         self._columns = first_values.layout.columns
         self._folder = folder
-        index_memory = min(memory_bytes // 2, index_bytes(most_rows + most_rows // 16))
-        row_memory = max(0, memory_bytes - index_memory - _KEYS_MEMORY)
+        most_rows += most_rows // 16
+        index_memory = min(memory_bytes // 2, index_bytes(most_rows))
+        swept = min(most_rows, memory_bytes // 4 // _SWEPT_ROW_MEMORY, MOST_SWEPT)
+        self._swept_rows = swept if self._columns < _PAGE_COLUMNS else 0
+        row_memory = memory_bytes - index_memory - self._swept_rows * _SWEPT_ROW_MEMORY
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._index = FileIndex(folder, index_memory)
-            self._rows = CachedRecords(folder, self._columns, row_memory)
-            self._keys = CachedRecords(folder, 2, _KEYS_MEMORY)
+            index_file, self._key_file = RecordFile(folder), RecordFile(folder)
+            self._row_file = SweptFile(folder, self._columns, self._swept_rows)
         except OSError as error:
             raise InputError(
                 f"cannot create files in --store-dir {folder}: {error.strerror}. "
                 "Name a folder on local disk that you can write to on every node."
             ) from error
-        self._files = (self._index.buckets.file, self._rows.file, self._keys.file)
+        self._files = (index_file, self._key_file, self._row_file.swept, self._row_file.fixed)
+        self._index = FileIndex(index_file, index_memory)
+        self._rows = CachedRecords(self._row_file, self._columns, row_memory)
+        # Keys by place, for `items`, which meets swept rows in any order and the others in order.
+        self._swept_keys = GrowingArray(np.int64, limit=self._swept_rows)
 
     def __len__(self) -> int:
         return len(self._index)
@@ -72,13 +82,11 @@ class FileStore:
                 self._write_piece(keys[start : start + _PIECE], rows[start : start + _PIECE])
 
     def items(self) -> Iterator[tuple[Array, Array]]:
-        for piece in item_pieces(len(self), self._columns):
-            keys = np.empty(piece.stop - piece.start, np.int64)
-            rows = np.empty((len(keys), self._columns), np.float32)
-            with self._explaining_failures():
-                self._keys.read_range(piece, keys.reshape(-1, 1))
-                self._rows.read_range(piece, rows)
-            yield keys, rows
+        with self._explaining_failures():
+            for places, records in self._row_file.scan(len(self)):
+                if len(places):
+                    self._rows.read_frames(places, records)
+                    yield self._keys_at(places), records.view(np.float32)
 
     def close(self) -> None:
         for file in self._files:
@@ -94,8 +102,23 @@ class FileStore:
         places = self._index.find(keys)
         new = np.flatnonzero(places == MISSING)
         places[new] = self._index.add(keys[new])
-        self._keys.write(places[new], keys[new].reshape(-1, 1))
+        self._append_keys(keys[new])
         self._rows.write(places, rows)
+
+    def _append_keys(self, keys: Array) -> None:
+        start = len(self) - len(keys)
+        swept, others = np.split(keys, [max(0, self._swept_rows - start)])
+        self._swept_keys.reserve(len(self))
+        self._swept_keys.array[start : start + len(swept)] = swept
+        if len(others):
+            self._key_file.write_span(start + len(swept) - self._swept_rows, others)
+
+    def _keys_at(self, places: Array) -> Array:
+        if places[0] < self._swept_rows:
+            return self._swept_keys.array[places]
+        keys = np.empty(len(places), np.int64)
+        self._key_file.read_span(int(places[0]) - self._swept_rows, keys)
+        return keys
 
     @contextmanager
     def _explaining_failures(self) -> Iterator[None]:

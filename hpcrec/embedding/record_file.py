@@ -14,6 +14,7 @@ from hpcrec.jit import kernel
 # Linux caches a long write as one large page, and then each small write into it is slow.
 _LONGEST_WRITE = 1 << 14
 _SAMPLE_EVERY = 16
+_CALLS_PER_WAIT = 32  # System calls that take as long as one wait for the disk.
 _NOWAIT = os.RWF_NOWAIT
 _WILLNEED = os.POSIX_FADV_WILLNEED
 
@@ -38,25 +39,51 @@ class RecordFile:
         self.bytes_read = self.bytes_written = 0
 
     def read(self, places: Array, buffer: Array, slots: Array) -> None:
-        self.bytes_read += self._move(places, buffer, slots, writing=False)
+        if len(places):
+            runs = _runs(places, buffer, slots, writing=False)
+            self.bytes_read += len(places) * buffer[0].nbytes
+            left = _read_cached(self._file.fileno(), _bytes(buffer), runs, np.empty(2, np.int64))
+            self._transfer(buffer, runs[:left], writing=False)
 
     def write(self, places: Array, buffer: Array, slots: Array) -> None:
-        self.bytes_written += self._move(places, buffer, slots, writing=True)
+        if len(places):
+            runs = _runs(places, buffer, slots, writing=True)
+            self.bytes_written += len(places) * buffer[0].nbytes
+            # The kernel must read a page before it changes a part of it.
+            _request_if_cold(self._file.fileno(), runs, np.empty(3, np.int64))
+            self._transfer(buffer, runs, writing=True)
+
+    def read_span(self, first: int, records: Array) -> None:
+        self.bytes_read += records.nbytes
+        self._transfer(records, _one_run(first, records), writing=False)
+
+    def write_span(self, first: int, records: Array) -> None:
+        self.bytes_written += records.nbytes
+        self._transfer(records, _one_run(first, records), writing=True)
+
+    def request(self, offset: int, size: int) -> None:
+        """Starts fetching bytes that will soon be read."""
+        os.posix_fadvise(self._file.fileno(), offset, size, _WILLNEED)
 
     def close(self) -> None:
         self._file.close()
 
-    def _move(self, places: Array, buffer: Array, slots: Array, writing: bool) -> int:
-        if not len(places):
-            return 0
-        descriptor, size = self._file.fileno(), 4 * buffer.shape[1]
-        runs = np.empty((len(places), 3), np.int64)
-        runs = runs[: _merge(places, slots, size, writing, runs)]
-        # Writes too, since the kernel must read a page before it changes a part of it.
-        _request_pages(descriptor, runs, np.zeros(3, np.int64))
-        if failure := _transfer(descriptor, buffer.reshape(-1).view(np.uint8), runs, writing):
+    def _transfer(self, buffer: Array, runs: Array, writing: bool) -> None:
+        if failure := _transfer(self._file.fileno(), _bytes(buffer), runs, writing):
             raise OSError(failure, os.strerror(failure))
-        return size * len(places)
+
+
+def _bytes(buffer: Array) -> Array:
+    return buffer.reshape(-1).view(np.uint8)
+
+
+def _one_run(first: int, records: Array) -> Array:
+    return np.array([[first * records[0].nbytes, 0, records.nbytes]])
+
+
+def _runs(places: Array, buffer: Array, slots: Array, writing: bool) -> Array:
+    runs = np.empty((len(places), 3), np.int64)
+    return runs[: _merge(places, slots, buffer[0].nbytes, writing, runs)]
 
 
 @kernel
@@ -74,14 +101,33 @@ def _merge(places: Array, slots: Array, size: int, writing: bool, runs: Array) -
 
 
 @kernel
-def _request_pages(descriptor: int, runs: Array, scratch: Array) -> None:
-    """Has the disk fetch all runs together, unless a sample of them is in the page cache."""
+def _read_cached(descriptor: int, buffer: Array, runs: Array, iovec: Array) -> int:
+    """Reads what the page cache has. Requests the other runs, and counts them into the front."""
+    left, supported = 0, True
+    for i in range(len(runs)):
+        offset, at, size = runs[i, 0], runs[i, 1], runs[i, 2]
+        if supported:
+            iovec[0], iovec[1] = np.int64(buffer.ctypes.data) + at, size
+            moved = _preadv2(descriptor, iovec.ctypes.data, 1, offset, _NOWAIT)
+            if moved == size:
+                continue
+            supported = moved >= 0 or _errno()[0] == errno.EAGAIN
+        _fadvise(descriptor, offset, size, _WILLNEED)
+        runs[left, 0], runs[left, 1], runs[left, 2] = offset, at, size
+        left += 1
+    return left
+
+
+@kernel
+def _request_if_cold(descriptor: int, runs: Array, scratch: Array) -> None:
+    """Has the disk fetch all runs together, if a sample says that this saves time."""
     scratch[0], scratch[1] = scratch.ctypes.data + 16, 1  # An iovec for one byte of scratch[2].
-    for sample in range(0, len(runs), _SAMPLE_EVERY):
-        if _preadv2(descriptor, scratch.ctypes.data, 1, runs[sample, 0], _NOWAIT) < 0:
-            for i in range(len(runs)):
-                _fadvise(descriptor, runs[i, 0], runs[i, 2], _WILLNEED)
-            return
+    cold = 0
+    for i in range(0, len(runs), _SAMPLE_EVERY):
+        cold += _preadv2(descriptor, scratch.ctypes.data, 1, runs[i, 0], _NOWAIT) < 0
+    if cold * _SAMPLE_EVERY * _CALLS_PER_WAIT > len(runs):
+        for i in range(len(runs)):
+            _fadvise(descriptor, runs[i, 0], runs[i, 2], _WILLNEED)
 
 
 @kernel

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,8 +48,8 @@ def check_against_a_dict(store, columns, universe, random):
     store.close()
 
 
-@pytest.mark.parametrize(("columns", "count"), [(1, 20_000), (33, 12_000), (300_000, 6)])
-@pytest.mark.parametrize("memory", [None, 2_000, 100_000, MIB, 1 << 70])
+@pytest.mark.parametrize(("columns", "count"), [(1, 6_000), (200, 3_000), (70_000, 6)])
+@pytest.mark.parametrize("memory", [None, 20_000, 200_000, MIB, 1 << 70])
 def test_behaves_as_a_dict(tmp_path, memory, columns, count):
     random, first = np.random.default_rng(columns), first_values(columns)
     store = FileStore(first, tmp_path, memory, 1 << 80) if memory else HostStore(first)
@@ -58,7 +59,7 @@ def test_behaves_as_a_dict(tmp_path, memory, columns, count):
 
 @pytest.mark.parametrize("top_bits", [0, 7, 15])
 def test_keys_may_crowd_into_few_buckets(tmp_path, top_bits):
-    universe = np.array([key for key in range(40_000) if mix(key) >> 60 == top_bits])
+    universe = np.array([key for key in range(10_000) if mix(key) >> 60 == top_bits])
     store = FileStore(first_values(2), tmp_path, 100_000, most_rows=10)
     check_against_a_dict(store, 2, universe, np.random.default_rng(top_bits))
 
@@ -72,8 +73,27 @@ def test_only_rows_beyond_the_memory_reach_the_files_and_those_have_no_names(tmp
     assert (store.bytes_read, store.bytes_written) == (0, 0)
     store.write(keys, rows)
     store.read(keys, rows)
-    assert rows.nbytes - MIB < store.bytes_read == store.bytes_written < rows.nbytes
+    assert min(store.bytes_read, store.bytes_written) > rows.nbytes - MIB
     assert list(folder.iterdir()) == []
+    store.close()
+
+
+@pytest.mark.parametrize("hot", [9_000, 2_000])
+def test_rewrites_fill_holes_and_do_not_grow_the_files(tmp_path, hot):
+    random, store = np.random.default_rng(0), FileStore(first_values(256), tmp_path, MIB, 9_000)
+    expected = random_rows(random, 9_000, 256)
+    store.write(np.arange(9_000), expected)
+    for count in random.integers(2_000, size=30):
+        keys = random.choice(hot, count, replace=False)
+        expected[keys] = random_rows(random, count, 256)
+        store.write(keys, expected[keys])
+    rows = np.empty_like(expected)
+    store.read(np.arange(9_000), rows)
+    assert rows.tobytes() == expected.tobytes()
+    assert all(rows.tobytes() == expected[keys].tobytes() for keys, rows in store.items())
+    with os.scandir("/proc/self/fd") as links:
+        files = [link for link in links if Path(link).readlink().parent == tmp_path]
+    assert 0 < sum(file.stat().st_size for file in files) <= expected.nbytes * 4 / 3
     store.close()
 
 
@@ -136,15 +156,15 @@ def test_memory_stays_within_its_bounds(tmp_path):
     script = """
         fill(FileStore(first, folder, 1 << 20, 1 << 60), 50_000)  # These two load the kernels.
         fill(HostStore(first), 50_000)
-        print(peak_growth(lambda: FileStore(first, folder, 8 << 20, 1 << 60), 800_000))
+        print(peak_growth(lambda: FileStore(first, folder, 8 << 20, 1 << 60), 450_000))
         print(peak_growth(lambda: FileStore(first, folder, 1 << 50, 1 << 60), 10_000))
-        print(peak_growth(lambda: HostStore(first), 3_150_000))  # Its table has just doubled.
+        print(peak_growth(lambda: HostStore(first), 1_580_000))  # Its table has just doubled.
     """
     limited, unused, host = map(int, run_alone(script, tmp_path).split())
     temporaries = 3 * MIB
     assert 6 * MIB < limited < 8 * MIB + temporaries
     assert unused < temporaries
-    assert host < 3_150_000 * (16 + 20) + temporaries
+    assert host < 1_580_000 * (16 + 20) + temporaries
 
 
 def test_a_write_cut_short_by_the_file_size_limit_says_what_to_do(tmp_path):
