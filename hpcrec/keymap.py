@@ -1,8 +1,13 @@
 """A hash map between non-negative integers, worked on an array at a time."""
 
+import contextlib
 import mmap
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from hpcrec.arrays import Array
 from hpcrec.hashing import mix
@@ -10,6 +15,7 @@ from hpcrec.jit import kernel
 
 MISSING = -1
 _MAX_LOAD = 0.6
+_AHEAD = 16  # Keys between a prefetch and its use.
 
 
 class KeyMap:
@@ -56,12 +62,35 @@ class KeyMap:
 
 def _empty_entries(size: int) -> Array:
     """Mapped, since training tells malloc to keep freed memory, and outgrown entries would stay."""
-    return np.frombuffer(mmap.mmap(-1, 16 * size, mmap.MAP_PRIVATE), np.int64).reshape(size, 2)
+    mapping = mmap.mmap(-1, 16 * size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # The kernel may lack huge pages.
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.int64).reshape(size, 2)
 
 
 @kernel
 def _home(stored: int, mask: int) -> int:
     return np.int64(mix(stored) >> np.uint64(24)) & mask  # type: ignore[return-value]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_context: Any, address: Any) -> Any:
+    """A hint in kernels. It changes no result, so those of other files may use it too."""
+
+    def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        # For reading, into all cache levels, as data.
+        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
+
+    return types.void(types.uintp), generate
+
+
+@kernel
+def _look_ahead(entries: Array, keys: Array, i: int) -> None:
+    home = _home(keys[min(i + _AHEAD, len(keys) - 1)] + 1, len(entries) - 1)
+    prefetch(entries.ctypes.data + 16 * home)
 
 
 @kernel
@@ -78,6 +107,7 @@ def _probe(entries: Array, stored: int) -> int:
 def _find(entries: Array, keys: Array) -> Array:
     values = np.empty(len(keys), np.int64)
     for i in range(len(keys)):
+        _look_ahead(entries, keys, i)
         place = _probe(entries, keys[i] + 1)
         values[i] = entries[place, 1] if entries[place, 0] else MISSING
     return values
@@ -86,6 +116,7 @@ def _find(entries: Array, keys: Array) -> Array:
 @kernel
 def _add(entries: Array, keys: Array, values: Array) -> None:
     for i in range(len(keys)):
+        _look_ahead(entries, keys, i)
         place = _probe(entries, keys[i] + 1)
         entries[place, 0], entries[place, 1] = keys[i] + 1, values[i]
 
@@ -96,6 +127,7 @@ def _number(entries: Array, keys: Array, first_free: int) -> tuple[Array, Array]
     new = np.empty(len(keys), np.int64)
     added = 0
     for i in range(len(keys)):
+        _look_ahead(entries, keys, i)
         place = _probe(entries, keys[i] + 1)
         if entries[place, 0] == 0:
             entries[place, 0], entries[place, 1] = keys[i] + 1, first_free + added
@@ -117,8 +149,9 @@ def _rehash(old: Array, entries: Array) -> None:
 def _remove(entries: Array, keys: Array) -> None:
     """Closes each hole with later entries, so that constant eviction leaves no tombstones."""
     mask = len(entries) - 1
-    for key in keys:
-        hole = _probe(entries, key + 1)
+    for i in range(len(keys)):
+        _look_ahead(entries, keys, i)
+        hole = _probe(entries, keys[i] + 1)
         place = (hole + 1) & mask
         while entries[place, 0]:
             if (place - _home(entries[place, 0], mask)) & mask >= (place - hole) & mask:

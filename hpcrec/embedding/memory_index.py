@@ -6,10 +6,10 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.growing import GrowingArray
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING
+from hpcrec.keymap import MISSING, prefetch
 
 _MAX_LOAD = 0.75
-_PIECE = 256  # Keys whose entries are fetched together.
+_AHEAD = 16  # Keys between a prefetch and its use.
 
 
 class MemoryIndex:
@@ -63,24 +63,39 @@ def _home_and_tag(table: Array, key: int) -> tuple[int, int]:
 
 
 @kernel
+def _probe(table: Array, at: int, tag: int) -> int:
+    """The first entry from `at` on that is empty or has the tag."""
+    mask = len(table) - 1
+    while table[at & mask] and table[at & mask] & ~mask != tag:
+        at += 1
+    return at & mask
+
+
+@kernel
+def _look_ahead(table: Array, keys: Array, i: int) -> None:
+    home = _home_and_tag(table, keys[min(i + _AHEAD, len(keys) - 1)])[0]
+    prefetch(table.ctypes.data + table.itemsize * home)
+
+
+@kernel
 def _find(table: Array, known: Array, keys: Array, places: Array) -> None:
     mask = len(table) - 1
-    for start in range(0, len(keys), _PIECE):
-        stop = min(start + _PIECE, len(keys))
-        for i in range(start, stop):  # Without branches, so that the cache misses overlap.
-            places[i] = table[_home_and_tag(table, keys[i])[0]]
-        for i in range(start, stop):
+    for i in range(len(keys)):
+        _look_ahead(table, keys, i)
+        at, tag = _home_and_tag(table, keys[i])
+        places[i] = (table[_probe(table, at, tag)] & mask) - 1
+    for i in range(len(keys)):  # A loop of its own, so that the cache misses overlap.
+        if places[i] != MISSING and known[places[i]] != keys[i]:
             at, tag = _home_and_tag(table, keys[i])
-            entry = places[i]
-            while entry and (entry & ~mask != tag or known[(entry & mask) - 1] != keys[i]):
-                at = (at + 1) & mask
-                entry = np.int64(table[at])
-            places[i] = (entry & mask) - 1 if entry else MISSING
+            while places[i] != MISSING and known[places[i]] != keys[i]:
+                at = _probe(table, at, tag) + 1
+                places[i] = (table[at - 1] & mask) - 1
 
 
 @kernel
 def _enter(table: Array, known: Array, start: int, stop: int) -> None:
     for place in range(start, stop):
+        _look_ahead(table, known, place)
         at, tag = _home_and_tag(table, known[place])
         while table[at]:
             at = (at + 1) & (len(table) - 1)

@@ -10,9 +10,10 @@ from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.growing import GrowingArray
 from hpcrec.embedding.memory_index import MemoryIndex
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING
+from hpcrec.keymap import MISSING, prefetch
 
 _ITEMS_PIECE_BYTES = 1 << 20
+_AHEAD = 8  # Rows between a prefetch and its use.
 
 
 class Store(Protocol):
@@ -80,7 +81,11 @@ class HostStore:
 
 @kernel
 def _copy(stored: Array, places: Array, rows: Array, storing: bool) -> None:
+    size = stored.strides[0]
     for i in range(len(places)):
+        coming = max(0, places[min(i + _AHEAD, len(places) - 1)])
+        for line in range(0, min(size, 512), 64):
+            prefetch(stored.ctypes.data + coming * size + line)
         if places[i] != MISSING:
             kept = stored[places[i]]
             source, target = (rows[i], kept) if storing else (kept, rows[i])

@@ -57,6 +57,17 @@ def test_behaves_as_a_dict(tmp_path, memory, columns, count):
     check_against_a_dict(store, columns, universe, random)
 
 
+def test_host_store_tells_apart_keys_with_equal_tags():
+    # A table this large leaves 11 bits for a tag, so hundreds of probes meet the wrong key.
+    store, first = HostStore(first_values(1)), first_values(1)
+    keys, rows = np.arange(2_000_000), np.empty((2_000_000, 1), np.float32)
+    expected = first.make(keys)
+    expected[:1_500_000] += 1
+    store.write(keys[:1_500_000], expected[:1_500_000])
+    store.read(keys, rows)
+    assert np.array_equal(rows, expected)
+
+
 @pytest.mark.parametrize("top_bits", [0, 7, 15])
 def test_keys_may_crowd_into_few_buckets(tmp_path, top_bits):
     universe = np.array([key for key in range(10_000) if mix(key) >> 60 == top_bits])
