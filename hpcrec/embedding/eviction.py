@@ -1,129 +1,105 @@
-"""Which slot to give up next: the least frequent, and among equals the longest unused."""
+"""What a cached row is worth. The planner evicts the lowest score."""
 
-from typing import Protocol
+import math
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.jit import kernel
+from hpcrec.embedding.drift import DriftMeter
+from hpcrec.embedding.history import ScoreHistory
 from hpcrec.keymap import KeyMap
 
-LEVELS = 256
-_BEFORE, _AFTER = 0, 1
+KNOWN_KEYS_PER_SLOT = 2  # How many of the dataset's most frequent keys a policy should learn.
+
+
+class Scoring(NamedTuple):
+    """A step multiplies all scores by `rescale`, then adds `gain` to its own, up to `ceiling`."""
+
+    rescale: float
+    gain: float
+    ceiling: float
 
 
 class Policy(Protocol):
-    """Puts each cached row's frequency on a scale of 0 to LEVELS - 1."""
+    """Scores are float32 and never negative."""
 
-    def learn(self, keys: Array, counts: Array) -> Array:
-        """Takes the dataset's most frequent keys, and returns their levels."""
+    def learn(self, keys: Array, counts: Array) -> None:
+        """Takes the dataset's most frequent keys, by falling count."""
 
-    def on_load(self, keys: Array) -> Array: ...
+    def on_step(self, keys: Array, misses: int) -> Scoring: ...
 
-    def on_hit(self, levels: Array) -> Array: ...
+    def on_load(self, keys: Array) -> Array:
+        """The scores that these rows bring with them."""
 
-    def should_age(self, evictions: int) -> bool:
-        """Told of each step's evictions. True asks for all levels to be halved."""
+    def on_evict(self, keys: Array, scores: Array) -> None: ...
 
 
 class DatasetPolicy:
-    """Fixed levels: the logarithm of each key's count in the dataset."""
+    """Fixed scores: each key's count in the dataset."""
 
     def __init__(self) -> None:
-        self._levels = KeyMap()
+        self._counts = KeyMap()
 
-    def learn(self, keys: Array, counts: Array) -> Array:
-        levels: Array = np.minimum(8 * np.log2(1 + counts), LEVELS - 1).astype(np.int64)
-        self._levels.add(keys, levels)
-        return levels
+    def learn(self, keys: Array, counts: Array) -> None:
+        self._counts.add(keys, counts)
+
+    def on_step(self, keys: Array, misses: int) -> Scoring:
+        return Scoring(rescale=1.0, gain=0.0, ceiling=math.inf)
 
     def on_load(self, keys: Array) -> Array:
-        return np.maximum(self._levels.find(keys), 0)
+        return np.maximum(self._counts.find(keys), 0).astype(np.float32)
 
-    def on_hit(self, levels: Array) -> Array:
-        return levels
-
-    def should_age(self, evictions: int) -> bool:
-        return False
+    def on_evict(self, keys: Array, scores: Array) -> None:
+        """The counts stay."""
 
 
 class LfuPolicy:
-    """Counts the steps that used a row, and halves the counts as the cache turns over."""
+    """Counts the steps that used a row, and forgets old uses as fast as popularity drifts.
 
-    _TURNOVERS_PER_HALVING = 4
-
-    def __init__(self, capacity: int) -> None:
-        self._period = self._TURNOVERS_PER_HALVING * capacity
-        self._evictions = 0
-
-    def learn(self, keys: Array, counts: Array) -> Array:
-        # The rarest known key starts just above a key that has been seen once.
-        rarest = counts.min() if len(counts) else 1
-        return np.minimum(2 * counts // rarest, LEVELS - 1)
-
-    def on_load(self, keys: Array) -> Array:
-        return np.ones(len(keys), np.int64)
-
-    def on_hit(self, levels: Array) -> Array:
-        return np.minimum(levels, LEVELS - 2) + 1
-
-    def should_age(self, evictions: int) -> bool:
-        self._evictions += evictions
-        due = self._evictions > self._period
-        if due:
-            self._evictions = 0
-        return due
-
-
-class EvictionQueue:
-    """The evictable slots, in one circular list per level, so no step scans the cache.
-
-    Node `level` is that list's head, and node `LEVELS + slot` is a slot.
+    Ageing raises the gain of later uses, which spares it from lowering every score. It is in
+    powers of e per turnover of the cache, so that one setting serves all cache and batch sizes.
     """
 
-    def __init__(self, slots: int) -> None:
-        self._links = np.zeros((LEVELS + slots, 2), np.int32)
-        self._links[:LEVELS] = np.arange(LEVELS)[:, None]
+    _STEADY_AGEING = 0.02
+    _AGEING_PER_DRIFT = 20.0
+    _MAX_CREDIT = 0.25
+    _MAX_USES = 128.0
+    _MAX_PRIOR_USES = 16.0  # For the last row that fits, or a big dataset would drown the run.
+    _MAX_GAIN = 2.0**64
 
-    def grow(self, extra_slots: int) -> None:
-        self._links = np.pad(self._links, ((0, extra_slots), (0, 0)))
+    def __init__(self, capacity: int) -> None:
+        self._capacity = max(capacity, 1)
+        self._history = ScoreHistory(self._capacity)
+        self._drift = DriftMeter()
+        self._gain = 1.0
+        self._credit = 0.0
 
-    def push(self, slots: Array, levels: Array) -> None:
-        _push(self._links, slots, levels)
+    def learn(self, keys: Array, counts: Array) -> None:
+        if len(keys):
+            last_to_fit = counts[: self._capacity][-1]
+            uses = counts / max(last_to_fit / self._MAX_PRIOR_USES, 1)
+            scores = np.minimum(uses, self._MAX_USES).astype(np.float32)
+            self._history.put(keys[::-1].copy(), scores[::-1].copy())
 
-    def remove(self, slots: Array) -> None:
-        _remove(self._links, slots)
+    def on_step(self, keys: Array, misses: int) -> Scoring:
+        turnover = min(misses / self._capacity, 1)
+        # Negative readings are noise. They are saved up to cancel the positive noise.
+        owed = self._AGEING_PER_DRIFT * turnover * self._drift.read(keys) - self._credit
+        self._credit = min(max(-owed, 0), self._MAX_CREDIT)
+        # At a power of e per step the last use outweighs all others, which is LRU.
+        growth = math.exp(self._STEADY_AGEING * turnover + min(max(owed, 0), 1))
+        self._drift.age(growth)
+        self._gain *= growth
+        rescale = 1.0
+        if self._gain > self._MAX_GAIN:
+            rescale = 1 / self._MAX_GAIN
+            self._gain *= rescale
+            self._history.rescale(rescale)
+        return Scoring(rescale, self._gain, self._MAX_USES * self._gain)
 
-    def pop(self, count: int) -> Array:
-        """There must be at least `count` slots in the queue."""
-        return _pop(self._links, count)
+    def on_load(self, keys: Array) -> Array:
+        return self._history.take(keys)
 
-
-@kernel
-def _push(links: Array, slots: Array, levels: Array) -> None:
-    for i in range(len(slots)):
-        node, head = LEVELS + slots[i], levels[i]
-        last = links[head, _BEFORE]
-        links[node, _BEFORE], links[node, _AFTER] = last, head
-        links[last, _AFTER] = links[head, _BEFORE] = node
-
-
-@kernel
-def _remove(links: Array, slots: Array) -> None:
-    for slot in slots:
-        before, after = links[LEVELS + slot, _BEFORE], links[LEVELS + slot, _AFTER]
-        links[before, _AFTER], links[after, _BEFORE] = after, before
-
-
-@kernel
-def _pop(links: Array, count: int) -> Array:
-    slots = np.empty(count, np.int64)
-    head = 0
-    for i in range(count):
-        while links[head, _AFTER] == head:
-            head += 1
-        node = links[head, _AFTER]
-        after = links[node, _AFTER]
-        links[head, _AFTER], links[after, _BEFORE] = after, head
-        slots[i] = node - LEVELS
-    return slots
+    def on_evict(self, keys: Array, scores: Array) -> None:
+        self._history.put(keys, scores)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.eviction import EvictionQueue, Policy
-from hpcrec.keymap import MISSING, KeyMap
+from hpcrec.embedding.eviction import Policy
+from hpcrec.embedding.slots import Slots
 
 
 @dataclass(frozen=True)
@@ -32,88 +32,62 @@ class SlotPlanner:
         self.peak_needed = 0  # The least capacity that would never have borrowed.
         self.evictions = 0
         self._policy = policy
-        self._slot_of = KeyMap()
-        self._queue = EvictionQueue(capacity)
-        self._keys = np.zeros(capacity, np.int64)
-        self._levels = np.zeros(capacity, np.uint8)
-        self._pins = np.zeros(capacity, np.int32)
-        self._changed = np.zeros(capacity, np.bool_)
+        self._slots = Slots(capacity)
+        self._rows = 0
         self._pinned = 0
         self._never_used = 0  # The first slot that has not yet held a row.
         self._spare = np.empty(0, np.int64)  # Emptied when borrowed rows were given back.
 
     @property
     def allocated(self) -> int:
-        return len(self._keys)
+        return len(self._slots)
 
     def warm_up(self, keys: Array, counts: Array, rows: int) -> tuple[Array, Array]:
         """Takes keys by falling count, and places the first `rows`. Returns keys and slots."""
-        levels = self._policy.learn(keys, counts)[:rows]
-        slots = self._place(keys[:rows], levels)
-        self._queue.push(slots[::-1].copy(), self._levels[slots[::-1]])
+        self._policy.learn(keys, counts)
+        slots = self._place(keys[:rows], self._policy.on_load(keys[:rows]))
+        self._slots.unpin(slots[::-1].copy(), changed=False)
         return keys[:rows], slots
 
     def plan(self, keys: Array, may_borrow: bool) -> Plan | None:
         """Pins a slot for each distinct key. None if they do not fit beside the pinned rows."""
-        slots = self._slot_of.find(keys)
-        missed = slots == MISSING
-        hits, load_keys = slots[~missed], keys[missed]
-        idle_hits = hits[self._pins[hits] == 0]
-        pinned = self._pinned + len(idle_hits) + len(load_keys)
+        slots, missed, idle_hits = self._slots.find(keys)
+        pinned = self._pinned + idle_hits + len(missed)
         if pinned > self.capacity and not may_borrow:
             return None
         self.peak_needed = max(self.peak_needed, pinned if may_borrow else len(keys))
-
-        self._queue.remove(idle_hits)
-        self._levels[hits] = self._policy.on_hit(self._levels[hits])
-        self._pins[hits] += 1
-        excess = len(self._slot_of) + len(load_keys) - max(self.capacity, pinned)
-        written = self._evict(max(excess, 0))
-        write_keys = self._keys[written]
-        slots[missed] = load_slots = self._place(load_keys, self._policy.on_load(load_keys))
-        self._pins[load_slots] = 1
         self._pinned = pinned
-        return Plan(slots, write_keys, written, load_keys, load_slots)
+
+        scoring = self._policy.on_step(keys, len(missed))
+        self._slots.pin(slots, scoring)
+        load_keys = keys.take(missed)
+        scores = np.minimum(self._policy.on_load(load_keys) + scoring.gain, scoring.ceiling)
+        excess = self._rows + len(missed) - max(self.capacity, pinned)
+        write_keys, write_slots = self._evict(max(excess, 0))
+        slots[missed] = load_slots = self._place(load_keys, scores)
+        return Plan(slots, write_keys, write_slots, load_keys, load_slots)
 
     def release(self, slots: Array, changed: bool) -> None:
-        if changed:
-            self._changed[slots] = True
-        self._pins[slots] -= 1
-        idle = slots[self._pins[slots] == 0]
-        self._queue.push(idle, self._levels[idle])
-        self._pinned -= len(idle)
+        self._pinned -= self._slots.unpin(slots, changed)
 
-    def _evict(self, count: int) -> Array:
-        """Empties `count` slots, and returns those whose rows must be written back."""
-        victims = self._queue.pop(count)
-        self._slot_of.remove(self._keys[victims])
-        self._spare = np.concatenate([victims, self._spare])
+    def _evict(self, count: int) -> tuple[Array, Array]:
+        """Empties `count` slots. Returns the keys and slots of the rows to write back."""
+        slots, keys, scores, changed = self._slots.evict(count)
+        self._rows -= count
+        self._policy.on_evict(keys, scores)
+        self._spare = np.concatenate([slots, self._spare])
         self.evictions += count
-        if self._policy.should_age(count):
-            self._age()
-        return victims[self._changed[victims]]
+        return keys[changed], slots[changed]
 
-    def _age(self) -> None:
-        pinned = np.count_nonzero(self._pins)
-        idle = self._queue.pop(len(self._slot_of) - int(pinned))
-        self._levels >>= 1
-        self._queue.push(idle, self._levels[idle])
-
-    def _place(self, keys: Array, levels: Array) -> Array:
+    def _place(self, keys: Array, scores: Array) -> Array:
+        """Pins an empty slot for each key."""
         reused, self._spare = self._spare[: len(keys)], self._spare[len(keys) :]
         end = self._never_used + len(keys) - len(reused)
         slots = np.concatenate([reused, np.arange(self._never_used, end)])
         self._never_used = end
         if end > self.allocated:
-            self._grow(end + end // 8 - self.allocated)
-        self._slot_of.add(keys, slots)
-        self._keys[slots], self._levels[slots], self._changed[slots] = keys, levels, False
-        self.peak_rows = max(self.peak_rows, len(self._slot_of))
+            self._slots.grow(end + end // 8 - self.allocated)
+        self._rows += len(keys)
+        self._slots.fill(slots, keys, scores)
+        self.peak_rows = max(self.peak_rows, self._rows)
         return slots
-
-    def _grow(self, extra: int) -> None:
-        self._queue.grow(extra)
-        self._keys = np.pad(self._keys, (0, extra))
-        self._levels = np.pad(self._levels, (0, extra))
-        self._pins = np.pad(self._pins, (0, extra))
-        self._changed = np.pad(self._changed, (0, extra))
