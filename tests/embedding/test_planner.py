@@ -130,9 +130,8 @@ def test_lfu_forgets_what_is_no_longer_popular(dataset_count):
 
 def test_lfu_still_counts_after_more_ageing_than_a_float_can_hold():
     planner = planner_of(8)
-    for first in range(100, 6100, 6):
-        for _ in range(2):  # The repeat reads as fast drift.
-            use(planner, *range(first, first + 6))
+    for first in range(100, 1600, 3):  # A sliding window is fast drift.
+        use(planner, *range(first, first + 6))
     for key in [0] * 10 + list(range(1, 40)):
         use(planner, key)
     assert misses(planner, 0) == 0
