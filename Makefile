@@ -12,7 +12,7 @@ ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	HPCREC_SHARE_GPUS=1
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu
 
 install:
 	@envs/install.sh
@@ -28,7 +28,13 @@ test: install
 	@$(IN_VENV) pytest
 
 bench: install
-	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks.step
+	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)
+
+# Installs nothing, so it also runs with the required packages and pytest alone.
+gpu:
+	@$(IN_VENV) python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
+	@$(IN_VENV) python -m pytest tests/gpu
+	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks step lookup --device cuda --ranks 1 $(ARGS)
 
 lint: install
 	@$(IN_VENV) ruff check .

@@ -1,75 +1,90 @@
-"""The whole training step of hpcrec and of TorchRec, in turns, on two CPU ranks."""
+"""The headline figures: hpcrec with 1% of the rows cached against TorchRec with all of them."""
 
-import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-from typing import Any
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from statistics import median
 
-from benchmarks.workload import TABLE_SIZES, write_workload
+from benchmarks.settings import Setup
+from benchmarks.sheet import Sheet
+from benchmarks.sides import Case, Summary, gigabytes, has, hpcrec, speed, torchrec
 
-RANKS, BATCH_SIZE, STEPS, LEARNING_RATE, ROUNDS = 2, 2048, 250, 0.1, 3
+_KEY_BYTES = 8
 
 
-def commands(workload: Path, run: Path) -> dict[str, list[object]]:
-    ours = (
-        f"--batch-size {BATCH_SIZE} --learning-rate {LEARNING_RATE} --cache-ratio 0.01 "
-        f"--num-embeddings-per-feature {','.join(map(str, TABLE_SIZES.values()))} "
-        "--device cpu --dense-backend horovod --limit-val-batches 0 --overwrite "
-        "--freq-sample-fraction 0"  # Counts of the timed rows would tell the cache the future.
+def measure_step(setup: Setup, sheet: Sheet) -> None:
+    case = setup.case()
+    hpcrec(dataclasses.replace(case, steps=12), "--cache-ratio", 0.001)  # Compiles the kernels.
+    runs = setup.in_turns(
+        {
+            **_baseline(case, lookup_only=False),
+            "1%": partial(hpcrec, case),
+            "0.1%": partial(hpcrec, case, "--cache-ratio", 0.001),
+            "uncached": partial(hpcrec, case, "--no-cache"),
+        }
     )
-    hpcrec = ["mpirun", "-np", RANKS, sys.executable, "-m", "hpcrec", "train", *ours.split()]
-    torchrun = f"torchrun --nproc-per-node {RANKS} --master-addr 127.0.0.1 -m".split()
-    baseline = ["benchmarks.torchrec_baseline", workload, BATCH_SIZE, LEARNING_RATE]
-    return {
-        "hpcrec": [*hpcrec, "--dataset-dir", workload, "--out", run],
-        "TorchRec": [*torchrun, *baseline, run / "summary.json"],
-    }
+    every_row = hpcrec(dataclasses.replace(case, steps=20), program="every_row")
+
+    def each(side: str, figure: Callable[[Summary], float]) -> list[float]:
+        return [figure(summary) for summary in runs.get(side, [])]
+
+    def against_torchrec(figure: Callable[[Summary], float]) -> tuple[list[float], list[float]]:
+        return each("1%", figure), each("TorchRec", figure)
+
+    sheet.comparisons("The whole step")
+    sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=1.3)
+    small = each("0.1%", speed), each("uncached", speed)
+    sheet.compare("Samples/s with a 0.1% cache, against --no-cache", *small, at_least=0.95)
+    memory, touched = against_torchrec(gigabytes), case.workload.rows_touched(case.samples)
+    on_host = setup.device == "cpu"  # TorchRec's tables are on a GPU if there is one.
+    name = f"Peak host GB with {touched:,} rows touched, against TorchRec"
+    sheet.compare(name, *memory, digits=1, at_most=1 / 3 if on_host else None)
+    least = [min(memory[1])] if memory[1] else []
+    name = "Peak host GB with every row touched, against TorchRec"
+    sheet.compare(name, [gigabytes(every_row)], least, digits=1, at_most=1 if on_host else None)
+    if not on_host:
+        on_device = against_torchrec(lambda summary: summary["peak_device_memory_bytes"] / 1e9)
+        sheet.compare("Peak device GB, against TorchRec", *on_device, digits=1, at_most=1 / 3)
+    launch = against_torchrec(lambda summary: summary["launch_seconds"])
+    sheet.compare("Seconds from launch to the first step", *launch, digits=1, at_most=1 / 3)
+    if setup.ranks > 1:
+        _compare_traffic(case, runs["1%"][0], sheet)
+    _describe({name: runs[name] for name in ("1%", "0.1%", "uncached")}, sheet)
 
 
-def measure(command: list[object], run: Path) -> dict[str, Any]:
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    result = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True
-    )
-    if result.returncode:
-        sys.exit(result.stdout + result.stderr)
-    return json.loads((run / "summary.json").read_text())
+def measure_lookup(setup: Setup, sheet: Sheet) -> None:
+    case = setup.case()
+    ours = partial(hpcrec, case, program="lookup_alone")
+    runs = setup.in_turns({**_baseline(case, lookup_only=True), "1%": ours})
+    sheet.comparisons("Lookup and update alone")
+    speeds = ([speed(summary) for summary in runs.get(side, [])] for side in ("1%", "TorchRec"))
+    sheet.compare("Samples/s of lookup and update, against TorchRec", *speeds, at_least=3)
+    _describe({"1%": runs["1%"]}, sheet)
 
 
-def spread(values: list[float], digits: int) -> str:
-    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
-    return f"{middle} ({low} to {high})"
+def _baseline(case: Case, lookup_only: bool) -> dict[str, Callable[[], Summary]]:
+    return {"TorchRec": partial(torchrec, case, lookup_only)} if has("torchrec") else {}
 
 
-def main() -> None:
-    speed: dict[str, list[float]] = {"hpcrec": [], "TorchRec": []}
-    memory: dict[str, list[float]] = {"hpcrec": [], "TorchRec": []}
-    with tempfile.TemporaryDirectory() as scratch:
-        workload, run = Path(scratch, "workload"), Path(scratch, "run")
-        write_workload(workload, RANKS * BATCH_SIZE * STEPS)
-        for _ in range(ROUNDS):
-            for side, command in commands(workload, run).items():
-                summary = measure(command, run)
-                speed[side].append(summary["train"]["samples_per_second"])
-                memory[side].append(summary["peak_memory_bytes"] / 1e9)
-                print(
-                    f"{side}: {speed[side][-1]:,.0f} samples/s",
-                    summary.get("cache", ""),
-                    flush=True,
-                )
+def _compare_traffic(case: Case, summary: Summary, sheet: Sheet) -> None:
+    """Every lookup would send a key, a row and a gradient, unless its own rank owns it."""
+    kinds = ("samples", "counts", "keys", "rows", "gradients")
+    sent = sum(summary["bytes_moved"][kind] for kind in kinds) / summary["train"]["timed_steps"]
+    remote = case.batch_size * len(case.workload.table_sizes) * (case.ranks - 1)
+    plain = remote * (_KEY_BYTES + 2 * 4 * case.model.embedding_dim)
+    name = "MB sent per step, against sending every lookup"
+    sheet.compare(name, [sent / 1e6], [plain / 1e6], digits=1, at_most=1 / 3)
 
-    print("\n| Median (range) | hpcrec | TorchRec | Ratio |\n|---|---|---|---|")
-    for title, figures, digits in (("Samples/s", speed, 0), ("Peak memory, GB", memory, 1)):
-        ours, theirs = figures.values()
-        ratios = [one / other for one, other in zip(ours, theirs, strict=True)]
-        print(
-            f"| {title} | {spread(ours, digits)} | {spread(theirs, digits)} | {spread(ratios, 2)} |"
+
+def _describe(runs: dict[str, list[Summary]], sheet: Sheet) -> None:
+    phases = list(next(iter(runs.values()))[0]["phase_seconds"])
+    sheet.table("Milliseconds per step", "Cache", *phases, "Hit rate", "Evicts, never borrows")
+    for name, summaries in runs.items():
+        first = summaries[0]
+        seconds = (median(run["phase_seconds"][phase] for run in summaries) for phase in phases)
+        times = [f"{1e3 * total / first['train']['timed_steps']:.1f}" for total in seconds]
+        steady = not first["cache"]["borrowed"] and all(
+            rank["evictions"] == rank["misses"] > 0 for rank in first["load_by_rank"]
         )
-
-
-if __name__ == "__main__":
-    main()
+        verdict = "" if name == "uncached" else sheet.require(f"A {name} cache evicts", steady)
+        sheet.row(name, *times, f"{first['cache']['hit_rate']:.1%}", verdict)

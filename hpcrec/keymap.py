@@ -2,20 +2,16 @@
 
 import contextlib
 import mmap
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from hpcrec.arrays import Array
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
+from hpcrec.prefetch import AHEAD, prefetch
 
 MISSING = -1
 _MAX_LOAD = 0.6
-_AHEAD = 16  # Keys between a prefetch and its use.
 
 
 class KeyMap:
@@ -73,24 +69,10 @@ def _home(stored: int, mask: int) -> int:
     return np.int64(mix(stored) >> np.uint64(24)) & mask  # type: ignore[return-value]
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_context: Any, address: Any) -> Any:
-    """A hint in kernels. It changes no result, so those of other files may use it too."""
-
-    def generate(_target: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        # For reading, into all cache levels, as data.
-        builder.call(hint, [builder.inttoptr(arguments[0], pointer), flag(0), flag(3), flag(1)])
-
-    return types.void(types.uintp), generate
-
-
 @kernel
 def _look_ahead(entries: Array, keys: Array, i: int) -> None:
-    home = _home(keys[min(i + _AHEAD, len(keys) - 1)] + 1, len(entries) - 1)
-    prefetch(entries.ctypes.data + 16 * home)
+    home = _home(keys[min(i + AHEAD, len(keys) - 1)] + 1, len(entries) - 1)
+    prefetch(entries, home)
 
 
 @kernel

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NewType
 
 from hpcrec.errors import InputError
+
+Size = NewType("Size", int)  # In bytes.
 
 
 def option(

@@ -3,17 +3,30 @@
 import argparse
 import dataclasses
 import difflib
+import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, TypeVar
 
 from hpcrec.errors import InputError
-from hpcrec.options import Options, flag
+from hpcrec.options import Options, Size, flag
 
 Config = TypeVar("Config", bound=Options)
+
+
+def _size(text: str) -> int:
+    """K, M, G and T are powers of 1024, as in Slurm. KB, MB, GB and TB are powers of 1000."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib?|b)?|b)?", text.strip().lower())
+    if match is None:
+        raise ValueError(text)
+    number, prefix, ending = match.groups()
+    unit = (1000 if ending == "b" else 1024) ** " kmgt".index(prefix or " ")
+    return int(Fraction(number) * unit)
+
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
@@ -21,6 +34,7 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     float: (float, "X", "a number"),
     bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
+    Size: (_size, "SIZE", "a size such as 512M or 4G"),
 }
 
 

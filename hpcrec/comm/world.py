@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.meter import Meter, Traffic
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -33,14 +34,18 @@ class Exchange:
 class Arrival:
     """The result of an alltoall that may still be in flight."""
 
-    def __init__(self, sent: Array, received: Array, request: "MPI.Request | None") -> None:
+    def __init__(
+        self, sent: Array, received: Array, request: "MPI.Request | None", meter: Meter
+    ) -> None:
         self._sent = sent  # MPI reads it until the request ends.
         self._received = received
         self._request = request
+        self._meter = meter
 
     def wait(self) -> Array:
         if self._request is not None:
-            self._request.Wait()
+            with self._meter.phase("exchange"):
+                self._request.Wait()
         return self._received
 
 
@@ -50,6 +55,7 @@ class World:
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
         self.max_message_bytes = max_message_bytes
+        self.meter = Meter()
 
     @property
     def is_root(self) -> bool:
@@ -58,6 +64,10 @@ class World:
     def allgather(self, value: T) -> list[T]:
         """For small Python values."""
         return self.comm.allgather(value)
+
+    def first_problem(self, problem: str | None) -> str | None:
+        """The lowest rank's that has one, so that all ranks take the same way around it."""
+        return next(filter(None, self.allgather(problem)), None)
 
     def from_root(self, compute: Callable[[], T]) -> T:
         """Runs `compute` on rank 0 alone, and gives its small result to all."""
@@ -68,8 +78,18 @@ class World:
         told = np.empty((self.size, 2), np.int64)
         told[:, 0], told[:, 1] = send_counts, send_counts.max()
         heard = np.empty_like(told)
-        self.comm.Alltoall(told, heard)
+        with self.meter.phase("exchange"):
+            self.comm.Alltoall(told, heard)
+        self.meter.moved("counts", told[1:].nbytes)
         return Exchange(told[:, 0], heard[:, 0], int(heard[:, 1].max()))
+
+    def count(self, kind: Traffic, exchange: Exchange, item_bytes: int) -> None:
+        """Notes what leaves this rank."""
+        leaving = exchange.send_counts.sum() - exchange.send_counts[self.rank]
+        self.meter.moved(kind, int(leaving) * item_bytes)
+
+    def fits_one_message(self, exchange: Exchange, item_bytes: int) -> bool:
+        return exchange.largest_count * item_bytes <= self.max_message_bytes // self.size
 
     def gather(self, items: Array) -> Array:
         """All ranks' items in rank order on rank 0, and none on the others."""
@@ -87,26 +107,31 @@ class World:
         """Sends items, grouped by destination. They arrive grouped by source, in rank order."""
         return self.start_alltoall(items, exchange).wait()
 
-    def start_alltoall(self, items: Array, exchange: Exchange) -> Arrival:
+    def start_alltoall(
+        self, items: Array, exchange: Exchange, into: Array | None = None
+    ) -> Arrival:
         items = np.ascontiguousarray(items)
-        if self.size == 1:
-            return Arrival(items, items, None)
-        received = np.empty((exchange.receive_counts.sum(), *items.shape[1:]), items.dtype)
+        if self.size == 1 and into is None:
+            return Arrival(items, items, None, self.meter)
+        if into is None:
+            into = np.empty((exchange.receive_counts.sum(), *items.shape[1:]), items.dtype)
+        with self.meter.phase("exchange"):
+            return Arrival(items, into, self._start(items, into, exchange), self.meter)
+
+    def _start(self, items: Array, received: Array, exchange: Exchange) -> "MPI.Request | None":
         item_bytes = items.itemsize * math.prod(items.shape[1:])
         outgoing, send_bytes = _as_bytes(items), exchange.send_counts * item_bytes
         incoming, receive_bytes = _as_bytes(received), exchange.receive_counts * item_bytes
-
-        largest, piece = exchange.largest_count * item_bytes, self.max_message_bytes // self.size
-        if largest <= piece:
-            request = self.comm.Ialltoallv([outgoing, send_bytes], [incoming, receive_bytes])
-            return Arrival(items, received, request)
-        for start in range(0, largest, piece):
+        if self.fits_one_message(exchange, item_bytes):
+            return self.comm.Ialltoallv([outgoing, send_bytes], [incoming, receive_bytes])
+        piece = self.max_message_bytes // self.size
+        for start in range(0, exchange.largest_count * item_bytes, piece):
             window = slice(start, start + piece)
             self._swap(
                 [part[window] for part in _split(outgoing, send_bytes)],
                 [part[window] for part in _split(incoming, receive_bytes)],
             )
-        return Arrival(items, received, None)
+        return None
 
     def _swap(self, outgoing: list[Array], incoming: list[Array]) -> None:
         send_bytes = np.array([len(part) for part in outgoing])

@@ -39,7 +39,7 @@ class Frequencies(NamedTuple):
 NONE = Frequencies(*np.empty((3, 0), np.int64))
 
 
-def _merge(tables: Iterable[tuple[Array, Array]], limit: int) -> Frequencies:
+def merge_tables(tables: Iterable[tuple[Array, Array]], limit: int) -> Frequencies:
     """The overall top of each table's (ids, counts)."""
     best = NONE
     for table, (ids, counts) in enumerate(tables):
@@ -59,7 +59,7 @@ def from_vocabularies(folder: Path, schema: Schema, world: World, limit: int) ->
             counts = next(file.iter_batches(rows, columns=["count"]))["count"].to_numpy()
         return np.arange(len(counts)), counts
 
-    return _merge(map(head, schema.categorical), limit) if world.is_root else NONE
+    return merge_tables(map(head, schema.categorical), limit) if world.is_root else NONE
 
 
 def from_sample(
@@ -70,20 +70,25 @@ def from_sample(
     wanted = min(rows, DEFAULT_COUNTED_ROWS) if fraction is None else math.ceil(fraction * rows)
     if wanted == 0:
         return NONE
-    path, fingerprint, saved = folder / SAVED_COUNTS, b"", None
+    saved = None
     if world.is_root:
-        fingerprint = _fingerprint(train.paths, wanted)
-        saved = _load(path, fingerprint, limit)
+        saved = _load(folder / SAVED_COUNTS, _fingerprint(train.paths, wanted), limit)
     if world.from_root(lambda: saved is not None):
         return saved or NONE
 
     tables = _count(train, wanted, world)
-    counted = _merge(tables, wanted * train.dtype["ids"].shape[0])
+    counted = merge_tables(tables, wanted * train.dtype["ids"].shape[0])
     if world.is_root:
-        table = pa.table(counted._asdict(), metadata={"fingerprint": fingerprint})
-        with contextlib.suppress(OSError), atomic_path(path) as temporary:  # It may be read-only.
-            pq.write_table(table, temporary)
+        with contextlib.suppress(OSError):  # The dataset may be read-only.
+            save_counts(folder, train.paths, wanted, counted)
     return Frequencies(*(column[:limit] for column in counted))
+
+
+def save_counts(folder: Path, paths: list[Path], rows: int, counted: Frequencies) -> None:
+    """For later runs that would count so many rows of these files."""
+    table = pa.table(counted._asdict(), metadata={"fingerprint": _fingerprint(paths, rows)})
+    with atomic_path(folder / SAVED_COUNTS) as temporary:
+        pq.write_table(table, temporary)
 
 
 def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Array, Array]]:

@@ -66,7 +66,9 @@ class Reader:
         world = self._world
         borders = start + size * np.arange(world.size + 1) // world.size
         counts = np.diff(np.searchsorted(samples["position"], borders))
-        share = world.alltoall(samples, world.agree_on(counts))
+        exchange = world.agree_on(counts)
+        world.count("samples", exchange, samples.itemsize)
+        share = world.alltoall(samples, exchange)
         return share.take(np.argsort(share["position"], kind="stable"))
 
 

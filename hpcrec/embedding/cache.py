@@ -1,27 +1,29 @@
-"""One rank's rows on its device: a cache over the host store, or all of them."""
+"""One rank's rows on its device: a cache over the store, or all of them."""
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.config import CacheConfig
+from hpcrec.device import Device, Event
+from hpcrec.embedding.config import CacheConfig, RowLayout
 from hpcrec.embedding.eviction import DatasetPolicy, LfuPolicy
-from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.kernels import RowKernels, RowTable
 from hpcrec.embedding.planner import SlotPlanner
-from hpcrec.embedding.store import HostStore
+from hpcrec.embedding.resident import ResidentPlanner
+from hpcrec.embedding.stores.store import Store
+from hpcrec.embedding.transfers import Transfers
 from hpcrec.errors import InputError
-from hpcrec.keymap import KeyMap
+from hpcrec.meter import Meter
 
-_WARM_UP_PIECE = 1 << 15  # Rows staged on the host at a time.
+_GROWTH_PIECE = 1 << 16  # Rows copied at a time.
 
 
 class Pinned(NamedTuple):
     slots: Array
     misses: int
+    loaded: Event  # Work on these slots must follow it.
 
 
 @dataclass(frozen=True)
@@ -30,100 +32,95 @@ class Usage:
     peak_rows: int
     peak_needed: int
     evictions: int
+    stored_rows: int
 
 
-class DeviceRows(Protocol):
-    table: torch.Tensor  # [slots, columns]. It is replaced when slots are borrowed.
+class DeviceRows:
+    """Rows move on the side stream, while the main one computes with other, pinned slots."""
 
-    def warm_up(self, keys: Array, counts: Array) -> None:
-        """Takes this rank's most frequent keys, by falling count, before the first `pin`."""
-
-    def pin(self, keys: Array, may_borrow: bool) -> Pinned | None:
-        """Brings distinct keys' rows into slots until `release`. None if there is no room yet."""
-
-    def release(self, slots: Array, changed: bool) -> None: ...
-
-    def usage(self) -> Usage: ...
-
-
-def _allocate(slots: int, columns: int, device: torch.device) -> torch.Tensor:
-    try:
-        return torch.empty(slots, columns, device=device)
-    except RuntimeError as error:
-        raise InputError(
-            f"{slots:,} rows take {slots * columns * 4 / 1e9:,.1f} GB, which do not fit on "
-            f"{device}. Cache fewer with --cache-ratio or --cache-rows, or use more ranks."
-        ) from error
-
-
-class CachedRows:
     def __init__(
         self,
         slots: int,
         config: CacheConfig,
-        first_values: FirstValues,
+        layout: RowLayout,
+        store: Store,
         kernels: RowKernels,
-        device: torch.device,
+        device: Device,
+        meter: Meter,
     ) -> None:
-        self.table = _allocate(slots, first_values.layout.columns, device)
-        policy = LfuPolicy(slots) if config.eviction == "lfu" else DatasetPolicy()
-        self._planner = SlotPlanner(slots, policy)
-        self._store = HostStore(first_values)
+        self._config = config
+        self._layout = layout
+        self._store = store
         self._kernels = kernels
-        self._warm_rows = int(config.warmup_ratio * slots)
+        self._device = device
+        self._meter = meter
+        self._planner: SlotPlanner | ResidentPlanner
+        if config.no_cache:
+            self._planner = ResidentPlanner(slots)
+            self.table = self._allocate(self._planner.allocated)
+        else:
+            self.table = self._allocate(slots)  # First, as this explains a size that cannot fit.
+            policy = LfuPolicy(slots) if config.eviction == "lfu" else DatasetPolicy()
+            self._planner = SlotPlanner(slots, policy)
+        self._transfers = Transfers(store, layout.columns, device, meter)
+        self._released = self._moved = device.mark()
 
     def warm_up(self, keys: Array, counts: Array) -> None:
-        keys, slots = self._planner.warm_up(keys, counts, self._warm_rows)
-        for start in range(0, len(keys), _WARM_UP_PIECE):
-            piece = slice(start, start + _WARM_UP_PIECE)
-            self._kernels.scatter(self.table, slots[piece], self._store.read(keys[piece]))
+        """Takes this rank's most frequent keys, by falling count, before the first `pin`."""
+        rows = int(self._config.warmup_ratio * self._planner.capacity)
+        with self._device.side_stream(after=self._released):
+            self._transfers.load(self.table, *self._planner.warm_up(keys, counts, rows))
+            self._moved = self._device.mark()
 
     def pin(self, keys: Array, may_borrow: bool) -> Pinned | None:
+        """Brings distinct keys' rows into slots until `release`. None if there is no room yet."""
+        store, meter = self._store, self._meter
+        evictions, read, written = self._planner.evictions, store.bytes_read, store.bytes_written
         plan = self._planner.plan(keys, may_borrow)
         if plan is None:
             return None
-        slots, columns = self.table.shape
-        if self._planner.allocated > slots:
-            larger = _allocate(self._planner.allocated, columns, self.table.device)
-            larger[:slots] = self.table
-            self.table = larger
-        evicted = self._kernels.gather(self.table, plan.write_slots, columns)
-        self._store.write(plan.write_keys, evicted.cpu().numpy())
-        self._kernels.scatter(self.table, plan.load_slots, self._store.read(plan.load_keys))
-        return Pinned(plan.slots, len(plan.load_keys))
+        if self._planner.allocated > len(self.table):
+            self._grow(self._planner.allocated)
+        with self._device.side_stream(after=self._released):
+            self._transfers.settle()
+            self._transfers.write_back(self.table, plan.write_keys, plan.write_slots)
+            self._transfers.load(self.table, plan.load_keys, plan.load_slots)
+            self._moved = self._device.mark()
+        meter.handled("evictions", self._planner.evictions - evictions)
+        meter.moved("store_read", store.bytes_read - read)
+        meter.moved("store_written", store.bytes_written - written)
+        return Pinned(plan.slots, 0 if self._config.no_cache else len(plan.load_keys), self._moved)
 
     def release(self, slots: Array, changed: bool) -> None:
+        """The work on these slots must have been given to the device, but need not be done."""
         self._planner.release(slots, changed)
+        self._released = self._device.mark()
 
     def usage(self) -> Usage:
+        self._transfers.settle()
         planner = self._planner
-        return Usage(planner.capacity, planner.peak_rows, planner.peak_needed, planner.evictions)
+        return Usage(
+            planner.capacity,
+            planner.peak_rows,
+            planner.peak_needed,
+            planner.evictions,
+            len(self._store),
+        )
 
+    def _grow(self, slots: int) -> None:
+        self._device.follow(self._moved)
+        larger = self._allocate(slots)
+        for piece in torch.arange(len(self.table), device=self._device.target).split(_GROWTH_PIECE):
+            larger.write(piece, self.table.read(piece))
+        self.table = larger
+        self._released = self._device.mark()
 
-class ResidentRows:
-    """A slot for every row that this rank owns. Each is filled on first use and then stays."""
-
-    def __init__(
-        self, share: int, first_values: FirstValues, kernels: RowKernels, device: torch.device
-    ) -> None:
-        # The hash gives a rank ten deviations over its even share less than once in 10^20 runs.
-        slots = share + 10 * math.isqrt(share) + 100
-        self.table = _allocate(slots, first_values.layout.columns, device)
-        self._share = share
-        self._slot_of = KeyMap()
-        self._first_values = first_values
-        self._kernels = kernels
-
-    def warm_up(self, keys: Array, counts: Array) -> None:
-        """Nothing is ever evicted, so frequencies do not matter."""
-
-    def pin(self, keys: Array, may_borrow: bool) -> Pinned:
-        slots, new = self._slot_of.number(keys)
-        self._kernels.scatter(self.table, slots[new], self._first_values.make(keys[new]))
-        return Pinned(slots, misses=0)
-
-    def release(self, slots: Array, changed: bool) -> None:
-        """Rows stay."""
-
-    def usage(self) -> Usage:
-        return Usage(self._share, len(self._slot_of), peak_needed=0, evictions=0)
+    def _allocate(self, slots: int) -> RowTable:
+        try:
+            return self._kernels.table(slots, self._layout, self._device.target)
+        except RuntimeError as error:
+            raise InputError(
+                f"{slots:,} rows take {slots * self._layout.columns * 4 / 1e9:,.1f} GB, which do "
+                f"not fit on {self._device.target}. Cache fewer with --cache-ratio or "
+                "--cache-rows, or use more ranks."
+            ) from error

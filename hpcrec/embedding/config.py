@@ -1,14 +1,19 @@
 """Settings of the cache and the optimizer."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from hpcrec.options import Options, option
+from hpcrec.errors import InputError
+from hpcrec.options import Options, Size, option
 
 DEFAULT_CACHE_RATIO = 0.01
+DEFAULT_HOST_MEMORY = 1 << 30
+_LEAST_HOST_MEMORY = 1 << 20
 ADAGRAD_EPSILON = 1e-8
 
 Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad"]
+Kernels = Literal["auto", "numba", "fbgemm", "torch"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,29 @@ class CacheConfig(Options):
         "lfu", "evict by frequency in the dataset, or by recent frequency in this run"
     )
     lookahead: int = option(4, "batches to route and prefetch ahead", at_least=0, at_most=1024)
+    store_dir: Path | None = option(
+        None, "a folder on local disk for the rows that are not cached (default: host memory)"
+    )
+    host_memory: Size | None = option(
+        None,
+        "how much of its file in --store-dir each rank keeps in memory, index included "
+        f"(default: {DEFAULT_HOST_MEMORY >> 30}G)",
+        at_least=0,
+        at_most=1 << 46,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.host_memory is None:
+            return
+        if self.host_memory < _LEAST_HOST_MEMORY:
+            raise InputError(
+                f"--host-memory is {self.host_memory} bytes. Give 1M or more, with its unit."
+            )
+        if self.store_dir is None:
+            raise InputError(
+                "--host-memory leaves the other rows no place. Add --store-dir on a local disk."
+            )
 
     def total_slots(self, table_rows: int) -> int:
         if self.no_cache:

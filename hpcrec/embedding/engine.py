@@ -1,11 +1,10 @@
 """Embedding rows of one width, partitioned over the ranks.
 
 Every rank makes the same calls in the same order: `request` some batches ahead, then for each
-request in turn `fetch`, and later `update` or `release`.
+request in turn `fetch`, and later either `send_gradients` and `update`, or `release`.
 """
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,12 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import Arrival, Exchange, World
-from hpcrec.embedding.cache import CachedRows, DeviceRows, ResidentRows, Usage
-from hpcrec.embedding.config import CacheConfig, RowLayout
-from hpcrec.embedding.first_values import FirstValues, default_scales
+from hpcrec.device import Device
+from hpcrec.embedding.cache import DeviceRows, Pinned, Usage
 from hpcrec.embedding.kernels import RowKernels
 from hpcrec.embedding.keys import deduplicate, owners_of, route
-from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.embedding.torch_kernels import TorchKernels
 
 
 @dataclass(eq=False)
@@ -34,48 +31,33 @@ class Request:
 
 
 @dataclass(frozen=True)
-class _Served:
-    """This rank's part in a request, as an owner."""
-
-    slots: Array
-    inverse: Array  # From each key that arrived to its place in `slots`.
-    misses: int
-
-
-@dataclass(frozen=True)
 class Lookup:
     """A batch's distinct rows. Their owners keep them pinned until `update` or `release`."""
 
     weights: torch.Tensor  # [distinct keys, width], a leaf that collects the gradient.
-    inverse: Array
+    inverse: torch.Tensor
     exchange: Exchange
-    served: _Served
+    pinned: Pinned  # This rank's part as an owner.
+    served: tuple[torch.Tensor, torch.Tensor]  # Its slots, and each arrived key's place in them.
 
 
 class EmbeddingEngine:
     def __init__(
         self,
-        table_sizes: Sequence[int],
-        layout: RowLayout,
-        config: CacheConfig,
-        seed: int,
+        rows: DeviceRows,
+        kernels: RowKernels,
+        transport: RowTransport,
         world: World,
-        device: torch.device,
+        device: Device,
     ) -> None:
-        self._layout = layout
+        self._rows = rows
+        self._kernels = kernels
+        self._transport = transport
         self._world = world
+        self._meter = world.meter
         self._device = device
-        self._kernels: RowKernels = NumbaKernels() if device.type == "cpu" else TorchKernels()
         self._waiting: deque[Request] = deque()
-        self._planned: deque[_Served] = deque()
-
-        first_values = FirstValues(layout, default_scales(table_sizes), seed)
-        slots = (config.total_slots(sum(table_sizes)) + world.rank) // world.size
-        self._rows: DeviceRows = (
-            ResidentRows(slots, first_values, self._kernels, device)
-            if config.no_cache
-            else CachedRows(slots, config, first_values, self._kernels, device)
-        )
+        self._planned: deque[tuple[Pinned, Array]] = deque()
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes the dataset's most frequent keys, each from any one rank."""
@@ -88,8 +70,10 @@ class EmbeddingEngine:
         # Whether a batch fits differs between ranks, so planning must issue no collective.
         while self._waiting and self._plan_next(may_borrow=False):
             pass
-        distinct, inverse, counts = route(keys, self._world.size)
+        with self._meter.phase("routing"):
+            distinct, inverse, counts = route(keys, self._world.size)
         exchange = self._world.agree_on(counts)
+        self._world.count("keys", exchange, distinct.itemsize)
         request = Request(inverse, exchange, self._world.start_alltoall(distinct, exchange))
         self._waiting.append(request)
         return request
@@ -98,28 +82,34 @@ class EmbeddingEngine:
         """Takes the oldest request that has not been fetched."""
         if not self._planned:
             self._plan_next(may_borrow=True)
-        served = self._planned.popleft()
-        slots = served.slots[served.inverse]
-        outgoing = self._kernels.gather(self._rows.table, slots, self._layout.width)
-        weights = self._send(outgoing, request.exchange.reversed())
-        return Lookup(weights.requires_grad_(), request.inverse, request.exchange, served)
+        device, (pinned, arrived) = self._device, self._planned.popleft()
+        self._meter.handled("keys", len(pinned.slots))
+        self._meter.handled("misses", pinned.misses)
+        with self._meter.phase("cache"):
+            inverse = device.put(request.inverse)
+            served = device.put(pinned.slots), device.put(arrived)
+            device.follow(pinned.loaded)
+            outgoing = self._rows.table.lookup(*served)
+        weights = self._transport.send(outgoing, request.exchange.reversed(), "rows")
+        return Lookup(weights.requires_grad_(), inverse, request.exchange, pinned, served)
 
     def expand(self, lookup: Lookup) -> torch.Tensor:
         """[keys, width]: one differentiable row of weights for each key of the request."""
         expanded: torch.Tensor = _Expand.apply(lookup.weights, lookup.inverse, self._kernels)
         return expanded
 
-    def update(self, lookup: Lookup, learning_rate: float) -> None:
-        """Sends the weights' gradients to their owners, which sum them in rank order."""
-        assert lookup.weights.grad is not None, "update() comes after backward()"
-        served = lookup.served
-        arrived = self._send(lookup.weights.grad, lookup.exchange)
-        gradients = self._kernels.sum_by_index(arrived, served.inverse, len(served.slots))
-        self._kernels.update(self._rows.table, served.slots, gradients, self._layout, learning_rate)
-        self._rows.release(served.slots, changed=True)
+    def send_gradients(self, lookup: Lookup) -> torch.Tensor:
+        """Returns those that arrive for this rank's own rows, which the caller may scale."""
+        assert lookup.weights.grad is not None, "this comes after backward()"
+        return self._transport.send(lookup.weights.grad, lookup.exchange, "gradients")
+
+    def update(self, lookup: Lookup, gradients: torch.Tensor, learning_rate: float) -> None:
+        with self._meter.phase("cache"):
+            self._rows.table.update(*lookup.served, gradients, learning_rate)
+            self._rows.release(lookup.pinned.slots, changed=True)
 
     def release(self, lookup: Lookup) -> None:
-        self._rows.release(lookup.served.slots, changed=False)
+        self._rows.release(lookup.pinned.slots, changed=False)
 
     def usage(self) -> Usage:
         return self._rows.usage()
@@ -127,27 +117,24 @@ class EmbeddingEngine:
     def _plan_next(self, may_borrow: bool) -> bool:
         request = self._waiting[0]
         if request.owned is None:
-            request.owned = deduplicate(request.arrival.wait())
+            with self._meter.phase("routing"):
+                request.owned = deduplicate(request.arrival.wait())
         keys, inverse = request.owned
-        pinned = self._rows.pin(keys, may_borrow)
+        with self._meter.phase("cache"):
+            pinned = self._rows.pin(keys, may_borrow)
         if pinned is not None:
             self._waiting.popleft()
-            self._planned.append(_Served(pinned.slots, inverse, pinned.misses))
+            self._planned.append((pinned, inverse))
         return pinned is not None
-
-    def _send(self, rows: torch.Tensor, exchange: Exchange) -> torch.Tensor:
-        """Goes through host memory, since few MPIs take device pointers."""
-        arrived = self._world.alltoall(rows.cpu().numpy(), exchange)
-        return torch.from_numpy(arrived).to(self._device)
 
 
 class _Expand(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, weights: torch.Tensor, inverse: Array, kernels: RowKernels
+        ctx: Any, weights: torch.Tensor, inverse: torch.Tensor, kernels: RowKernels
     ) -> torch.Tensor:
         ctx.inverse, ctx.kernels, ctx.count = inverse, kernels, len(weights)
-        return kernels.gather(weights.detach(), inverse, weights.shape[1])
+        return kernels.gather(weights.detach(), inverse)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:

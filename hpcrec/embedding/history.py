@@ -3,9 +3,9 @@
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.prefetch import AHEAD, aligned_zeros, prefetch
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
+from hpcrec.prefetch import AHEAD, aligned_zeros, prefetch
 
 _WAYS = 8
 _TAG = 0x3FFF  # These low bits of a float32 score make way for a hash of its key.

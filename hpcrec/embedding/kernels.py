@@ -1,29 +1,38 @@
-"""The operations on rows that a device must supply. Index arrays come from the host."""
+"""The operations on rows that a device must supply. All tensors are on that device."""
 
 from typing import Protocol
 
 import torch
 
-from hpcrec.arrays import Array
 from hpcrec.embedding.config import RowLayout
 
 
-class RowKernels(Protocol):
-    def gather(self, table: torch.Tensor, index: Array, columns: int) -> torch.Tensor:
-        """A copy of table[index, :columns]."""
+class RowTable(Protocol):
+    """The slots. `slots` are always distinct, and `slots[inverse]` are the ones looked up."""
 
-    def scatter(self, table: torch.Tensor, index: Array, rows: Array) -> None:
-        """table[index] = rows, for distinct indices."""
+    def __len__(self) -> int: ...
 
-    def sum_by_index(self, rows: torch.Tensor, index: Array, count: int) -> torch.Tensor:
-        """Adds rows[i] to row index[i] of `count` zero rows, in order of i."""
+    def read(self, slots: torch.Tensor) -> torch.Tensor:
+        """[slots, columns]: weights and optimizer state."""
+
+    def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None: ...
+
+    def lookup(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+        """[inverse, width]: weights alone."""
 
     def update(
-        self,
-        table: torch.Tensor,
-        slots: Array,
-        gradients: torch.Tensor,
-        layout: RowLayout,
-        learning_rate: float,
+        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
     ) -> None:
-        """One optimizer step on distinct slots."""
+        """Sums each slot's gradients in their order, and takes one optimizer step."""
+
+
+class RowKernels(Protocol):
+    name: str
+
+    def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable: ...
+
+    def gather(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """rows[index]."""
+
+    def sum_by_index(self, rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
+        """Adds rows[i] to row index[i] of `count` zero rows, in a repeatable order."""

@@ -5,35 +5,56 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import ADAGRAD_EPSILON, RowLayout
+from hpcrec.embedding.kernels import RowTable
 from hpcrec.jit import kernel
 
 
 class NumbaKernels:
-    # Results are allocated by torch: matrix products round differently at other alignments.
+    name = "numba"
 
-    def gather(self, table: torch.Tensor, index: Array, columns: int) -> torch.Tensor:
-        rows = torch.empty(len(index), columns)
-        _gather(table.numpy(), index, rows.numpy())
-        return rows
+    def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
+        return _Table(slots, layout)
 
-    def scatter(self, table: torch.Tensor, index: Array, rows: Array) -> None:
-        _scatter(table.numpy(), index, rows)
+    def gather(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        return _gathered(rows.numpy(), index.numpy(), rows.shape[1])
 
-    def sum_by_index(self, rows: torch.Tensor, index: Array, count: int) -> torch.Tensor:
+    @staticmethod
+    def sum_by_index(rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
         sums = torch.zeros(count, rows.shape[1])
-        _add_by_index(rows.contiguous().numpy(), index, sums.numpy())
+        _add_by_index(rows.contiguous().numpy(), index.numpy(), sums.numpy())
         return sums
 
+
+class _Table:
+    def __init__(self, slots: int, layout: RowLayout) -> None:
+        self._rows = torch.empty(slots, layout.columns).numpy()
+        self._layout = layout
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, slots: torch.Tensor) -> torch.Tensor:
+        return _gathered(self._rows, slots.numpy(), self._layout.columns)
+
+    def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None:
+        _scatter(self._rows, slots.numpy(), rows.numpy())
+
+    def lookup(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
+        return _gathered(self._rows, slots.numpy()[inverse.numpy()], self._layout.width)
+
     def update(
-        self,
-        table: torch.Tensor,
-        slots: Array,
-        gradients: torch.Tensor,
-        layout: RowLayout,
-        learning_rate: float,
+        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
     ) -> None:
+        sums = NumbaKernels.sum_by_index(gradients, inverse, len(slots))
         step = {"sgd": _sgd, "adagrad": _adagrad, "rowwise-adagrad": _rowwise_adagrad}
-        step[layout.optimizer](table.numpy(), slots, gradients.numpy(), np.float32(learning_rate))
+        step[self._layout.optimizer](self._rows, slots.numpy(), sums.numpy(), np.float32(rate))
+
+
+def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
+    # Allocated by torch: matrix products round differently at other alignments.
+    rows = torch.empty(len(index), columns)
+    _gather(table, index, rows.numpy())
+    return rows
 
 
 @kernel

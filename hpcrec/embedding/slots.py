@@ -4,9 +4,9 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.eviction import Scoring
-from hpcrec.embedding.prefetch import AHEAD, aligned_zeros, prefetch
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
+from hpcrec.prefetch import AHEAD, aligned_zeros, prefetch
 
 _SLOT = np.dtype(
     [

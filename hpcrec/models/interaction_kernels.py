@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped, unused-ignore]
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 
 from hpcrec.jit import kernel
 from hpcrec.models.fusion import Floats
+from hpcrec.prefetch import prefetch
 
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., None]] = intrinsic
 
 # A tile's sums fill 8 of AVX2's 16 registers, enough to hide the latency of FMA.
 _TILE_ROWS, _TILE_COLUMNS = 4, 16
 _BLOCK = 8
-_CACHE_LINE = 64
+_LINE_FLOATS = 16
 _MATRIX = types.float32[:, ::1]
 _INT32 = ir.IntType(32)
 
@@ -99,28 +100,13 @@ def _transpose_block(_: Any, source: Any, target: Any, row: Any, column: Any) ->
     return types.void(_MATRIX, _MATRIX, types.intp, types.intp), generate
 
 
-@_intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    """Only a hint, so any address will do."""
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT32, _INT32, _INT32])
-        for_reading, into_l2, as_data = _INT32(0), _INT32(2), _INT32(1)
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
-        builder.call(prefetch, [pointer, for_reading, into_l2, as_data])
-
-    return types.void(types.intp), generate
-
-
 @kernel
 def _prefetch_part(array: Floats, sample: int, part: int, parts: int) -> None:
     """Spread between the tiles, loads from memory overlap with the arithmetic."""
-    size = array.strides[0]
-    start = np.intp(array.ctypes.data) + sample * size
-    step = size // (parts * _CACHE_LINE) + 1
+    first, size = array[0, 0], array.shape[1] * array.shape[2]
+    step = size // (parts * _LINE_FLOATS) + 1
     for line in range(part * step, (part + 1) * step):
-        _prefetch(start + line * _CACHE_LINE)
+        prefetch(first, sample * size + line * _LINE_FLOATS)
 
 
 @kernel

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.device import Device
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import JobError
 from hpcrec.metrics import ClickMetrics
@@ -21,17 +22,14 @@ _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
 
 class ClickTask:
-    def __init__(
-        self, schema: Schema, config: DlrmConfig, device: torch.device, pin_memory: bool
-    ) -> None:
+    def __init__(self, schema: Schema, config: DlrmConfig, device: Device) -> None:
         self.model: torch.nn.Module = Dlrm(len(schema.dense), len(schema.categorical), config)
-        self.model.to(device)
+        self.model.to(device.target)
         self.width = config.embedding_dim
         self.headlines = {"auroc": "AUROC", "accuracy": "Accuracy"}
         self._config = config
         self._tables = np.arange(len(schema.categorical))
         self._device = device
-        self._pin_memory = pin_memory and device.type == "cuda"
 
     def describe(self) -> str:
         bottom, top = self._config.dense_arch_layer_sizes, self._config.over_arch_layer_sizes
@@ -45,24 +43,22 @@ class ClickTask:
         return pack_keys(self._tables, samples["ids"]).reshape(-1)
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
-        logits, labels = self._logits(samples, embedded), self._upload(samples["label"])
+        logits = self._logits(samples, embedded).float()
+        labels = self._device.put(samples["label"], torch.float32)
         return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Array:
-        return np.stack([self._logits(samples, embedded).cpu().numpy(), samples["label"]], axis=1)
+        logits = self._device.collect(self._device.download(self._logits(samples, embedded)))
+        return np.stack([logits.numpy(), samples["label"]], axis=1)
 
     def evaluation(self, predictions: Path | None) -> Evaluation:
         return _ClickEvaluation(predictions)
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
+        dense = self._device.put(samples["dense"], torch.float32)
         by_feature = embedded.view(len(samples), len(self._tables), self.width)
-        logits: torch.Tensor = self.model(self._upload(samples["dense"]), by_feature)
+        logits: torch.Tensor = self.model(dense, by_feature)
         return logits
-
-    def _upload(self, values: Array) -> torch.Tensor:
-        staged = torch.empty(values.shape, pin_memory=self._pin_memory)
-        staged.numpy()[...] = values
-        return staged.to(self._device, non_blocking=self._pin_memory)
 
 
 class _ClickEvaluation:

@@ -2,14 +2,18 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.embedding.config import CacheConfig, Optimizer
+from hpcrec.embedding.config import CacheConfig, Kernels, Optimizer
 from hpcrec.models.config import DlrmConfig
 from hpcrec.options import Options, option
 
 DEFAULT_LEARNING_RATES = {"sgd": 1.0, "adagrad": 0.005, "rowwise-adagrad": 0.005}
+
+PrecisionName = Literal["fp32", "tf32", "bf16", "fp16"]
+Section = TypeVar("Section", bound=Options)
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,33 @@ class RunConfig(Options):
     )
     log_every: int = option(100, "steps between lines of the log and metrics.jsonl", at_least=1)
     save_predictions: bool = option(False, "write RUN/test_predictions.parquet")
+    profile_dir: Path | None = option(None, "write a torch profiler trace for each rank there")
+
+
+@dataclass(frozen=True)
+class DeviceConfig(Options):
+    """Device and communication"""
+
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one")
-    pin_memory: bool = option(False, "copy batches to a GPU from page-locked memory")
+    precision: PrecisionName = option("fp32", "number format of the dense layers in training")
+    kernels: Kernels = option(
+        "auto", "row kernels; auto is numba on a CPU, and fbgemm or else torch on a GPU"
+    )
+    memory_fraction: float | None = option(
+        None, "share of its GPU's memory that a rank may take", at_least=0, at_most=1
+    )
+    buffer_size: int = option(
+        1 << 18, "most rows in one page-locked buffer; 0 sets no limit", at_least=0
+    )
+    pin_memory: bool = option(False, "no effect: copies to a GPU always use page-locked memory")
     dense_backend: Literal["horovod", "mpi"] | None = option(
         None, "what sums the dense gradients (default: horovod where it works, else mpi)"
     )
+    row_transport: Literal["mpi", "horovod"] = option(
+        "mpi", "what carries rows and their gradients; horovod uses NCCL on GPUs"
+    )
+    cuda_aware_mpi: bool = option(False, "hand MPI the rows in GPU memory")
+    no_overlap: bool = option(False, "do each part of a step in turn, for comparison")
 
 
 @dataclass(frozen=True)
@@ -64,15 +90,22 @@ class TrainConfig:
     optimizer: OptimizerConfig
     cache: CacheConfig
     run: RunConfig
+    device: DeviceConfig
 
     def pinned(self, ranks: int) -> "TrainConfig":
         """The same run, spelled so that no rank count, working folder or default can change it."""
-        folder = self.dataset.dataset_dir
         return dataclasses.replace(
             self,
-            dataset=dataclasses.replace(self.dataset, dataset_dir=folder and folder.absolute()),
+            dataset=_with_absolute_paths(self.dataset),
+            cache=_with_absolute_paths(self.cache),
+            run=_with_absolute_paths(self.run),
             reader=dataclasses.replace(
                 self.reader, batch_size=None, global_batch_size=self.reader.global_batch(ranks)
             ),
             optimizer=OptimizerConfig(self.optimizer.kind, self.optimizer.rate),
         )
+
+
+def _with_absolute_paths(section: Section) -> Section:
+    paths = {name: v.absolute() for name, v in vars(section).items() if isinstance(v, Path)}
+    return dataclasses.replace(section, **paths)

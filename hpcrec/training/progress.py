@@ -1,11 +1,11 @@
 """Keeps the figures of training, and shows them as it goes."""
 
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hpcrec.comm.world import World
+from hpcrec.meter import Load, Reading
 from hpcrec.training.console import Console
 from hpcrec.training.run_folder import RunFolder
 
@@ -16,8 +16,7 @@ class Step(NamedTuple):
     number: int
     samples: int  # On all ranks.
     loss: float
-    keys: int  # The distinct ones that this rank owns.
-    misses: int
+    reading: Reading  # This rank's.
 
 
 @dataclass
@@ -25,17 +24,13 @@ class Totals:
     steps: int = 0
     samples: int = 0
     loss_sum: float = 0.0
-    seconds: float = 0.0
-    keys: int = 0
-    misses: int = 0
+    reading: Reading = field(default_factory=Reading)
 
-    def add(self, step: Step, seconds: float) -> None:
+    def add(self, step: Step) -> None:
         self.steps += 1
         self.samples += step.samples
         self.loss_sum += step.loss * step.samples
-        self.seconds += seconds
-        self.keys += step.keys
-        self.misses += step.misses
+        self.reading.add(step.reading)
 
     @property
     def loss(self) -> float | None:
@@ -43,12 +38,16 @@ class Totals:
 
     @property
     def samples_per_second(self) -> float | None:
-        return self.samples / self.seconds if self.seconds else None
+        return self.samples / sum(self.reading.seconds.values()) if self.steps else None
 
     def hit_rate(self, world: World) -> float | None:
         """Collective."""
-        keys, misses = map(sum, zip(*world.allgather((self.keys, self.misses)), strict=True))
-        return 1 - misses / keys if keys else None
+        return _hit_rate(world.allgather(self.reading.load))
+
+
+def _hit_rate(loads: list[dict[Load, int]]) -> float | None:
+    keys = sum(load["keys"] for load in loads)
+    return 1 - sum(load["misses"] for load in loads) / keys if keys else None
 
 
 class Progress:
@@ -65,20 +64,18 @@ class Progress:
         self._world = world
 
     @property
-    def samples_per_second(self) -> float | None:
-        return self._timed.samples_per_second or self.run.samples_per_second
+    def timed(self) -> Totals:
+        return self._timed if self._timed.steps else self.run
 
     def follow(self, epoch: int, steps: Iterator[Step]) -> None:
         """Collective. Runs an epoch. Its last step is always logged."""
         self.epoch, recent = Totals(), Totals()
-        clock = time.perf_counter()
         for step in steps:
-            previous, clock = clock, time.perf_counter()
             timed = [self._timed] if step.number > UNTIMED_STEPS else []
             for totals in (self.run, self.epoch, recent, *timed):
-                totals.add(step, clock - previous)
+                totals.add(step)
             # Rank 0's own hit rate, which saves a collective on every step.
-            text = self._describe(epoch, recent, 1 - recent.misses / max(recent.keys, 1))
+            text = self._describe(epoch, recent, _hit_rate([recent.reading.load]) or 0)
             self._console.bar(step.number / self._total_steps, text)
             if step.number % self._log_every == 0:
                 self._log(epoch, recent)

@@ -1,13 +1,16 @@
 """What a run says about itself at its start and its end."""
 
-from typing import Any
+from typing import Any, get_args
 
 from hpcrec.comm.world import World
 from hpcrec.data.reader import Reader
+from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.meter import Load, Phase, Reading, Traffic
 from hpcrec.schema import Schema
 from hpcrec.tasks.task import Figures, Task
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.machine import peak_memory_bytes
 
 
 def opening_lines(
@@ -18,6 +21,8 @@ def opening_lines(
     rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in readers.items())
     table_rows = sum(schema.table_sizes)
     held = f"{cache.total_slots(table_rows):,} cached, {cache.eviction} eviction"
+    if cache.store_dir:
+        held += f", the others in {cache.store_dir}"
     return [
         f"Data: {dataset.dataset_dir or 'random (no --dataset-dir)'}{name}: {rows} rows",
         f"Model: {task.describe()}",
@@ -48,8 +53,37 @@ def cache_figures(engine: EmbeddingEngine, world: World) -> dict[str, Any]:
         "rows": sum(usage.slots for usage in usages),
         "peak_rows": sum(usage.peak_rows for usage in usages),
         "evictions": sum(usage.evictions for usage in usages),
+        "stored_rows": sum(usage.stored_rows for usage in usages),
         "borrowed": any(usage.peak_needed > usage.slots for usage in usages),
         "rows_needed": world.size * max(usage.peak_needed for usage in usages),
+    }
+
+
+def resource_figures(reading: Reading, device: Device, world: World) -> dict[str, Any]:
+    """Collective. Where the timed steps' seconds and bytes went, and each rank's share."""
+    ranks: list[dict[str, Any]] = world.allgather(
+        {
+            **{name: reading.load[name] for name in get_args(Load)},
+            "peak_memory_bytes": peak_memory_bytes(),
+            "peak_device_memory_bytes": device.peak_memory_bytes(),
+            "phase_seconds": {name: reading.seconds[name] for name in get_args(Phase)},
+        }
+    )
+    traffic = world.allgather(reading.traffic)
+
+    def total(name: str) -> Any:
+        values: list[Any] = [rank[name] for rank in ranks]
+        return None if None in values else sum(values)
+
+    return {
+        "peak_memory_bytes": total("peak_memory_bytes"),
+        "peak_device_memory_bytes": total("peak_device_memory_bytes"),
+        "phase_seconds": {
+            name: sum(rank["phase_seconds"][name] for rank in ranks) / world.size
+            for name in get_args(Phase)
+        },
+        "bytes_moved": {name: sum(own[name] for own in traffic) for name in get_args(Traffic)},
+        "load_by_rank": ranks,
     }
 
 

@@ -35,7 +35,7 @@ def test_torchrecs_command_line():
     assert parsed.dataset.num_embeddings == 30_050_000
     assert parsed.dataset.dataset_dir.name == "a_b"
     assert parsed.model.over_arch_layer_sizes == (9, 1)
-    assert parsed.run.pin_memory
+    assert parsed.device.pin_memory
 
 
 @pytest.mark.parametrize(
@@ -79,6 +79,9 @@ def test_a_learning_rate_alone_means_sgd(flags, kind, rate):
         ("train --cache-rows 0 --no-cache", "exclude each other"),
         ("train --eviction lru", "not one of dataset, lfu"),
         ("train --over-arch-layer-sizes 8,2", "End it in 1"),
+        ("train --store-dir d --host-memory 4096", "1M or more, with its unit"),
+        ("train --store-dir d --host-memory 4,5G", "not a size such as"),
+        ("train --host-memory 4G", "Add --store-dir"),
         ("train --recipe absent.toml", "absent.toml cannot be read"),
         ("prepare criteo log --out x --split 0.8,0.1", "add up to 1"),
         ("prepare criteo absent.tsv --out x", "absent.tsv does not exist"),
@@ -91,12 +94,22 @@ def test_bad_flags_get_one_line(arguments, message, capsys):
     assert message in line
 
 
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [("2G", 2 << 30), ("2GiB", 2 << 30), ("2gb", 2 * 10**9), ("1.5m", 3 << 19), ("2000000", 2e6)],
+)
+def test_sizes(text, size):
+    assert config(f"--store-dir d --host-memory {text}").cache.host_memory == size
+
+
 def test_a_recipe_keeps_every_setting_and_flags_override_it(tmp_path):
     arguments = ["train", "--dataset-dir", '/a "b"\\\n é', "--batch-size", "5", "--no-cache"]
+    arguments += ["--store-dir", "relative", "--host-memory", "1.5G"]
     original = train_config(parse(arguments)).pinned(ranks=2)
     recipe = tmp_path / "config.toml"
     recipe.write_text(format_recipe(original))
     assert config(f"--recipe {recipe}") == original
+    assert original.cache.store_dir.is_absolute()
 
     changed = config(f"--recipe {recipe} --batch-size 7 --cache-rows 0 --learning-rate 0.5")
     assert changed.reader.global_batch(ranks=3) == 21

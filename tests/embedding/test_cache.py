@@ -4,20 +4,33 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrec.embedding.cache import CachedRows, ResidentRows
+from hpcrec.device import Device
+from hpcrec.embedding.cache import DeviceRows
 from hpcrec.embedding.config import CacheConfig, RowLayout
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.embedding.store import HostStore
+from hpcrec.embedding.stores.host import HostStore
 from hpcrec.embedding.torch_kernels import TorchKernels
 from hpcrec.errors import InputError
+from hpcrec.meter import Meter
 
 FIRST = FirstValues(RowLayout(3, "rowwise-adagrad"), np.ones(1, np.float32), seed=0)
 CPU = torch.device("cpu")
 
 
-def cache_of(slots, kernels=None, **settings):
-    return CachedRows(slots, CacheConfig(**settings), FIRST, kernels or NumbaKernels(), CPU)
+def cache_of(slots, kernels=None, most_pinned=1 << 20, **settings):
+    config, store, device = (
+        CacheConfig(**settings),
+        HostStore(FIRST),
+        Device(CPU, Meter(), most_pinned),
+    )
+    return DeviceRows(
+        slots, config, FIRST.layout, store, kernels or NumbaKernels(), device, Meter()
+    )
+
+
+def rows_in(cache, slots):
+    return cache.table.read(torch.from_numpy(slots)).numpy()
 
 
 def use(cache, *keys, changed=False):
@@ -34,6 +47,7 @@ def test_no_update_is_lost_and_slots_are_borrowed_only_when_needed(seed):
     cache = cache_of(
         capacity,
         [NumbaKernels(), TorchKernels()][seed % 2],
+        most_pinned=random.choice([1, 100, 1 << 20]),
         eviction=random.choice(["lfu", "dataset"]),
         warmup_ratio=random.choice([0, 0.7, 1]),
     )
@@ -46,16 +60,17 @@ def test_no_update_is_lost_and_slots_are_borrowed_only_when_needed(seed):
             planned.append(pinned)
             waiting.popleft()
         slots = (planned.popleft() if planned else cache.pin(waiting.popleft(), True)).slots
-        assert np.array_equal(cache.table.numpy()[slots], expected[keys])
+        assert np.array_equal(rows_in(cache, slots), expected[keys])
         if changed := random.random() < 0.7:
-            expected[keys] = cache.table.numpy()[slots] = random.random((len(keys), 4), np.float32)
+            expected[keys] = random.random((len(keys), 4), np.float32)
+            cache.table.write(torch.from_numpy(slots), torch.from_numpy(expected[keys]))
         cache.release(slots, changed)
 
     usage, largest = cache.usage(), max(map(len, batches))
     assert usage.peak_needed == largest
     assert usage.peak_rows <= max(capacity, largest)
     slots = cache.pin(np.arange(300), True).slots
-    assert np.array_equal(cache.table.numpy()[slots], expected)
+    assert np.array_equal(rows_in(cache, slots), expected)
 
 
 def test_rows_stay_pinned_while_their_update_is_delayed():
@@ -82,6 +97,7 @@ def test_only_changed_rows_are_written_back(monkeypatch):
     use(cache, 2)
     use(cache, 3, 4)
     use(cache, 5, 6)
+    cache.usage()
     assert written == [1]
 
 
@@ -92,34 +108,6 @@ def test_warm_up_loads_the_most_frequent_share():
     assert use(cache, 107) == 1
 
 
-@pytest.mark.parametrize(("eviction", "kept"), [("dataset", 1), ("lfu", 2)])
-def test_policies_evict_the_least_frequent(eviction, kept):
-    cache = cache_of(2, eviction=eviction, warmup_ratio=0)
-    cache.warm_up(np.array([1, 2]), np.array([50, 5]))
-    for key in (2, 2, 2, 1, 3):
-        use(cache, key)
-    assert use(cache, kept) == 0
-
-
-def test_lfu_forgets_what_is_no_longer_popular():
-    cache = cache_of(4, eviction="lfu")
-    for _ in range(1000):
-        use(cache, 1, 2, 3)
-    misses = [sum(use(cache, key) for key in (11, 12, 13)) for _ in range(100)]
-    assert misses[0] == 3
-    assert sum(misses[-20:]) == 0
-
-
-def test_store_keeps_rows_across_its_blocks():
-    store, keys = HostStore(FIRST), np.random.default_rng(0).permutation(100_000)
-    expected = FIRST.make(np.arange(100_000))
-    for piece in (*np.array_split(keys[:90_000], 9), keys[::5].copy()):
-        expected[piece] += 1
-        store.write(piece, expected[piece])
-    assert np.array_equal(store.read(keys), expected[keys])
-    assert len(store) == 92_000
-
-
 def test_tables_that_cannot_fit_name_the_flag():
     with pytest.raises(InputError, match="--cache-ratio"):
-        ResidentRows(1 << 50, FIRST, NumbaKernels(), CPU)
+        cache_of(1 << 50, no_cache=True)

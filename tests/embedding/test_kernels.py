@@ -3,10 +3,13 @@ import pytest
 import torch
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
+from hpcrec.embedding import fbgemm_kernels
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.embedding.torch_kernels import TorchKernels
+from hpcrec.embedding.kernel_choice import choose_kernels
+from hpcrec.errors import InputError
+from tests.data.one_rank import WORLD
 
+CPU = torch.device("cpu")
 REFERENCES = {
     "sgd": lambda weights: torch.optim.SGD([weights], lr=0.1),
     "adagrad": lambda weights: torch.optim.Adagrad([weights], lr=0.1, eps=1e-8),
@@ -14,24 +17,66 @@ REFERENCES = {
 }
 
 
-@pytest.mark.parametrize("kernels", [NumbaKernels(), TorchKernels()], ids=["numba", "torch"])
+def chosen(name, layout, device=CPU, say=pytest.fail):
+    return choose_kernels(name, layout, device, WORLD, say)
+
+
+@pytest.mark.parametrize(
+    ("name", "width"), [("numba", 11), ("torch", 11), ("fbgemm", 12), ("fbgemm", 128)]
+)
 @pytest.mark.parametrize("optimizer", REFERENCES)
-def test_training_equals_torch_and_torchrec(kernels, optimizer):
+def test_training_equals_torch_and_torchrec(name, width, optimizer):
     torch.manual_seed(0)
-    random, layout = np.random.default_rng(0), RowLayout(11, optimizer)
-    weights = torch.randn(30, 11, requires_grad=True)
-    reference = REFERENCES[optimizer](weights)
-    table = torch.empty(30, layout.columns)
-    rows = np.pad(weights.detach().numpy(), ((0, 0), (0, layout.columns - 11)))
-    kernels.scatter(table, np.arange(30), rows)
+    layout, everything = RowLayout(width, optimizer), torch.arange(30)
+    weights = torch.randn(30, width, requires_grad=True)
+    reference, kernels = REFERENCES[optimizer](weights), chosen(name, layout)
+    assert kernels.name == name
+    table = kernels.table(30, layout, CPU)
+    table.write(everything, torch.nn.functional.pad(weights.detach(), (0, layout.columns - width)))
     for lookups in (40, 0, 1, 25, 40):
-        index, gradient = random.integers(30, size=lookups), torch.randn(lookups, 11)
-        torch.testing.assert_close(kernels.gather(table, index, 11), weights[index].detach())
+        index, gradient = torch.randint(30, (lookups,)), torch.randn(lookups, width)
+        slots, inverse = index.unique(return_inverse=True)
+        torch.testing.assert_close(table.lookup(slots, inverse), weights[index].detach())
         reference.zero_grad()
         weights[index].backward(gradient)
+        torch.testing.assert_close(kernels.sum_by_index(gradient, index, 30), weights.grad)
+        assert torch.equal(kernels.gather(weights.detach(), index), weights[index])
         reference.step()
-        slots, inverse = np.unique(index, return_inverse=True)
-        kernels.update(
-            table, slots, kernels.sum_by_index(gradient, inverse, len(slots)), layout, 0.1
-        )
-    torch.testing.assert_close(table[:, :11], weights.detach())
+        table.update(slots, inverse, gradient, 0.1)
+    state = [] if optimizer == "sgd" else [reference.state[weights]["sum"].view(30, -1)]
+    torch.testing.assert_close(table.read(everything), torch.cat([weights.detach(), *state], 1))
+
+
+@pytest.mark.parametrize("name", ["numba", "torch", "fbgemm"])
+@pytest.mark.parametrize("optimizer", REFERENCES)
+def test_a_rows_slot_does_not_change_its_update(name, optimizer):
+    torch.manual_seed(0)
+    layout = RowLayout(8, optimizer)
+    rows, inverse = torch.rand(50, layout.columns), torch.randint(50, (2000,))
+    gradients, results = torch.randn(2000, 8), []
+    for size in (50, 5000):
+        table, slots = chosen(name, layout).table(size, layout, CPU), torch.randperm(size)[:50]
+        table.write(slots, rows)
+        table.update(slots, inverse, gradients, 0.1)
+        results.append(table.read(slots))
+    assert np.array_equal(*results)
+
+
+def test_a_gpu_falls_back_to_torch_and_says_why(monkeypatch):
+    def broken(*_, **__):
+        raise RuntimeError("undefined symbol\nand a long trace")
+
+    monkeypatch.setattr(fbgemm_kernels, "SplitTableBatchedEmbeddingBagsCodegen", broken)
+    layout, said = RowLayout(8, "sgd"), []
+    assert chosen("auto", layout).name == "numba"
+    assert chosen("auto", layout, torch.device("meta"), said.append).name == "torch"
+    assert "FBGEMM is installed but cannot be used (undefined symbol)" in said[0]
+    with pytest.raises(InputError, match=r"undefined symbol.*--kernels torch"):
+        chosen("fbgemm", layout)
+
+
+def test_kernels_that_cannot_run_are_refused():
+    with pytest.raises(InputError, match="multiple of 4"):
+        chosen("fbgemm", RowLayout(6, "sgd"))
+    with pytest.raises(InputError, match="only on CPUs"):
+        chosen("numba", RowLayout(8, "sgd"), torch.device("meta"))

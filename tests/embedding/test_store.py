@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.file_store import FileStore
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.store import HostStore
+from hpcrec.embedding.stores.file import FileStore
+from hpcrec.embedding.stores.host import HostStore
 from hpcrec.errors import InputError, JobError
 from hpcrec.hashing import mix
 
@@ -130,9 +130,9 @@ import ctypes, re, resource, sys
 from pathlib import Path
 import numpy as np
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.file_store import FileStore
+from hpcrec.embedding.stores.file import FileStore
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.store import HostStore
+from hpcrec.embedding.stores.host import HostStore
 from hpcrec.errors import JobError
 
 folder, first = Path(sys.argv[1]), FirstValues(RowLayout(4, "sgd"), np.ones(1, np.float32), 0)

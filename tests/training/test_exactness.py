@@ -10,10 +10,11 @@ COMMON = f"{SMALL_MODEL} --global-batch-size 100 --epochs 2 --shuffle-batches --
 CACHES = {
     "lfu": "--cache-rows 2000 --eviction lfu",
     "dataset": "--cache-rows 2000 --eviction dataset --lookahead 1 --warmup-ratio 1",
-    "roomy": "--cache-ratio 0.3 --lookahead 50 --warmup-ratio 0",
+    "roomy": "--cache-ratio 0.3 --lookahead 50 --warmup-ratio 0 --buffer-size 40",
     "borrowing lfu": "--cache-rows 2 --eviction lfu",
     "borrowing dataset": "--cache-rows 500 --eviction dataset --lookahead 0",
 }
+VARIANTS = {"torch": "--kernels torch", "fbgemm": "--kernels fbgemm", "fp16": "--precision fp16"}
 
 
 @pytest.fixture(scope="module")
@@ -26,11 +27,28 @@ def runs(prepared, tmp_path_factory):
     flags["mpi none"] = f"{COMMON} --no-cache --dense-backend mpi"
     flags["mpi lfu"] = f"{COMMON} {CACHES['lfu']} --dense-backend mpi"
     flags["other seed"] = f"{COMMON} --no-cache --dense-backend mpi --seed 1"
-    return train_many(3, prepared, tmp_path_factory.mktemp("exact"), flags)
+    flags["adagrad in turn"] = f"{COMMON} {CACHES['lfu']} --no-overlap"
+    flags["adagrad horovod rows"] = f"{COMMON} {CACHES['lfu']} --row-transport horovod"
+    flags["adagrad direct"] = f"{COMMON} {CACHES['lfu']} --cuda-aware-mpi"
+    for variant, flag in VARIANTS.items():
+        flags[f"{variant} none"] = f"{COMMON} {flag} --no-cache"
+        flags[f"{variant} borrowing lfu"] = f"{COMMON} {flag} {CACHES['borrowing lfu']}"
+    folder = tmp_path_factory.mktemp("exact")
+    wide = f"{COMMON} --embedding-dim 64 --dense-arch-layer-sizes 64"
+    flags["wide none"] = f"{wide} --no-cache"
+    flags["wide file"] = f"{wide} {CACHES['lfu']} --store-dir {folder}/store --host-memory 1M"
+    return train_many(3, prepared, folder, flags)
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "cache"), [*((o, cache) for o in OPTIMIZERS for cache in CACHES), ("mpi", "lfu")]
+    ("optimizer", "cache"),
+    [
+        *((optimizer, cache) for optimizer in OPTIMIZERS for cache in CACHES),
+        *(("adagrad", other) for other in ("in turn", "horovod rows", "direct")),
+        *((variant, "borrowing lfu") for variant in VARIANTS),
+        ("mpi", "lfu"),
+        ("wide", "file"),
+    ],
 )
 def test_predictions_are_bit_identical(runs, optimizer, cache):
     cached, uncached = runs[f"{optimizer} {cache}"], runs[f"{optimizer} none"]
@@ -48,6 +66,20 @@ def test_predictions_are_bit_identical(runs, optimizer, cache):
 def test_optimizer_and_seed_do_change_the_predictions(runs):
     names = [f"{optimizer} none" for optimizer in OPTIMIZERS] + ["other seed"]
     assert len({probabilities(runs[name]).tobytes() for name in names}) == 4
+
+
+@pytest.mark.parametrize("kernels", ["torch", "fbgemm"])
+def test_the_kernels_differ_only_by_rounding(runs, kernels):
+    ours, numba = runs[f"{kernels} none"], runs["adagrad none"]
+    assert (summary(ours)["kernels"], summary(numba)["kernels"]) == (kernels, "numba")
+    np.testing.assert_allclose(probabilities(ours), probabilities(numba), atol=1e-3)
+
+
+def test_the_store_used_its_file_and_left_nothing(runs):
+    moved = summary(runs["wide file"])["bytes_moved"]
+    assert moved["store_read"] > 0
+    assert moved["store_written"] > 0
+    assert not any((runs["wide file"].parent / "store").iterdir())
 
 
 def test_the_reported_size_ends_the_borrowing(runs, prepared, tmp_path):

@@ -41,5 +41,10 @@ def test_a_last_dense_layer_unequal_to_the_embedding_dimension(train):
     assert_one_error(train("--embedding-dim 32"), 2, "has 8 units", "dimension is 32")
 
 
+@pytest.mark.parametrize("flag", ["--store-dir", "--profile-dir"])
+def test_a_folder_that_cannot_be_made(train, encoded, flag):
+    assert_one_error(train(f"{flag} {encoded}/train/part_0.parquet/below"), 2, flag)
+
+
 def test_a_gpu_that_is_not_there(train):
     assert_one_error(train("--device cuda"), 2, "no usable GPU")

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.cached_records import CachedRecords
-from hpcrec.embedding.file_index import FileIndex, index_bytes
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.growing import GrowingArray
-from hpcrec.embedding.record_file import RecordFile
-from hpcrec.embedding.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
+from hpcrec.embedding.stores.cached_records import CachedRecords
+from hpcrec.embedding.stores.file_index import FileIndex, index_bytes
+from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.record_file import RecordFile
+from hpcrec.embedding.stores.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
 from hpcrec.errors import InputError, JobError
 from hpcrec.keymap import MISSING
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.growing import GrowingArray
+from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING, prefetch
+from hpcrec.keymap import MISSING
+from hpcrec.prefetch import AHEAD, prefetch
 
 _MAX_LOAD = 0.75
-_AHEAD = 16  # Keys between a prefetch and its use.
 
 
 class MemoryIndex:
@@ -73,8 +73,8 @@ def _probe(table: Array, at: int, tag: int) -> int:
 
 @kernel
 def _look_ahead(table: Array, keys: Array, i: int) -> None:
-    home = _home_and_tag(table, keys[min(i + _AHEAD, len(keys) - 1)])[0]
-    prefetch(table.ctypes.data + table.itemsize * home)
+    home = _home_and_tag(table, keys[min(i + AHEAD, len(keys) - 1)])[0]
+    prefetch(table, home)
 
 
 @kernel

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.growing import GrowingArray
-from hpcrec.embedding.record_file import RecordFile
-from hpcrec.embedding.store import item_pieces
+from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.record_file import RecordFile
+from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.jit import kernel
 
 MOST_SWEPT = 1 << 31

@@ -1,47 +1,20 @@
-"""The store: every row of this rank that has been changed and then evicted."""
+"""A store in host memory."""
 
 from collections.abc import Iterator
-from typing import Protocol
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.growing import GrowingArray
-from hpcrec.embedding.memory_index import MemoryIndex
+from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.memory_index import MemoryIndex
+from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING, prefetch
+from hpcrec.keymap import MISSING
+from hpcrec.prefetch import prefetch
 
-_ITEMS_PIECE_BYTES = 1 << 20
 _AHEAD = 8  # Rows between a prefetch and its use.
-
-
-class Store(Protocol):
-    @property
-    def bytes_read(self) -> int:
-        """From files."""
-
-    @property
-    def bytes_written(self) -> int:
-        """To files."""
-
-    def __len__(self) -> int: ...
-
-    def read(self, keys: Array, rows: Array) -> None:
-        """Fills C-contiguous float32 rows. Keys never written get their first values."""
-
-    def write(self, keys: Array, rows: Array) -> None:
-        """The keys must be distinct."""
-
-    def items(self) -> Iterator[tuple[Array, Array]]:
-        """Every written key once, with its row, in small pieces."""
-
-    def close(self) -> None: ...
-
-
-def item_pieces(count: int, columns: int) -> Iterator[slice]:
-    size = max(1, _ITEMS_PIECE_BYTES // (8 + 4 * columns))
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+_LINE_COLUMNS, _PREFETCHED_COLUMNS = 16, 128
 
 
 class HostStore:
@@ -81,11 +54,10 @@ class HostStore:
 
 @kernel
 def _copy(stored: Array, places: Array, rows: Array, storing: bool) -> None:
-    size = stored.strides[0]
     for i in range(len(places)):
         coming = max(0, places[min(i + _AHEAD, len(places) - 1)])
-        for line in range(0, min(size, 512), 64):
-            prefetch(stored.ctypes.data + coming * size + line)
+        for column in range(0, min(stored.shape[1], _PREFETCHED_COLUMNS), _LINE_COLUMNS):
+            prefetch(stored[0], coming * stored.shape[1] + column)
         if places[i] != MISSING:
             kept = stored[places[i]]
             source, target = (rows[i], kept) if storing else (kept, rows[i])

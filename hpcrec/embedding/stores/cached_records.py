@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.growing import GrowingArray
+from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.jit import kernel
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.cached_records import CachedRecords, Records, frame_bytes
+from hpcrec.embedding.stores.cached_records import CachedRecords, Records, frame_bytes
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 from hpcrec.keymap import MISSING

@@ -1,0 +1,56 @@
+"""Prints the results as Markdown, and exits with 1 if a target was missed."""
+
+import dataclasses
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.growth import measure_growth
+from benchmarks.host import measure_host
+from benchmarks.misses import measure_misses
+from benchmarks.settings import Setup
+from benchmarks.shapes import measure_batches, measure_terabyte
+from benchmarks.sheet import Sheet
+from benchmarks.sides import has
+from benchmarks.step import measure_lookup, measure_step
+from benchmarks.store import measure_store
+from hpcrec.cli.flags import Parser, add_flags, build, with_dashes
+from hpcrec.errors import JobError, describe
+
+_PARTS = {
+    "step": measure_step,
+    "lookup": measure_lookup,
+    "misses": measure_misses,
+    "growth": measure_growth,
+    "store": measure_store,
+    "terabyte": measure_terabyte,
+    "batches": measure_batches,
+    "host": measure_host,
+}
+
+
+def main() -> int:
+    parser = Parser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}")
+    add_flags(parser, Setup)
+    values = vars(parser.parse_args(with_dashes(sys.argv[1:])))
+    if unknown := set(values["parts"]) - set(_PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    setup, sheet = build(Setup, values), Sheet()
+    for package, effect in (("torchrec", "nothing is compared with it"), ("horovod", "MPI sums")):
+        if not has(package):
+            sheet.note(f"{package} is not installed, so {effect}.")
+    for part in values["parts"] or _PARTS:
+        with tempfile.TemporaryDirectory(dir=setup.scratch) as scratch:
+            _PARTS[part](dataclasses.replace(setup, scratch=Path(scratch)), sheet)
+    sheet.note(f"Missed: {'; '.join(sheet.missed)}." if sheet.missed else "No target was missed.")
+    return bool(sheet.missed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (JobError, OSError) as error:
+        message, status = describe(error)
+        print(message, file=sys.stderr)
+        sys.exit(status)

@@ -1,0 +1,1 @@
+"""Programs that run on each rank. All take the flags of `hpcrec train`."""

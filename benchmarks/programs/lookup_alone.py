@@ -1,0 +1,33 @@
+"""`train` with a constant gradient in place of the dense model."""
+
+import functools
+import sys
+
+import torch
+
+from hpcrec.batch import Batch
+from hpcrec.cli.main import main
+from hpcrec.device import Download
+from hpcrec.embedding.engine import Lookup
+from hpcrec.training.pipeline import Pipeline
+from hpcrec.training.trainer import Trainer
+
+
+@functools.cache
+def _gradient(shape: torch.Size, device: torch.device) -> torch.Tensor:
+    return torch.randn(shape, device=device) * 1e-4
+
+
+def _step(trainer: Trainer, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
+    engine = trainer.engine
+    with trainer.world.meter.phase("dense"):
+        expanded = engine.expand(lookup)
+        expanded.backward(_gradient(expanded.shape, expanded.device))
+    pipeline.advance()
+    engine.update(lookup, engine.send_gradients(lookup), trainer.learning_rate)
+    return trainer.device.download(expanded.new_zeros(1))
+
+
+if __name__ == "__main__":
+    Trainer._step = _step
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""Other models and batch sizes, against TorchRec. These have no targets."""
+
+import dataclasses
+from functools import partial
+
+from benchmarks.settings import Setup
+from benchmarks.sheet import Sheet
+from benchmarks.sides import Case, gigabytes, has, hpcrec, speed, torchrec
+from benchmarks.workload import TERABYTE
+from hpcrec.models.config import DlrmConfig
+from hpcrec.training.progress import UNTIMED_STEPS
+
+TERABYTE_MODEL = DlrmConfig(128, (512, 256, 128), (1024, 1024, 512, 256, 1))
+_CAPPED_TABLE = 4_000_000  # TorchRec then needs 12 GB, not 91.
+_BATCH_SIZES = (1024, 4096, 8192, 16384, 32768)
+_FEWEST_TIMED_STEPS = 10
+
+
+def measure_terabyte(setup: Setup, sheet: Sheet) -> None:
+    def case(sizes: list[int]) -> Case:
+        steps = max(setup.steps // 5, UNTIMED_STEPS + _FEWEST_TIMED_STEPS)
+        return dataclasses.replace(setup.case(steps, sizes), model=TERABYTE_MODEL)
+
+    sheet.comparisons("The Terabyte model")
+    capped = case([min(size, _CAPPED_TABLE) for size in TERABYTE])
+    _compare(f"Samples/s, tables capped at {_CAPPED_TABLE:,} rows", capped, setup, sheet)
+    whole = hpcrec(case(list(TERABYTE)), "--store-dir", setup.folder())
+    name = f"Samples/s, all 91 GB with --store-dir, in {gigabytes(whole):.1f} GB of memory"
+    sheet.compare(name, [speed(whole)], [])
+
+
+def measure_batches(setup: Setup, sheet: Sheet) -> None:
+    steps = {
+        size: UNTIMED_STEPS + max(_FEWEST_TIMED_STEPS, setup.steps * 512 // size)
+        for size in _BATCH_SIZES
+    }
+    most = max(size * count for size, count in steps.items())
+    case = setup.case(steps=-(-most // setup.batch_size))
+    sheet.comparisons("Batch sizes, one round each")
+    for size, count in steps.items():
+        sized = dataclasses.replace(case, batch_size=size, steps=count)
+        _compare(
+            f"Samples/s at {size:,} a rank", sized, dataclasses.replace(setup, rounds=1), sheet
+        )
+
+
+def _compare(name: str, case: Case, setup: Setup, sheet: Sheet) -> None:
+    sides = {"hpcrec": partial(hpcrec, case)}
+    if has("torchrec"):
+        sides["TorchRec"] = partial(torchrec, case)
+    runs = setup.in_turns(sides)
+    sheet.compare(
+        name, *([speed(s) for s in runs.get(side, [])] for side in ("hpcrec", "TorchRec"))
+    )

@@ -1,0 +1,54 @@
+"""Results as Markdown tables, and the targets that they missed."""
+
+import statistics
+from collections.abc import Sequence
+
+
+def spread(values: Sequence[float], digits: int = 0) -> str:
+    middle, low, high = (f"{pick(values):,.{digits}f}" for pick in (statistics.median, min, max))
+    return middle if len(values) == 1 else f"{middle} ({low} to {high})"
+
+
+class Sheet:
+    def __init__(self) -> None:
+        self.missed: list[str] = []
+
+    def table(self, title: str, *columns: str) -> None:
+        print(f"\n### {title}\n")
+        self.row(*columns)
+        print("|" + "---|" * len(columns), flush=True)
+
+    def row(self, *cells: object) -> None:
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+    def note(self, text: str) -> None:
+        print(f"\n{text}", flush=True)
+
+    def require(self, name: str, holds: bool) -> str:
+        if not holds:
+            self.missed.append(name)
+        return "holds" if holds else "MISSED"
+
+    def comparisons(self, title: str) -> None:
+        self.table(title, "Measure", "hpcrec", "Reference", "Ratio", "Target")
+
+    def compare(
+        self,
+        name: str,
+        ours: Sequence[float],
+        reference: Sequence[float],
+        digits: int = 0,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        """One value from each round. A target is for the median of the rounds' ratios."""
+        if not reference:
+            self.row(name, spread(ours, digits), "not run", "", "")
+            return
+        ratios = [own / other for own, other in zip(ours, reference, strict=True)]
+        ratio, target = statistics.median(ratios), ""
+        if at_least is not None:
+            target = f"at least {at_least:.3g}: {self.require(name, ratio >= at_least)}"
+        if at_most is not None:
+            target = f"at most {at_most:.3g}: {self.require(name, ratio <= at_most)}"
+        self.row(name, spread(ours, digits), spread(reference, digits), spread(ratios, 2), target)

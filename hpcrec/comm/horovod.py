@@ -1,0 +1,47 @@
+"""Starts Horovod beside mpi4py, if it works on every rank."""
+
+import importlib.util
+import os
+from typing import Any, NamedTuple
+
+from mpi4py import MPI
+
+from hpcrec.comm.launcher import gpus_may_be_shared
+from hpcrec.comm.world import World
+
+
+class Horovod(NamedTuple):
+    api: Any
+    takes_device_tensors: bool
+
+
+def start_horovod(world: World) -> Horovod | str:
+    """Collective. Horovod, or what is wrong with it."""
+    api, problem = None, None
+    if importlib.util.find_spec("horovod") is None:
+        problem = "Horovod is not installed"
+    else:
+        try:
+            api = _load()
+        except Exception as error:  # A build for another torch fails in many ways.
+            problem = f"Horovod is installed but cannot be used: {error}"
+    if problem := world.first_problem(problem):
+        return problem
+    assert api is not None
+    api.init(comm=world.comm.Dup())
+    # NCCL refuses two ranks on one GPU.
+    return Horovod(api, bool(api.nccl_built()) and not gpus_may_be_shared())
+
+
+def _load() -> Any:
+    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        raise ImportError("this MPI lacks MPI_THREAD_MULTIPLE")
+    os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"  # Fusion would order sums by timing.
+    os.environ.setdefault("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", "1800")
+    import horovod.torch as hvd
+
+    if not hasattr(hvd, "init"):  # Horovod hides a failure to load its extension.
+        raise ImportError("its PyTorch extension does not load")
+    if not hvd.mpi_built():
+        raise ImportError("it was built without MPI")
+    return hvd

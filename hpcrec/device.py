@@ -1,0 +1,92 @@
+"""Copies to and from a rank's device, and the order of work on it.
+
+The CPU is a device too, on which copies and waits cost nothing, so all devices share one path.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.meter import Meter
+
+Event = Any
+
+
+class Download(NamedTuple):
+    staged: torch.Tensor  # Not to be read before `Device.collect`.
+    done: Event
+
+
+class Device:
+    def __init__(
+        self,
+        target: torch.device,
+        meter: Meter,
+        most_pinned: float = math.inf,
+        overlap: bool = True,
+    ) -> None:
+        """No page-locked buffer is larger than `most_pinned` bytes."""
+        self.target = target
+        self.is_host = target.type == "cpu"
+        self.most_pinned = most_pinned
+        self._meter = meter
+        self._runtime = torch.get_device_module(target)
+        self._side = self._runtime.Stream() if overlap else self._runtime.current_stream()
+
+    def stage(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """A host buffer for one copy. torch recycles page-locked ones once their copy is over."""
+        pinned = not self.is_host and math.prod(shape) * dtype.itemsize <= self.most_pinned
+        return torch.empty(shape, dtype=dtype, pin_memory=pinned)
+
+    def upload(self, staged: torch.Tensor) -> torch.Tensor:
+        """The buffer must not be changed afterwards."""
+        return staged.to(self.target, non_blocking=True)
+
+    def put(self, values: Array, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+        staged = self.stage(*values.shape, dtype=dtype)
+        staged.numpy()[...] = values
+        return self.upload(staged)
+
+    def download(self, tensor: torch.Tensor) -> Download:
+        """On the host, the result is the tensor itself."""
+        if not self.is_host:
+            tensor = self.stage(*tensor.shape, dtype=tensor.dtype).copy_(tensor, non_blocking=True)
+        return Download(tensor, self.mark())
+
+    def collect(self, download: Download) -> torch.Tensor:
+        self.wait_for(download.done)
+        return download.staged
+
+    def mark(self) -> Event:
+        """The end of the work that the current stream has been given so far."""
+        event = self._runtime.Event()
+        event.record()
+        return event
+
+    def follow(self, event: Event) -> None:
+        """Holds back the current stream's later work. The host goes on."""
+        self._runtime.current_stream().wait_event(event)
+
+    def wait_for(self, event: Event) -> None:
+        """The one place where the host waits for the device."""
+        if not self.is_host:
+            with self._meter.phase("device"):
+                event.synchronize()
+
+    @contextmanager
+    def side_stream(self, after: Event) -> Iterator[None]:
+        """Tensors made in here must stay in here: their memory is recycled in stream order."""
+        with self._runtime.stream(self._side):
+            self.follow(after)
+            yield
+
+    def limit_memory(self, fraction: float) -> None:
+        if not self.is_host:
+            self._runtime.set_per_process_memory_fraction(fraction)
+
+    def peak_memory_bytes(self) -> int | None:
+        return None if self.is_host else int(self._runtime.max_memory_allocated())

@@ -1,0 +1,62 @@
+"""Where one rank's time and bytes go. Only the training thread uses it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Literal
+
+Phase = Literal["data", "routing", "exchange", "cache", "dense", "allreduce", "device", "other"]
+Traffic = Literal[
+    "samples", "counts", "keys", "rows", "gradients", "dense",
+    "loaded", "written_back", "store_read", "store_written",
+]  # fmt: skip
+Load = Literal["samples", "keys", "misses", "evictions"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    seconds: dict[Phase, float] = field(default_factory=lambda: defaultdict(float))
+    traffic: dict[Traffic, int] = field(default_factory=lambda: defaultdict(int))
+    load: dict[Load, int] = field(default_factory=lambda: defaultdict(int))
+
+    def add(self, other: "Reading") -> None:
+        for name, totals in vars(self).items():
+            for key, amount in getattr(other, name).items():
+                totals[key] += amount
+
+
+class Meter:
+    """Time counts for the innermost phase alone, so the phases add up to the wall time."""
+
+    def __init__(self) -> None:
+        self.annotate: Callable[[str], AbstractContextManager[object]] = nullcontext
+        self._reading = Reading()
+        self._phase: Phase = "other"
+        self._since = time.perf_counter()
+
+    @contextmanager
+    def phase(self, name: Phase) -> Iterator[None]:
+        outer = self._switch_to(name)
+        with self.annotate(name):
+            yield
+        self._switch_to(outer)
+
+    def moved(self, kind: Traffic, size: int) -> None:
+        self._reading.traffic[kind] += size
+
+    def handled(self, kind: Load, count: int) -> None:
+        self._reading.load[kind] += count
+
+    def take(self) -> Reading:
+        """All since the last call."""
+        self._switch_to(self._phase)
+        reading, self._reading = self._reading, Reading()
+        return reading
+
+    def _switch_to(self, name: Phase) -> Phase:
+        outer, now = self._phase, time.perf_counter()
+        self._reading.seconds[outer] += now - self._since
+        self._phase, self._since = name, now
+        return outer

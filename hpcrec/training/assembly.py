@@ -1,0 +1,127 @@
+"""Builds a rank's trainer from the settings. Everything here is collective."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+import torch
+
+from hpcrec.comm.allreduce import Allreduce
+from hpcrec.comm.horovod import Horovod, start_horovod
+from hpcrec.comm.transport import RowTransport, check_cuda_aware
+from hpcrec.comm.world import World
+from hpcrec.data.dataset import Dataset
+from hpcrec.device import Device
+from hpcrec.embedding.cache import DeviceRows
+from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, CacheConfig, RowLayout
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
+from hpcrec.embedding.first_values import FirstValues, default_scales
+from hpcrec.embedding.kernel_choice import choose_kernels
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.stores.file import FileStore
+from hpcrec.embedding.stores.host import HostStore
+from hpcrec.embedding.stores.store import Store
+from hpcrec.errors import InputError
+from hpcrec.tasks.click import ClickTask
+from hpcrec.training import machine
+from hpcrec.training.config import DeviceConfig, TrainConfig
+from hpcrec.training.dense import DenseOptimizer
+from hpcrec.training.precision import choose_precision
+from hpcrec.training.trainer import Trainer
+
+Say = Callable[[str], None]
+
+
+@contextmanager
+def open_trainer(
+    config: TrainConfig, dataset: Dataset, world: World, say: Say
+) -> Iterator[tuple[Trainer, dict[str, str]]]:
+    """Also gives the choices that were made, under their names in the summary."""
+    optimizer, cache, sizes = config.optimizer, config.cache, dataset.schema.table_sizes
+    layout = RowLayout(config.model.embedding_dim, optimizer.kind)
+    device = _open_device(config.device, layout, world)
+    allreduce, transport = _open_channels(config.device, world, device, say)
+    kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
+    precision = choose_precision(config.device.precision, device.target)
+    choices = {
+        "device": device.target.type,
+        "dense_backend": allreduce.name,
+        "row_transport": transport.name,
+        "kernels": kernels.name,
+        "precision": precision.name,
+    }
+
+    torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
+    task = ClickTask(dataset.schema, config.model, device)
+    dense = DenseOptimizer(task.model, optimizer.kind, optimizer.rate, allreduce)
+
+    first_values = FirstValues(layout, default_scales(sizes), config.run.seed)
+    with closing(_open_store(cache, first_values, sum(sizes) // world.size)) as store:
+        slots = (cache.total_slots(sum(sizes)) + world.rank) // world.size
+        rows = DeviceRows(slots, cache, layout, store, kernels, device, world.meter)
+        engine = EmbeddingEngine(rows, kernels, transport, world, device)
+        if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
+            _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
+        batch = config.reader.global_batch(world.size)
+        lookahead = 0 if config.device.no_overlap else cache.lookahead
+        yield (
+            Trainer(
+                task, engine, dense, precision, optimizer.rate, batch, lookahead, world, device
+            ),
+            choices,
+        )
+
+
+def _warm_up(engine: EmbeddingEngine, dataset: Dataset, slots: int) -> None:
+    tables, ids, counts = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
+    engine.warm_up(pack_keys(tables, ids), counts)
+
+
+def _open_device(config: DeviceConfig, layout: RowLayout, world: World) -> Device:
+    most_pinned = config.buffer_size * layout.columns * 4 or math.inf
+    target = machine.choose_device(config.device, world)
+    device = Device(target, world.meter, most_pinned, overlap=not config.no_overlap)
+    if config.memory_fraction is not None:
+        device.limit_memory(config.memory_fraction)
+    if config.cuda_aware_mpi and target.type == "cuda":
+        check_cuda_aware()
+    return device
+
+
+def _open_channels(
+    config: DeviceConfig, world: World, device: Device, say: Say
+) -> tuple[Allreduce, RowTransport]:
+    horovod = _horovod_if_wanted(config, world, say)
+    for_dense = horovod if config.dense_backend != "mpi" else None
+    for_rows = horovod if config.row_transport == "horovod" else None
+    direct = for_rows.takes_device_tensors if for_rows else config.cuda_aware_mpi
+    if for_rows and not direct and not device.is_host:
+        say("Horovod has no NCCL here, or ranks share a GPU, so rows go through host memory.")
+    # A CUDA-aware MPI can deadlock against NCCL in flight.
+    overlap = not config.no_overlap and not (direct and for_rows is None)
+    return (
+        Allreduce(for_dense, world, device, overlap),
+        RowTransport(for_rows, world, device, direct),
+    )
+
+
+def _horovod_if_wanted(config: DeviceConfig, world: World, say: Say) -> Horovod | None:
+    if config.dense_backend == config.row_transport == "mpi":
+        return None
+    horovod = start_horovod(world)
+    if not isinstance(horovod, str):
+        return horovod
+    for flag in ("dense_backend", "row_transport"):
+        if getattr(config, flag) == "horovod":
+            other = f"--{flag.replace('_', '-')} mpi"
+            raise InputError(f"{horovod}. Build it with `make install`, or use {other}.")
+    say(f"{horovod}. Dense gradients go over mpi4py instead; `make install` builds Horovod.")
+    return None
+
+
+def _open_store(config: CacheConfig, first_values: FirstValues, share: int) -> Store:
+    if config.store_dir is None or config.no_cache:
+        return HostStore(first_values)
+    memory = config.host_memory or DEFAULT_HOST_MEMORY
+    return FileStore(first_values, config.store_dir, memory, share)

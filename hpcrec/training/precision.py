@@ -1,0 +1,73 @@
+"""The dense layers' number format in training. Weights, rows and all sums stay in float32."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from hpcrec.training.config import PrecisionName
+
+_LOW = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_FIRST_SCALE, _STEPS_PER_DOUBLING = 2.0**16, 2000
+
+
+def choose_precision(name: PrecisionName, device: torch.device) -> "Precision":
+    tensor_cores = name == "tf32" and device.type == "cuda"
+    torch.set_float32_matmul_precision("high" if tensor_cores else "highest")
+    return (_ScaledPrecision if name == "fp16" else Precision)(name, device)
+
+
+class Precision:
+    """A step calls `scale`, backward, `spread_overflow`, the sum over ranks, and `unscale`."""
+
+    def __init__(self, name: PrecisionName, device: torch.device) -> None:
+        self.name = name
+        self._device = device
+
+    def autocast(self) -> AbstractContextManager[object]:
+        low = _LOW.get(self.name)
+        return nullcontext() if low is None else torch.autocast(self._device.type, low)
+
+    def scale(self, loss: torch.Tensor) -> torch.Tensor:
+        return loss
+
+    def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
+        """Takes this rank's gradients."""
+
+    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
+        """Takes the gradients that are about to be applied."""
+
+    def skipped_steps(self) -> int:
+        return 0
+
+
+class _ScaledPrecision(Precision):
+    """Dynamic loss scaling, decided on the device from the summed dense gradients.
+
+    Those are the same on every rank, so the ranks agree with no message and no wait of their own.
+    """
+
+    def __init__(self, name: PrecisionName, device: torch.device) -> None:
+        super().__init__(name, device)
+        self._scale = torch.full((), _FIRST_SCALE, device=device)
+        self._good_steps = torch.zeros((), dtype=torch.int64, device=device)
+        self._skipped = torch.zeros((), dtype=torch.int64, device=device)
+
+    def scale(self, loss: torch.Tensor) -> torch.Tensor:
+        return loss * self._scale
+
+    def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
+        dense[:1].masked_fill_(~rows.isfinite().all(), torch.nan)
+
+    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
+        overflow = ~dense.isfinite().all()
+        for gradients in (rows, dense):
+            # A zero gradient changes nothing under SGD or Adagrad, which skips the step.
+            gradients.div_(self._scale).masked_fill_(overflow, 0)
+        self._skipped += overflow
+        self._good_steps.add_(1).masked_fill_(overflow, 0)
+        due = self._good_steps == _STEPS_PER_DOUBLING
+        self._good_steps.masked_fill_(due, 0)
+        self._scale *= torch.where(overflow, 0.5, torch.where(due, 2.0, 1.0))
+
+    def skipped_steps(self) -> int:
+        return int(self._skipped)

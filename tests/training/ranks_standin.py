@@ -1,0 +1,99 @@
+"""On every rank: runs of `train` in which `--device cuda` means the stand-in device.
+
+Each run may first have one ordering broken. What the device saw goes to RUN/standin_RANK.json.
+"""
+
+import contextlib
+import gc
+import io
+import json
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import torch
+
+from hpcrec.cli.main import main
+from hpcrec.comm.launcher import launched_rank
+from hpcrec.device import Device
+from hpcrec.embedding.cache import DeviceRows
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.transfers import Transfers
+from hpcrec.models import fusion
+from hpcrec.training import machine
+from hpcrec.training.trainer import Trainer
+from tests.standin import install
+
+STANDIN = install()
+runtime = torch.get_device_module(STANDIN)
+machine.choose_device = lambda wanted, _: STANDIN if wanted == "cuda" else torch.device("cpu")
+fusion._MAX_THREADS = 0  # The CPU then does the very operations that the device does.
+
+
+def without(owner, method, omitted):
+    """Makes `Device.omitted` do nothing, while `owner.method` runs."""
+    original = getattr(owner, method)
+
+    def broken(*arguments):
+        with patch.object(Device, omitted, lambda *_: None):
+            return original(*arguments)
+
+    return patch.object(owner, method, broken)
+
+
+def release_unmarked(rows, slots, changed):
+    rows._planner.release(slots, changed)
+
+
+FAULTS = {
+    None: contextlib.nullcontext,
+    "lookup before upload": lambda: without(EmbeddingEngine, "fetch", "follow"),
+    "write-back before update": lambda: patch.object(DeviceRows, "release", release_unmarked),
+    "store before download": lambda: without(Transfers, "settle", "wait_for"),
+    "missing copy": lambda: patch.object(Device, "upload", lambda _, staged: staged),
+}
+
+
+def watched(step, seen):
+    """Counts the waits for work of the same step, and those that are not for an event."""
+
+    def run(*arguments):
+        waits = len(runtime.host_waits)
+        marks, mark, wait_for = [], Device.mark, Device.wait_for
+
+        def noting_mark(device):
+            marks.append(mark(device))
+            return marks[-1]
+
+        def noting_wait(device, event):
+            seen["waits_for_own_step"] += any(event is own for own in marks)
+            wait_for(device, event)
+
+        with (
+            patch.object(Device, "mark", noting_mark),
+            patch.object(Device, "wait_for", noting_wait),
+        ):
+            result = step(*arguments)
+        seen["other_waits"] += sum(kind != "event" for kind in runtime.host_waits[waits:])
+        return result
+
+    return run
+
+
+for run in json.loads(sys.argv[1]):
+    Path(run["out"]).mkdir(exist_ok=True)
+    runtime.awaited_streams_run_first = run["eager"]
+    runtime.side_stream_ops = runtime.peak_pinned_bytes = 0
+    runtime.memory_fraction = 1.0
+    seen, errors = {"waits_for_own_step": 0, "other_waits": 0}, io.StringIO()
+    with (
+        FAULTS[run["fault"]](),
+        patch.object(Trainer, "_step", watched(Trainer._step, seen)),
+        contextlib.redirect_stderr(errors) if run["may_fail"] else contextlib.nullcontext(),
+    ):
+        status = main(["train", "--out", run["out"], *run["flags"]])
+    seen |= {"status": status, "errors": errors.getvalue()}
+    seen |= {"side_stream_ops": runtime.side_stream_ops, "pinned": runtime.peak_pinned_bytes}
+    runtime.synchronize()
+    gc.collect()
+    Path(run["out"], f"standin_{launched_rank()}.json").write_text(json.dumps(seen))

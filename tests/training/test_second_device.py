@@ -1,0 +1,128 @@
+"""The GPU path on a stand-in device, which refuses host tensors and runs its streams late."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from tests.launch import SMALL_MODEL, losses, probabilities, run, summary
+
+COMMON = (
+    f"{SMALL_MODEL} --kernels torch --global-batch-size 50 --limit-train-batches 14 --log-every 1 "
+    "--limit-val-batches 1 --limit-test-batches 3 --save-predictions"
+)
+CACHED = "--device cuda --cache-rows 2200"
+ONE_RANK = {
+    "cached": CACHED,
+    "uncached": "--device cuda --no-cache",
+    "borrowing": "--device cuda --cache-rows 10",
+    "small buffers": f"{CACHED} --buffer-size 100",
+    "in turn": f"{CACHED} --no-overlap",
+}
+TWO_RANKS = {
+    "cached": CACHED,
+    "mpi": f"{CACHED} --dense-backend mpi --buffer-size 100",
+    "cuda-aware": f"{CACHED} --cuda-aware-mpi",
+    "horovod": f"{CACHED} --row-transport horovod",
+}
+FAULTS = (
+    "lookup before upload",
+    "write-back before update",
+    "store before download",
+    "missing copy",
+)
+
+
+def launch(ranks, dataset, folder, runs):
+    defaults = {"eager": False, "fault": None, "may_fail": False}
+    described = [
+        defaults
+        | options
+        | {
+            "out": str(folder / name),
+            "flags": [f"--dataset-dir={dataset}", *f"{COMMON} {flags}".split()],
+        }
+        for name, (flags, options) in runs.items()
+    ]
+    run([sys.executable, "-m", "tests.training.ranks_standin", json.dumps(described)], ranks)
+    return {name: folder / name for name in runs}
+
+
+def seen(folder):
+    return json.loads((folder / "standin_0.json").read_text())
+
+
+def same(one, other):
+    return probabilities(one).tobytes() == probabilities(other).tobytes()
+
+
+@pytest.fixture(scope="module")
+def alone(prepared, tmp_path_factory):
+    runs = {"cpu": ("--device cpu", {})}
+    runs |= {name: (flags, {}) for name, flags in ONE_RANK.items()}
+    runs |= {f"eager {name}": (ONE_RANK[name], {"eager": True}) for name in ("cached", "borrowing")}
+    for precision in ("bf16", "fp16"):
+        runs[precision] = f"{CACHED} --precision {precision}", {}
+        runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
+    runs["full"] = f"{CACHED} --memory-fraction 0.0004", {"may_fail": True}
+    for fault in FAULTS:
+        eager = fault == "write-back before update"
+        flags = "--device cuda --cache-rows 500" if eager else CACHED
+        runs[fault] = flags, {"fault": fault, "eager": eager, "may_fail": True}
+    return launch(None, prepared, tmp_path_factory.mktemp("alone"), runs)
+
+
+@pytest.fixture(scope="module")
+def together(prepared, tmp_path_factory):
+    runs = {name: (flags, {}) for name, flags in {"cpu": "--device cpu", **TWO_RANKS}.items()}
+    return launch(2, prepared, tmp_path_factory.mktemp("together"), runs)
+
+
+@pytest.mark.parametrize("name", [*ONE_RANK, "eager cached", "eager borrowing"])
+def test_one_rank_equals_the_cpu(alone, name):
+    assert same(alone[name], alone["cpu"])
+    assert np.array_equal(losses(alone[name]), losses(alone["cpu"]))
+    figures = summary(alone[name])
+    assert figures["device"] == "standin"
+    assert figures["peak_device_memory_bytes"] > 0
+    assert (figures["bytes_moved"]["written_back"] > 0) == (name != "uncached")
+    assert (seen(alone[name])["side_stream_ops"] > 0) == (name != "in turn")
+
+
+@pytest.mark.parametrize("name", TWO_RANKS)
+def test_two_ranks_equal_the_cpu(together, name):
+    assert same(together[name], together["cpu"])
+    assert summary(together[name])["bytes_moved"]["written_back"] > 0
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_low_precision_equals_the_cpus(alone, precision):
+    assert same(alone[precision], alone[f"cpu {precision}"])
+    assert not same(alone[precision], alone["cpu"])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_missing_wait_or_copy_is_caught(alone, fault):
+    assert seen(alone[fault])["status"] or not same(alone[fault], alone["cpu"])
+
+
+def test_the_host_waits_only_where_mpi_needs_it(alone, together):
+    # The first step fills the pipeline, so it also waits for copies of its own.
+    for name in ("cached", "uncached", "fp16"):
+        assert seen(alone[name])["waits_for_own_step"] <= 4
+        assert seen(alone[name])["other_waits"] == 0
+    for name in ("cached", "cuda-aware"):  # For the row gradients, and for the dense ones.
+        assert seen(together[name])["waits_for_own_step"] <= 4 + 2 * 14
+        assert seen(together[name])["other_waits"] == 0
+
+
+def test_the_buffer_size_bounds_page_locked_memory(alone):
+    assert 0 < seen(alone["small buffers"])["pinned"] < seen(alone["cached"])["pinned"] / 2
+
+
+def test_a_full_device_says_what_to_lower(alone):
+    result = seen(alone["full"])
+    assert result["status"] == 1
+    assert "out of memory" in result["errors"]
+    assert "--memory-fraction from 0.0004" in result["errors"]
