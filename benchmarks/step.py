@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from statistics import median
 
 from benchmarks.settings import Setup
@@ -14,13 +15,15 @@ _KEY_BYTES = 8
 
 def measure_step(setup: Setup, sheet: Sheet) -> None:
     case = setup.case()
-    hpcrec(dataclasses.replace(case, steps=12), "--cache-ratio", 0.001)  # Compiles the kernels.
+    launch_only = partial(hpcrec, dataclasses.replace(case, steps=10), "--log-every", 1)
+    launch_only()  # Compiles the kernels.
     runs = setup.in_turns(
         {
             **_baseline(case, lookup_only=False),
             "1%": partial(hpcrec, case),
             "0.1%": partial(hpcrec, case, "--cache-ratio", 0.001),
             "uncached": partial(hpcrec, case, "--no-cache"),
+            "launch": launch_only,
         }
     )
     every_row = hpcrec(dataclasses.replace(case, steps=20), program="every_row")
@@ -45,7 +48,7 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
     if not on_host:
         on_device = against_torchrec(lambda summary: summary["peak_device_memory_bytes"] / 1e9)
         sheet.compare("Peak device GB, against TorchRec", *on_device, digits=1, at_most=1 / 3)
-    launch = against_torchrec(lambda summary: summary["launch_seconds"])
+    launch = (each(side, itemgetter("launch_seconds")) for side in ("launch", "TorchRec"))
     sheet.compare("Seconds from launch to the first step", *launch, digits=1, at_most=1 / 3)
     if setup.ranks > 1:
         _compare_traffic(case, runs["1%"][0], sheet)
@@ -83,8 +86,9 @@ def _describe(runs: dict[str, list[Summary]], sheet: Sheet) -> None:
         first = summaries[0]
         seconds = (median(run["phase_seconds"][phase] for run in summaries) for phase in phases)
         times = [f"{1e3 * total / first['train']['timed_steps']:.1f}" for total in seconds]
+        # The last steps' evictions happen ahead of them, so the two counts differ a little.
         steady = not first["cache"]["borrowed"] and all(
-            rank["evictions"] == rank["misses"] > 0 for rank in first["load_by_rank"]
+            rank["evictions"] > 0.9 * rank["misses"] for rank in first["load_by_rank"]
         )
         verdict = "" if name == "uncached" else sheet.require(f"A {name} cache evicts", steady)
         sheet.row(name, *times, f"{first['cache']['hit_rate']:.1%}", verdict)

@@ -14,7 +14,8 @@ _MODEL = DlrmConfig(128, (512, 256, 128))  # Small layers, which hide less of th
 _LAYOUT = RowLayout(128, "adagrad")
 _SAMPLES = 1_600_000  # With uniform ids, enough for 8 GB of rows beyond the cache.
 _HOST_MEMORY = 512 << 20
-_FLAGS = "--optimizer adagrad --learning-rate 0.005 --epochs 2 --shuffle-batches --save-predictions"
+_FLAGS = "--optimizer adagrad --learning-rate 0.005 --epochs 2 --shuffle-batches"
+_FLAGS += " --limit-test-batches 2 --save-predictions"
 
 
 class _Run(NamedTuple):
@@ -56,9 +57,8 @@ def measure_store(setup: Setup, sheet: Sheet) -> None:
 
 
 def _run(case: Case, *flags: object, program: str | None = None) -> _Run:
-    summary = hpcrec(case, *_FLAGS.split(), *flags, program=program)
-    steps = map(json.loads, (case.out / "metrics.jsonl").read_text().splitlines())
-    paces = [1 / step["samples_per_second"] for step in steps if step["epoch"] == 2][:-1]
+    summary = hpcrec(case, *_FLAGS.split(), "--log-every", case.steps, *flags, program=program)
+    second_epoch = json.loads((case.out / "metrics.jsonl").read_text().splitlines()[-1])
     predictions = (case.out / "test_predictions.parquet").read_bytes()
     summary["disk_bytes_read"] = sum(int(p.read_text()) for p in case.out.glob("disk_bytes_*"))
-    return _Run(summary, predictions, len(paces) / sum(paces))
+    return _Run(summary, predictions, second_epoch["samples_per_second"])

@@ -46,10 +46,14 @@ class Device:
         """The buffer must not be changed afterwards."""
         return staged.to(self.target, non_blocking=True)
 
-    def put(self, values: Array, dtype: torch.dtype = torch.int64) -> torch.Tensor:
+    def put(self, values: Array, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         staged = self.stage(*values.shape, dtype=dtype)
         staged.numpy()[...] = values
         return self.upload(staged)
+
+    def put_index(self, index: Array) -> torch.Tensor:
+        """Takes int64 values that will not change, and so need no copy on the host."""
+        return torch.from_numpy(index) if self.is_host else self.put(index, torch.int64)
 
     def download(self, tensor: torch.Tensor) -> Download:
         """On the host, the result is the tensor itself."""

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torchmetrics.functional.classification import binary_stat_scores
 
 from hpcrec.arrays import Array
 
@@ -55,6 +54,9 @@ class ClickMetrics:
         self._auroc = Auroc()
 
     def add(self, logits: Array, labels: Array) -> None:
+        # Imported here, as it would add seconds to every launch.
+        from torchmetrics.functional.classification import binary_stat_scores
+
         self._auroc.add(logits, labels)
         # Decisions, not scores: torchmetrics would guess from their range whether they are logits.
         decisions, truth = torch.from_numpy(logits > 0), torch.from_numpy(labels > 0)

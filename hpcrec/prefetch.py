@@ -11,6 +11,7 @@ from hpcrec.arrays import Array
 
 _CACHE_LINE = 64
 AHEAD = 16  # How many turns of a loop it takes for the memory to arrive.
+ROWS_AHEAD = 8
 
 
 def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
@@ -21,19 +22,26 @@ def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Starts to load `array[index]`. The index may be out of range."""
+    """Starts to load `array[index]`, which may be a row. The index may be out of range."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         view = context.make_array(array)(context, builder, arguments[0])
-        offset = builder.mul(arguments[1], builder.extract_value(view.strides, 0))
-        address = cgutils.pointer_add(builder, view.data, offset, cgutils.voidptr_t)
-        # For reading, into all levels of the cache, as data.
-        operands = [address, *map(cgutils.int32_t, (0, 3, 1))]
-        kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [each.type for each in operands])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, operands)
+        size = builder.extract_value(view.strides, 0)
+        start = cgutils.pointer_add(builder, view.data, builder.mul(arguments[1], size))
+        if array.ndim == 1:
+            _hint(builder, start)
+            return
+        with cgutils.for_range_slice(builder, size.type(0), size, size.type(_CACHE_LINE)) as loop:
+            _hint(builder, cgutils.pointer_add(builder, start, loop[0]))
 
     return types.void(array, types.intp), generate
+
+
+def _hint(builder: Any, address: Any) -> None:
+    # For reading, into all levels of the cache, as data.
+    operands = [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 3, 1))]
+    kind = cgutils.ir.FunctionType(cgutils.ir.VoidType(), [each.type for each in operands])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [kind.args[0]], kind), operands)
 
 
 prefetch = intrinsic(_prefetch)

@@ -14,7 +14,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.data.reader import Reader
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.eviction import LfuPolicy
+from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
 from hpcrec.embedding.first_values import FirstValues, default_scales
 from hpcrec.embedding.keys import deduplicate, pack_keys, route
 from hpcrec.embedding.planner import SlotPlanner
@@ -31,7 +31,7 @@ def main(config: TrainConfig, out: Path, world: World) -> None:
     sizes, layout = dataset.schema.table_sizes, RowLayout(config.model.embedding_dim, "sgd")
     slots, tables = config.cache.total_slots(sum(sizes)), np.arange(len(sizes))
     planner = SlotPlanner(slots, LfuPolicy(slots))
-    frequent = dataset.most_frequent(slots)
+    frequent = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
     planner.warm_up(pack_keys(frequent.tables, frequent.ids), frequent.counts, slots)
     store = HostStore(FirstValues(layout, default_scales(sizes), 0))
     reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-from mpi4py import MPI
 
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import World
@@ -54,6 +53,8 @@ class Allreduce:
         return lambda: hvd.synchronize(handle)
 
     def _sum_with_mpi(self, buffer: torch.Tensor) -> None:
+        from mpi4py import MPI
+
         # Blocking, because MPI promises a repeatable order of sums for this form.
         for piece in buffer.split(self._world.max_message_bytes // buffer.element_size()):
             self._world.comm.Allreduce(MPI.IN_PLACE, piece.numpy())

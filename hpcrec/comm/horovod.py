@@ -4,8 +4,6 @@ import importlib.util
 import os
 from typing import Any, NamedTuple
 
-from mpi4py import MPI
-
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 
@@ -15,8 +13,10 @@ class Horovod(NamedTuple):
     takes_device_tensors: bool
 
 
-def start_horovod(world: World) -> Horovod | str:
+def start_horovod(world: World, in_a_hurry: bool) -> Horovod | str:
     """Collective. Horovod, or what is wrong with it."""
+    if not in_a_hurry:  # Its thread looks for work every millisecond, on the rank's own core.
+        os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
     api, problem = None, None
     if importlib.util.find_spec("horovod") is None:
         problem = "Horovod is not installed"
@@ -34,6 +34,8 @@ def start_horovod(world: World) -> Horovod | str:
 
 
 def _load() -> Any:
+    from mpi4py import MPI
+
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
         raise ImportError("this MPI lacks MPI_THREAD_MULTIPLE")
     os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"  # Fusion would order sums by timing.

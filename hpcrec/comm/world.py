@@ -45,7 +45,7 @@ class Arrival:
     def wait(self) -> Array:
         if self._request is not None:
             with self._meter.phase("exchange"):
-                self._request.Wait()
+                _finish(self._request)
         return self._received
 
 
@@ -77,9 +77,10 @@ class World:
         """Tells every rank how many items it is about to get from this one."""
         told = np.empty((self.size, 2), np.int64)
         told[:, 0], told[:, 1] = send_counts, send_counts.max()
-        heard = np.empty_like(told)
-        with self.meter.phase("exchange"):
-            self.comm.Alltoall(told, heard)
+        heard = told.copy()
+        if self.size > 1:
+            with self.meter.phase("exchange"):
+                _finish(self.comm.Ialltoall(told, heard))
         self.meter.moved("counts", told[1:].nbytes)
         return Exchange(told[:, 0], heard[:, 0], int(heard[:, 1].max()))
 
@@ -140,6 +141,12 @@ class World:
         self.comm.Alltoallv([np.concatenate(outgoing), send_bytes], [staged, receive_bytes])
         for target, part in zip(incoming, _split(staged, receive_bytes), strict=True):
             target[:] = part
+
+
+def _finish(request: "MPI.Request") -> None:
+    """Polls. Waiting would hand the work to Horovod's thread, which is slow on a shared core."""
+    while not request.Test():
+        pass
 
 
 def _as_bytes(array: Array) -> Array:

@@ -3,9 +3,7 @@
 So a step holds the same samples on any number of ranks, whatever the files look like.
 """
 
-from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import closing
 
 import numpy as np
@@ -16,6 +14,7 @@ from hpcrec.batch import Batch, join_samples
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.order import Decoder
+from hpcrec.data.read_ahead import ReadAhead
 from hpcrec.data.source import PIECE_ROWS, Source
 
 _FEWEST_PIECES_AHEAD, _MOST_PIECES_AHEAD = 16, 128
@@ -42,15 +41,18 @@ class Reader:
         shuffle = None if self._shuffle_seed is None else (self._shuffle_seed, epoch)
         decoder = Decoder(self._source, self.rows, shuffle, world.rank, world.size)
         pa.set_cpu_count(max(1, self._threads))
-        with closing(_prefetched(decoder.pieces(), self._pieces_ahead())) as pieces:
-            rest = next(pieces, None)
+        groups = self._source.group_rows
+        pieces_per_row = np.ceil(groups / PIECE_ROWS).sum() / max(groups.sum(), 1)
+        with closing(ReadAhead(decoder.pieces(), self._pieces_ahead())) as pieces:
+            rest = pieces.take()
             for start in range(0, self.rows, self.global_batch):
                 size = min(self.global_batch, self.rows - start)
                 due = []
                 while rest is not None and rest["position"][0] < start + size:
                     cut = np.searchsorted(rest["position"], start + size)
                     due.append(rest[:cut])
-                    rest = rest[cut:] if cut < len(rest) else next(pieces, None)
+                    rest = rest[cut:] if cut < len(rest) else pieces.take()
+                pieces.refill(pieces_per_row * size / world.size)
                 yield Batch(self._deal(join_samples(due, dtype), start, size), size)
         self.rows_decoded += decoder.rows_decoded
 
@@ -70,17 +72,3 @@ class Reader:
         world.count("samples", exchange, samples.itemsize)
         share = world.alltoall(samples, exchange)
         return share.take(np.argsort(share["position"], kind="stable"))
-
-
-def _prefetched(pieces: Iterator[Array], count: int) -> Generator[Array, None, None]:
-    if count == 0:
-        yield from pieces
-        return
-    thread = ThreadPoolExecutor(1, thread_name_prefix="reader")
-    try:
-        ahead = deque(thread.submit(next, pieces, None) for _ in range(count))
-        while (piece := ahead.popleft().result()) is not None:
-            ahead.append(thread.submit(next, pieces, None))
-            yield piece
-    finally:
-        thread.shutdown(cancel_futures=True)

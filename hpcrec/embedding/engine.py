@@ -86,8 +86,8 @@ class EmbeddingEngine:
         self._meter.handled("keys", len(pinned.slots))
         self._meter.handled("misses", pinned.misses)
         with self._meter.phase("cache"):
-            inverse = device.put(request.inverse)
-            served = device.put(pinned.slots), device.put(arrived)
+            inverse = device.put_index(request.inverse)
+            served = device.put_index(pinned.slots), device.put_index(arrived)
             device.follow(pinned.loaded)
             outgoing = self._rows.table.lookup(*served)
         weights = self._transport.send(outgoing, request.exchange.reversed(), "rows")

@@ -38,25 +38,28 @@ def owners_of(keys: Array, ranks: int) -> Array:
 
 @kernel
 def deduplicate(keys: Array) -> tuple[Array, Array]:
-    """The distinct keys in order of first use, and each key's place among them."""
+    """The distinct keys in order of first use, and each key's place among them.
+
+    Whether a key is new cannot be predicted, so the loop does not branch on it.
+    """
     bits = 1
     while 1 << bits < 2 * len(keys):
         bits += 1
-    places = np.full(1 << bits, -1, np.int32)
-    distinct = np.empty(len(keys), np.int64)
+    places, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
+    distinct = np.empty(len(keys) + 1, np.int64)  # Empty buckets lead to 0: the key in hand.
     inverse = np.empty(len(keys), np.int64)
-    count = 0
+    count = np.uint32(0)
     for i in range(len(keys)):
+        key = distinct[0] = distinct[count + np.uint32(1)] = keys[i]
         # The high bits, since all keys of one owner may share the low ones.
-        bucket = np.int64(mix(keys[i]) >> np.uint64(64 - bits))
-        while places[bucket] >= 0 and distinct[places[bucket]] != keys[i]:
-            bucket = (bucket + 1) & (len(places) - 1)
-        if places[bucket] < 0:
-            places[bucket] = count
-            distinct[count] = keys[i]
-            count += 1
-        inverse[i] = places[bucket]
-    return distinct[:count], inverse
+        bucket = mix(key) >> np.uint64(64 - bits)
+        while distinct[places[bucket]] != key:
+            bucket = (bucket + np.uint64(1)) & mask
+        new = np.uint32(places[bucket] == 0)
+        count = np.uint32(count + new)
+        places[bucket] += new * count
+        inverse[i] = np.int64(places[bucket]) - 1
+    return distinct[1 : count + 1], inverse
 
 
 @kernel

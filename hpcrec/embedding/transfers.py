@@ -30,7 +30,7 @@ class Transfers:
         """Call `settle` before these keys are loaded again."""
         for piece in self._pieces(len(keys)):
             self.settle()
-            rows = table.read(self._device.put(slots[piece]))
+            rows = table.read(self._device.put_index(slots[piece]))
             self._leaving = keys[piece], self._device.download(rows)
             self._meter.moved("written_back", rows.nbytes)
 
@@ -45,7 +45,7 @@ class Transfers:
             device.wait_for(self._loaded)
             staged = device.stage(len(keys[piece]), self._columns)
             self._store.read(keys[piece], staged.numpy())
-            table.write(device.put(slots[piece]), device.upload(staged))
+            table.write(device.put_index(slots[piece]), device.upload(staged))
             self._loaded = device.mark()
             self._meter.moved("loaded", staged.nbytes)
 

@@ -44,7 +44,7 @@ class ClickTask:
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         logits = self._logits(samples, embedded).float()
-        labels = self._device.put(samples["label"], torch.float32)
+        labels = self._device.put(samples["label"])
         return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Array:
@@ -55,7 +55,7 @@ class ClickTask:
         return _ClickEvaluation(predictions)
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
-        dense = self._device.put(samples["dense"], torch.float32)
+        dense = self._device.put(samples["dense"])
         by_feature = embedded.view(len(samples), len(self._tables), self.width)
         logits: torch.Tensor = self.model(dense, by_feature)
         return logits

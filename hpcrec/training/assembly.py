@@ -63,6 +63,7 @@ def open_trainer(
         engine = EmbeddingEngine(rows, kernels, transport, world, device)
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
             _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
+            machine.return_freed_memory()
         batch = config.reader.global_batch(world.size)
         lookahead = 0 if config.device.no_overlap else cache.lookahead
         yield (
@@ -92,7 +93,7 @@ def _open_device(config: DeviceConfig, layout: RowLayout, world: World) -> Devic
 def _open_channels(
     config: DeviceConfig, world: World, device: Device, say: Say
 ) -> tuple[Allreduce, RowTransport]:
-    horovod = _horovod_if_wanted(config, world, say)
+    horovod = _horovod_if_wanted(config, world, device, say)
     for_dense = horovod if config.dense_backend != "mpi" else None
     for_rows = horovod if config.row_transport == "horovod" else None
     direct = for_rows.takes_device_tensors if for_rows else config.cuda_aware_mpi
@@ -106,10 +107,12 @@ def _open_channels(
     )
 
 
-def _horovod_if_wanted(config: DeviceConfig, world: World, say: Say) -> Horovod | None:
+def _horovod_if_wanted(
+    config: DeviceConfig, world: World, device: Device, say: Say
+) -> Horovod | None:
     if config.dense_backend == config.row_transport == "mpi":
         return None
-    horovod = start_horovod(world)
+    horovod = start_horovod(world, not device.is_host or config.row_transport == "horovod")
     if not isinstance(horovod, str):
         return horovod
     for flag in ("dense_backend", "row_transport"):

@@ -7,6 +7,7 @@ import resource
 import socket
 import sys
 
+import pyarrow as pa
 import torch
 
 from hpcrec.comm.launcher import gpus_may_be_shared
@@ -58,6 +59,18 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(m_trim_threshold, 2**31 - 1)
         mallopt(m_mmap_max, 0)
+
+
+def use_huge_pages() -> None:
+    """For torch's large tensors, whose rows are read at random. It asks at its first allocation."""
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def return_freed_memory() -> None:
+    """For what start-up needed, which no step will use again."""
+    pa.default_memory_pool().release_unused()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def peak_memory_bytes() -> int:

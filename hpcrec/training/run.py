@@ -26,6 +26,7 @@ _SUMMARY_VERSION = 1
 
 def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> None:
     machine.keep_freed_memory()
+    machine.use_huge_pages()
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
     if not dataset.splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
         raise InputError(f"{config.dataset.dataset_dir} has no training rows. Check its files.")

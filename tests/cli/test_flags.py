@@ -22,6 +22,12 @@ def test_help_imports_nothing_heavy(command):
     assert result.stdout.startswith(f"usage: hpcrec {command}")
 
 
+def test_no_import_starts_mpi():
+    """It would start before the job has set its variables."""
+    script = "import sys, hpcrec.training.run; sys.exit('mpi4py.MPI' in sys.modules)"
+    assert run([sys.executable, "-c", script]).returncode == 0
+
+
 def test_torchrecs_command_line():
     parsed = config(
         "--epochs 2 --batch_size 32 --limit_train_batches 7 --limit_val_batches 8 "

@@ -15,7 +15,6 @@ class Alone:
     Get_size = staticmethod(lambda: 1)
     allgather = staticmethod(lambda value: [value])
     bcast = staticmethod(lambda value: value)
-    Alltoall = staticmethod(lambda sent, received: np.copyto(received, sent))
 
 
 WORLD = World(Alone())

@@ -62,6 +62,12 @@ def test_a_rows_slot_does_not_change_its_update(name, optimizer):
     assert np.array_equal(*results)
 
 
+@pytest.mark.parametrize("width", [16, 64, 72])
+def test_a_gather_larger_than_the_processors_caches(width):
+    rows, index = torch.randn(1000, width), torch.randint(1000, ((9 << 18) // width,))
+    assert torch.equal(chosen("numba", RowLayout(width, "sgd")).gather(rows, index), rows[index])
+
+
 def test_a_gpu_falls_back_to_torch_and_says_why(monkeypatch):
     def broken(*_, **__):
         raise RuntimeError("undefined symbol\nand a long trace")

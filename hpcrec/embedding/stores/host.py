@@ -11,10 +11,7 @@ from hpcrec.embedding.stores.memory_index import MemoryIndex
 from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.jit import kernel
 from hpcrec.keymap import MISSING
-from hpcrec.prefetch import prefetch
-
-_AHEAD = 8  # Rows between a prefetch and its use.
-_LINE_COLUMNS, _PREFETCHED_COLUMNS = 16, 128
+from hpcrec.prefetch import ROWS_AHEAD, prefetch
 
 
 class HostStore:
@@ -55,11 +52,11 @@ class HostStore:
 @kernel
 def _copy(stored: Array, places: Array, rows: Array, storing: bool) -> None:
     for i in range(len(places)):
-        coming = max(0, places[min(i + _AHEAD, len(places) - 1)])
-        for column in range(0, min(stored.shape[1], _PREFETCHED_COLUMNS), _LINE_COLUMNS):
-            prefetch(stored[0], coming * stored.shape[1] + column)
-        if places[i] != MISSING:
-            kept = stored[places[i]]
-            source, target = (rows[i], kept) if storing else (kept, rows[i])
-            for column in range(len(source)):
-                target[column] = source[column]
+        prefetch(stored, max(0, places[min(i + ROWS_AHEAD, len(places) - 1)]))
+        place = places[i]
+        if storing:
+            for column in range(rows.shape[1]):
+                stored[place, column] = rows[i, column]
+        elif place != MISSING:
+            for column in range(rows.shape[1]):
+                rows[i, column] = stored[place, column]
