@@ -20,9 +20,9 @@ from hpcrec.errors import JobError, describe
 _PARTS = {
     "step": measure_step,
     "lookup": measure_lookup,
+    "store": measure_store,
     "misses": measure_misses,
     "growth": measure_growth,
-    "store": measure_store,
     "terabyte": measure_terabyte,
     "batches": measure_batches,
     "host": measure_host,

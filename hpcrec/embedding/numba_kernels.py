@@ -52,7 +52,7 @@ class _Table:
     def update(
         self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
     ) -> None:
-        arrays = (tensor.numpy() for tensor in (slots, inverse, gradients))
+        arrays = slots.numpy(), inverse.numpy(), gradients.numpy()
         _update(self._rows, *arrays, np.float32(rate), _OPTIMIZERS[self._layout.optimizer])
 
 
