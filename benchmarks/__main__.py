@@ -43,6 +43,8 @@ def main() -> int:
     for part in values["parts"] or _PARTS:
         with tempfile.TemporaryDirectory(dir=setup.scratch) as scratch:
             _PARTS[part](dataclasses.replace(setup, scratch=Path(scratch)), sheet)
+    if sheet.unchecked:
+        sheet.note(f"Not checked: {'; '.join(sheet.unchecked)}.")
     sheet.note(f"Missed: {'; '.join(sheet.missed)}." if sheet.missed else "No target was missed.")
     return bool(sheet.missed)
 

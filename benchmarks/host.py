@@ -8,7 +8,8 @@ from benchmarks.settings import Setup
 from benchmarks.shapes import TERABYTE_MODEL
 from benchmarks.sheet import Sheet
 from benchmarks.sides import Summary, hpcrec
-from benchmarks.workload import TERABYTE, skewed_ids
+from benchmarks.workload import COUNTED_ROWS, TERABYTE, skewed_ids
+from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
 from hpcrec.embedding.keys import owners_of, pack_keys
 from hpcrec.models.dlrm import Dlrm
@@ -34,26 +35,36 @@ def measure_host(setup: Setup, sheet: Sheet) -> None:
 
     sheet.table(
         f"Projection for one rank's step of {_PROJECTED_BATCH:,} samples",
-        *("Ranks", "Keys received", "Distinct", "Busiest rank", "Keys and samples, MB"),
+        *("Ranks", "Keys received", "Distinct", "Misses", "Busiest rank", "Keys and samples, MB"),
         *("Rows and gradients, MB", "Dense, MB", "Host ms", "Samples/s that the hosts can feed"),
     )
+    cached = np.unique(_keys(COUNTED_ROWS, seed=0))  # Nearly 1% of the rows.
     for ranks in _PROJECTED_RANKS:
-        _project(ranks, runs[_PROJECTED_BATCH], sheet)
+        _project(ranks, runs[_PROJECTED_BATCH], cached, sheet)
 
 
-def _project(ranks: int, run: Summary, sheet: Sheet) -> None:
+def _keys(samples: int, seed: int) -> Array:
+    random = np.random.default_rng(seed)
+    ids = np.stack([skewed_ids(random, size, samples) for size in TERABYTE], 1)
+    return pack_keys(np.arange(len(TERABYTE)), ids)
+
+
+def _project(ranks: int, run: Summary, cached: Array, sheet: Sheet) -> None:
     """Routes a real batch for every rank, and prices the counts at the measured costs."""
-    random, tables = np.random.default_rng(0), np.arange(len(TERABYTE))
-    ids = np.stack([skewed_ids(random, size, ranks * _PROJECTED_BATCH) for size in TERABYTE], 1)
-    batches = [np.unique(pack_keys(tables, batch)) for batch in np.split(ids, ranks)]
+    batches = list(map(np.unique, np.split(_keys(ranks * _PROJECTED_BATCH, seed=ranks), ranks)))
     leaving = np.mean([np.sum(owners_of(keys, ranks) != own) for own, keys in enumerate(batches)])
     sent = np.concatenate(batches)
-    received, owned = (np.bincount(owners_of(keys, ranks)) for keys in (sent, np.unique(sent)))
+    distinct = np.unique(sent)
+    received, owned, missed = (
+        np.bincount(owners_of(keys, ranks))
+        for keys in (sent, distinct, distinct[~np.isin(distinct, cached)])
+    )
 
     seconds, away = run["seconds"], (ranks - 1) / ranks
     host = (seconds["reading"] + seconds["routing"]) / run["samples"] * _PROJECTED_BATCH
     host += seconds["merging"] / run["keys"] * received.max()
-    host += (seconds["planning"] + seconds["storing"]) / run["keys"] * owned.max()
+    # Most of the planning goes to misses too.
+    host += (seconds["planning"] + seconds["storing"]) / run["misses"] * missed.max()
     sample_bytes = sample_dtype(Schema(CRITEO_DENSE, CRITEO_CATEGORICAL, TERABYTE)).itemsize
     small = leaving * _KEY_BYTES + away * (
         _PROJECTED_BATCH * sample_bytes + 2 * ranks * _COUNT_BYTES
@@ -64,6 +75,7 @@ def _project(ranks: int, run: Summary, sheet: Sheet) -> None:
         ranks,
         f"{received.mean():,.0f}",
         f"{owned.mean():,.0f}",
+        f"{missed.mean():,.0f}",
         f"{received.max() / received.mean():.2f} x",
         *(
             f"{size / 1e6:.1f}"

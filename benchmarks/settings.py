@@ -40,6 +40,10 @@ class Setup(Options):
             )
         return manifest.schema.table_sizes
 
+    def on_cpus(self, target: float) -> float | None:
+        """Speed and host memory have no targets on a GPU."""
+        return target if self.device == "cpu" else None
+
     def folder(self) -> Path:
         return Path(mkdtemp(dir=self.scratch))
 

@@ -12,6 +12,7 @@ from hpcrec.training.progress import UNTIMED_STEPS
 
 TERABYTE_MODEL = DlrmConfig(128, (512, 256, 128), (1024, 1024, 512, 256, 1))
 _CAPPED_TABLE = 4_000_000  # TorchRec then needs 12 GB, not 91.
+_IN_A_FILE = "--host-memory", "16M", "--cache-ratio", 0.001  # Or a short run would not use it.
 _BATCH_SIZES = (1024, 4096, 8192, 16384, 32768)
 _FEWEST_TIMED_STEPS = 10
 
@@ -24,8 +25,9 @@ def measure_terabyte(setup: Setup, sheet: Sheet) -> None:
     sheet.comparisons("The Terabyte model")
     capped = case([min(size, _CAPPED_TABLE) for size in TERABYTE])
     _compare(f"Samples/s, tables capped at {_CAPPED_TABLE:,} rows", capped, setup, sheet)
-    whole = hpcrec(case(list(TERABYTE)), "--store-dir", setup.folder())
-    name = f"Samples/s, all 91 GB with --store-dir, in {gigabytes(whole):.1f} GB of memory"
+    whole = hpcrec(case(list(TERABYTE)), *_IN_A_FILE, "--store-dir", setup.folder())
+    written = whole["bytes_moved"]["store_written"] / 1e9
+    name = f"Samples/s, all 91 GB, in {gigabytes(whole):.1f} GB with {written:.2f} GB sent to disk"
     sheet.compare(name, [speed(whole)], [])
 
 
@@ -49,6 +51,9 @@ def _compare(name: str, case: Case, setup: Setup, sheet: Sheet) -> None:
     if has("torchrec"):
         sides["TorchRec"] = partial(torchrec, case)
     runs = setup.in_turns(sides)
+    cache = runs["hpcrec"][0]["cache"]
+    name += f", {case.steps - UNTIMED_STEPS} steps"
+    name += ", borrowing" * cache["borrowed"] + ", not evicting" * (not cache["evictions"])
     sheet.compare(
         name, *([speed(s) for s in runs.get(side, [])] for side in ("hpcrec", "TorchRec"))
     )

@@ -12,6 +12,7 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
 class Sheet:
     def __init__(self) -> None:
         self.missed: list[str] = []
+        self.unchecked: list[str] = []
 
     def table(self, title: str, *columns: str) -> None:
         print(f"\n### {title}\n")
@@ -44,6 +45,7 @@ class Sheet:
         """One value from each round. A target is for the median of the rounds' ratios."""
         if not reference:
             self.row(name, spread(ours, digits), "not run", "", "")
+            self.unchecked += [name] if at_least or at_most else []
             return
         ratios = [own / other for own, other in zip(ours, reference, strict=True)]
         ratio, target = statistics.median(ratios), ""

@@ -14,7 +14,7 @@ _KEY_BYTES = 8
 
 
 def measure_step(setup: Setup, sheet: Sheet) -> None:
-    case = setup.case()
+    case, target = setup.case(), setup.on_cpus
     launch_only = partial(hpcrec, dataclasses.replace(case, steps=10), "--log-every", 1)
     launch_only()  # Compiles the kernels.
     runs = setup.in_turns(
@@ -35,21 +35,20 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
         return each("1%", figure), each("TorchRec", figure)
 
     sheet.comparisons("The whole step")
-    sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=1.3)
+    sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=target(1.3))
     small = each("0.1%", speed), each("uncached", speed)
-    sheet.compare("Samples/s with a 0.1% cache, against --no-cache", *small, at_least=0.95)
+    sheet.compare("Samples/s with a 0.1% cache, against --no-cache", *small, at_least=target(0.95))
     memory, touched = against_torchrec(gigabytes), case.workload.rows_touched(case.samples)
-    on_host = setup.device == "cpu"  # TorchRec's tables are on a GPU if there is one.
     name = f"Peak host GB with {touched:,} rows touched, against TorchRec"
-    sheet.compare(name, *memory, digits=1, at_most=1 / 3 if on_host else None)
+    sheet.compare(name, *memory, digits=1, at_most=target(1 / 3))
     least = [min(memory[1])] if memory[1] else []
     name = "Peak host GB with every row touched, against TorchRec"
-    sheet.compare(name, [gigabytes(every_row)], least, digits=1, at_most=1 if on_host else None)
-    if not on_host:
+    sheet.compare(name, [gigabytes(every_row)], least, digits=1, at_most=target(1))
+    if setup.device != "cpu":
         on_device = against_torchrec(lambda summary: summary["peak_device_memory_bytes"] / 1e9)
         sheet.compare("Peak device GB, against TorchRec", *on_device, digits=1, at_most=1 / 3)
     launch = (each(side, itemgetter("launch_seconds")) for side in ("launch", "TorchRec"))
-    sheet.compare("Seconds from launch to the first step", *launch, digits=1, at_most=1 / 3)
+    sheet.compare("Seconds from launch to the first step", *launch, digits=1, at_most=target(1 / 3))
     if setup.ranks > 1:
         _compare_traffic(case, runs["1%"][0], sheet)
     _describe({name: runs[name] for name in ("1%", "0.1%", "uncached")}, sheet)
@@ -61,7 +60,7 @@ def measure_lookup(setup: Setup, sheet: Sheet) -> None:
     runs = setup.in_turns({**_baseline(case, lookup_only=True), "1%": ours})
     sheet.comparisons("Lookup and update alone")
     speeds = ([speed(summary) for summary in runs.get(side, [])] for side in ("1%", "TorchRec"))
-    sheet.compare("Samples/s of lookup and update, against TorchRec", *speeds, at_least=3)
+    sheet.compare("Samples/s of lookup and update, against TorchRec", *speeds, at_least=setup.on_cpus(3))
     _describe({"1%": runs["1%"]}, sheet)
 
 

@@ -14,6 +14,7 @@ _MODEL = DlrmConfig(128, (512, 256, 128))  # Small layers, which hide less of th
 _LAYOUT = RowLayout(128, "adagrad")
 _SAMPLES = 1_600_000  # With uniform ids, enough for 8 GB of rows beyond the cache.
 _HOST_MEMORY = 512 << 20
+_LEAST_INDEX_BYTES = 13
 _FLAGS = "--optimizer adagrad --learning-rate 0.005 --epochs 2 --shuffle-batches"
 _FLAGS += " --limit-test-batches 2 --save-predictions"
 
@@ -41,9 +42,10 @@ def measure_store(setup: Setup, sheet: Sheet) -> None:
         sheet.compare(f"Samples/s, {name}", *speeds, at_least=target)
         speeds = [run.revisiting_speed], [memory.revisiting_speed]
         sheet.compare(f"Samples/s in the second epoch, {name}", *speeds, at_least=target)
-    # The in-memory run without its rows is what a job takes beside its store.
-    allowed = gigabytes(memory.summary) - stored(memory) + setup.ranks * _HOST_MEMORY / 1e9
-    name = "Peak GB, against the in-memory run with --host-memory in place of its rows"
+    # The in-memory run without its rows and their index is what a job takes beside its store.
+    index = memory.summary["cache"]["stored_rows"] * _LEAST_INDEX_BYTES
+    allowed = gigabytes(memory.summary) - stored(memory) + (setup.ranks * _HOST_MEMORY - index) / 1e9
+    name = "Peak GB, against the in-memory run with --host-memory in place of its store"
     sheet.compare(name, [gigabytes(warm.summary)], [allowed], digits=2, at_most=1)
     identical = memory.predictions == warm.predictions == cold.predictions
     sheet.note(

@@ -77,6 +77,8 @@ def from_dataset(folder: Path, dataset: Path, sizes: Sequence[int], rows: int) -
             f"{rows:,}. Lower --steps or --batch-size."
         )
     table = table.rename_columns([name.strip().lower() for name in table.column_names])
+    if absent := {LABEL, *CRITEO_DENSE, *CRITEO_CATEGORICAL} - set(table.column_names):
+        raise InputError(f"{dataset} has no column {min(absent)}. Give what `hpcrec train` reads.")
     return _write(Workload(folder, sizes), iter([table[:rows]]), table[rows:])
 
 

@@ -3,7 +3,7 @@
 The CPU is a device too, on which copies and waits cost nothing, so all devices share one path.
 """
 
-import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -26,20 +26,19 @@ class Device:
         self,
         target: torch.device,
         meter: Meter,
-        most_pinned: float = math.inf,
+        most_pinned_rows: int = sys.maxsize,
         overlap: bool = True,
     ) -> None:
-        """No page-locked buffer is larger than `most_pinned` bytes."""
         self.target = target
         self.is_host = target.type == "cpu"
-        self.most_pinned = most_pinned
+        self.most_pinned_rows = most_pinned_rows
         self._meter = meter
         self._runtime = torch.get_device_module(target)
         self._side = self._runtime.Stream() if overlap else self._runtime.current_stream()
 
     def stage(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A host buffer for one copy. torch recycles page-locked ones once their copy is over."""
-        pinned = not self.is_host and math.prod(shape) * dtype.itemsize <= self.most_pinned
+        pinned = not self.is_host and (len(shape) < 2 or shape[0] <= self.most_pinned_rows)
         return torch.empty(shape, dtype=dtype, pin_memory=pinned)
 
     def upload(self, staged: torch.Tensor) -> torch.Tensor:

@@ -44,11 +44,6 @@ class KeyMap:
         self._count += len(new)
         return values, new
 
-    def remove(self, keys: Array) -> None:
-        """The keys must be distinct and in the map."""
-        self._count -= len(keys)
-        _remove(self._entries, keys)
-
     def _reserve(self, count: int) -> None:
         if count > _MAX_LOAD * len(self._entries):
             size = 1 << int(count / _MAX_LOAD).bit_length()
@@ -125,19 +120,3 @@ def _rehash(old: Array, entries: Array) -> None:
         if old[i, 0]:
             place = _probe(entries, old[i, 0])
             entries[place, 0], entries[place, 1] = old[i, 0], old[i, 1]
-
-
-@kernel
-def _remove(entries: Array, keys: Array) -> None:
-    """Closes each hole with later entries, so that constant eviction leaves no tombstones."""
-    mask = len(entries) - 1
-    for i in range(len(keys)):
-        _look_ahead(entries, keys, i)
-        hole = _probe(entries, keys[i] + 1)
-        place = (hole + 1) & mask
-        while entries[place, 0]:
-            if (place - _home(entries[place, 0], mask)) & mask >= (place - hole) & mask:
-                entries[hole, 0], entries[hole, 1] = entries[place, 0], entries[place, 1]
-                hole = place
-            place = (place + 1) & mask
-        entries[hole, 0] = 0

@@ -19,14 +19,10 @@ def test_behaves_as_a_dict(seed):
     for _ in range(100):
         chosen = random.choice(universe, random.integers(len(universe)), replace=False)
         known = np.isin(chosen, list(expected))
-        if random.random() < 0.5:
-            values = random.integers(1000, size=(~known).sum())
-            keymap.add(chosen[~known], values)
-            expected.update(zip(chosen[~known], values, strict=True))
-        else:
-            keymap.remove(chosen[known])
-            for key in chosen[known]:
-                del expected[key]
+        new = chosen[~known][:10]
+        values = random.integers(1000, size=len(new))
+        keymap.add(new, values)
+        expected.update(zip(new, values, strict=True))
         assert len(keymap) == len(expected)
         assert keymap.find(universe).tolist() == [expected.get(key, MISSING) for key in universe]
 

@@ -59,7 +59,7 @@ def main(config: TrainConfig, out: Path, world: World) -> None:
         store.write(plan.write_keys, staged[: len(plan.write_keys)])
         store.read(plan.load_keys, staged[: len(plan.load_keys)])
         lap("storing")
-        counts.update(samples=len(batch.samples), keys=len(keys))
+        counts.update(samples=len(batch.samples), keys=len(keys), misses=len(plan.load_keys))
         if step == reader.steps // 2:  # By now the cache is full.
             seconds.clear()
             counts.clear()

@@ -4,7 +4,6 @@ import importlib.util
 import os
 from typing import Any, NamedTuple
 
-from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 
 
@@ -13,10 +12,16 @@ class Horovod(NamedTuple):
     takes_device_tensors: bool
 
 
-def start_horovod(world: World, in_a_hurry: bool) -> Horovod | str:
+def start_horovod(
+    world: World, on_host: bool, carries_rows: bool, gpus_are_shared: bool
+) -> Horovod | str:
     """Collective. Horovod, or what is wrong with it."""
-    if not in_a_hurry:  # Its thread looks for work every millisecond, on the rank's own core.
+    if on_host and not carries_rows:
+        # Its thread would look for work every millisecond, on the rank's own core.
         os.environ.setdefault("HOROVOD_CYCLE_TIME", "5")
+    if carries_rows and not on_host:
+        # The stream then waits for NCCL, in place of the host.
+        os.environ.setdefault("HOROVOD_ENABLE_ASYNC_COMPLETION", "1")
     api, problem = None, None
     if importlib.util.find_spec("horovod") is None:
         problem = "Horovod is not installed"
@@ -30,7 +35,7 @@ def start_horovod(world: World, in_a_hurry: bool) -> Horovod | str:
     assert api is not None
     api.init(comm=world.comm.Dup())
     # NCCL refuses two ranks on one GPU.
-    return Horovod(api, bool(api.nccl_built()) and not gpus_may_be_shared())
+    return Horovod(api, bool(api.nccl_built()) and not gpus_are_shared)
 
 
 def _load() -> Any:

@@ -119,8 +119,11 @@ class DeviceRows:
         try:
             return self._kernels.table(slots, self._layout, self._device.target)
         except RuntimeError as error:
+            if not (self._device.is_host or isinstance(error, torch.OutOfMemoryError)):
+                raise
+            limit = "" if self._device.is_host else " within --memory-fraction"
             raise InputError(
                 f"{slots:,} rows take {slots * self._layout.columns * 4 / 1e9:,.1f} GB, which do "
-                f"not fit on {self._device.target}. Cache fewer with --cache-ratio or "
+                f"not fit on {self._device.target}{limit}. Cache fewer with --cache-ratio or "
                 "--cache-rows, or use more ranks."
             ) from error

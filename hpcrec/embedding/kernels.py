@@ -35,4 +35,4 @@ class RowKernels(Protocol):
         """rows[index]."""
 
     def sum_by_index(self, rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
-        """Adds rows[i] to row index[i] of `count` zero rows, in a repeatable order."""
+        """Adds rows[i] to row index[i] of `count` zero rows; on a CPU, in order of i."""

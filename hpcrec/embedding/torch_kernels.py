@@ -19,7 +19,7 @@ class TorchKernels:
     def sum_by_index(rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
         if not len(index):
             return rows.new_zeros(count, rows.shape[1])
-        # On a GPU, index_add_ sums in a varying order, and index_put_ is slow on popular rows.
+        # On a GPU, index_add_ and index_put_ are slow on popular rows.
         sums: torch.Tensor = torch.ops.aten.embedding_dense_backward(rows, index, count, -1, False)
         return sums
 

@@ -22,7 +22,7 @@ class Transfers:
         self._columns = columns
         self._device = device
         self._meter = meter
-        self._piece_rows = max(1, int(min(device.most_pinned, _MOST_PIECE_BYTES)) // (4 * columns))
+        self._piece_rows = min(device.most_pinned_rows, _MOST_PIECE_BYTES // (4 * columns))
         self._leaving: tuple[Array, Download] | None = None
         self._loaded = device.mark()
 

@@ -1,6 +1,6 @@
 """Builds a rank's trainer from the settings. Everything here is collective."""
 
-import math
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
@@ -40,7 +40,7 @@ def open_trainer(
     """Also gives the choices that were made, under their names in the summary."""
     optimizer, cache, sizes = config.optimizer, config.cache, dataset.schema.table_sizes
     layout = RowLayout(config.model.embedding_dim, optimizer.kind)
-    device = _open_device(config.device, layout, world)
+    device = _open_device(config.device, world)
     allreduce, transport = _open_channels(config.device, world, device, say)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     precision = choose_precision(config.device.precision, device.target)
@@ -79,10 +79,9 @@ def _warm_up(engine: EmbeddingEngine, dataset: Dataset, slots: int) -> None:
     engine.warm_up(pack_keys(tables, ids), counts)
 
 
-def _open_device(config: DeviceConfig, layout: RowLayout, world: World) -> Device:
-    most_pinned = config.buffer_size * layout.columns * 4 or math.inf
+def _open_device(config: DeviceConfig, world: World) -> Device:
     target = machine.choose_device(config.device, world)
-    device = Device(target, world.meter, most_pinned, overlap=not config.no_overlap)
+    device = Device(target, world.meter, config.buffer_size or sys.maxsize, overlap=not config.no_overlap)
     if config.memory_fraction is not None:
         device.limit_memory(config.memory_fraction)
     if config.cuda_aware_mpi and target.type == "cuda":
@@ -112,7 +111,8 @@ def _horovod_if_wanted(
 ) -> Horovod | None:
     if config.dense_backend == config.row_transport == "mpi":
         return None
-    horovod = start_horovod(world, not device.is_host or config.row_transport == "horovod")
+    shared = machine.ranks_share_a_gpu(device.target, world)
+    horovod = start_horovod(world, device.is_host, config.row_transport == "horovod", shared)
     if not isinstance(horovod, str):
         return horovod
     for flag in ("dense_backend", "row_transport"):

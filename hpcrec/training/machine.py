@@ -18,24 +18,29 @@ from hpcrec.errors import InputError
 def choose_device(wanted: str, world: World) -> torch.device:
     """Collective. The wrapper leaves each rank one visible GPU."""
     has_gpu = wanted != "cpu" and torch.cuda.is_available()
-    gpu = str(torch.cuda.get_device_properties(0).uuid) if has_gpu else None
-    gpus = world.allgather(gpu)
-    if None in gpus and (wanted == "cuda" or any(gpus)):
+    gpus = world.allgather(has_gpu)
+    if not all(gpus) and (wanted == "cuda" or any(gpus)):
         raise InputError(
-            f"rank {gpus.index(None)} has no usable GPU. Ask the scheduler for one for each rank "
+            f"rank {gpus.index(False)} has no usable GPU. Ask the scheduler for one for each rank "
             "and install with `make install DEVICE=cuda`, or give --device cpu."
         )
-    if gpu is None:
-        return torch.device("cpu")
-    # MIG slices of one GPU may report its UUID, so their names tell them apart.
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
-    gpus = world.allgather(visible.split(",")[0] if visible.startswith("MIG-") else gpu)
-    if len(set(gpus)) < len(gpus) and not gpus_may_be_shared():
+    device = torch.device("cuda", 0) if has_gpu else torch.device("cpu")
+    if ranks_share_a_gpu(device, world) and not gpus_may_be_shared():
         raise InputError(
             "several ranks have the same GPU. Launch through rank_to_device.sh with at most one "
             "rank for each GPU, or set HPCREC_SHARE_GPUS=1."
         )
-    return torch.device("cuda", 0)
+    return device
+
+
+def ranks_share_a_gpu(device: torch.device, world: World) -> bool:
+    """Collective."""
+    if device.type != "cuda":
+        return False
+    # MIG slices of one GPU may report its UUID, so their names tell them apart.
+    name = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
+    own = name if name.startswith("MIG-") else str(torch.cuda.get_device_properties(0).uuid)
+    return len(set(world.allgather(own))) < world.size
 
 
 def size_thread_pool(world: World) -> int:

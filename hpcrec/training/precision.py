@@ -11,8 +11,6 @@ _FIRST_SCALE, _STEPS_PER_DOUBLING = 2.0**16, 2000
 
 
 def choose_precision(name: PrecisionName, device: torch.device) -> "Precision":
-    tensor_cores = name == "tf32" and device.type == "cuda"
-    torch.set_float32_matmul_precision("high" if tensor_cores else "highest")
     return (_ScaledPrecision if name == "fp16" else Precision)(name, device)
 
 
@@ -22,6 +20,10 @@ class Precision:
     def __init__(self, name: PrecisionName, device: torch.device) -> None:
         self.name = name
         self._device = device
+
+    def begin_pass(self, training: bool) -> None:
+        tf32 = training and self.name == "tf32" and self._device.type == "cuda"
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
 
     def autocast(self) -> AbstractContextManager[object]:
         low = _LOW.get(self.name)

@@ -31,8 +31,10 @@ def traced(steps: Iterator[Step], count: int, folder: Path, world: World) -> Ite
     yield from islice(steps, min(UNTIMED_STEPS, max(0, count - _TRACED_STEPS)))
     with torch.profiler.profile() as profiler:
         world.meter.annotate = torch.profiler.record_function
+        world.meter.take()  # The profiler's start and its export belong to no step.
         yield from islice(steps, _TRACED_STEPS)
         world.meter.annotate = nullcontext
     with atomic_path(folder / f"rank_{world.rank}.pt.trace.json") as temporary:
         profiler.export_chrome_trace(str(temporary))
+    world.meter.take()
     yield from steps

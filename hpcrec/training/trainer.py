@@ -36,6 +36,7 @@ class Trainer:
 
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
         self.task.model.train()
+        self.precision.begin_pass(training=True)
         meter, pipeline = self.world.meter, self._pipeline(batches)
         # A device's loss is read a step late, so that the host never waits for the step in hand.
         unread: deque[tuple[Batch, Download, Reading]] = deque()
@@ -51,6 +52,7 @@ class Trainer:
     def evaluate(self, batches: Iterator[Batch], predictions: Path | None = None) -> Figures:
         """Always in float32, since scores of lower precision would tie."""
         self.task.model.eval()
+        self.precision.begin_pass(training=False)
         evaluation = self.task.evaluation(predictions if self.world.is_root else None)
         pipeline = self._pipeline(batches)
         for batch, lookup in pipeline:

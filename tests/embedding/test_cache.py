@@ -47,7 +47,7 @@ def test_no_update_is_lost_and_slots_are_borrowed_only_when_needed(seed):
     cache = cache_of(
         capacity,
         [NumbaKernels(), TorchKernels()][seed % 2],
-        most_pinned=random.choice([1, 100, 1 << 20]),
+        most_pinned=random.choice([1, 6, 1 << 20]),
         eviction=random.choice(["lfu", "dataset"]),
         warmup_ratio=random.choice([0, 0.7, 1]),
     )

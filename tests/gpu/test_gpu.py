@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import os
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -26,10 +28,8 @@ ROUNDED = {"torch": "--kernels torch", **{p: f"--precision {p}" for p in ("tf32"
 @pytest.fixture(scope="module")
 def gpus():
     several = torch.cuda.device_count() > 1
-    return {
-        "CUDA_VISIBLE_DEVICES": "0,1" if several else "0",
-        "HPCREC_SHARE_GPUS": str(1 - several),
-    }
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1" if several else "0")
+    return {"CUDA_VISIBLE_DEVICES": visible, "HPCREC_SHARE_GPUS": "1"}
 
 
 @pytest.fixture(scope="module", params=[None, 2], ids=["one rank", "two ranks"])
@@ -61,6 +61,17 @@ def test_no_update_is_lost(runs, name):
     assert summary(runs[name])["cache"]["evictions"] > 1000
     expected = probabilities(runs["uncached"])
     np.testing.assert_allclose(probabilities(runs[name]), expected, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise-adagrad"])
+def test_slow_streams_lose_nothing_and_nothing_synchronizes(prepared, gpus, tmp_path, optimizer):
+    program = [sys.executable, "-m", "tests.gpu.ranks_slow_streams", "train"]
+    common = f"--optimizer {optimizer} --batch-size 256 --device cuda --save-predictions".split()
+    for name, cache in (("cached", "--cache-rows=8000"), ("uncached", "--no-cache")):
+        run([*program, "--dataset-dir", prepared, "--out", tmp_path / name, *common, cache], **gpus)
+    assert summary(tmp_path / "cached")["cache"]["evictions"] > 1000
+    results = (probabilities(tmp_path / name) for name in ("cached", "uncached"))
+    np.testing.assert_allclose(*results, atol=1e-5, rtol=0)
 
 
 def test_fbgemm_is_the_default_where_it_is_installed(runs):

@@ -54,30 +54,30 @@ FAULTS = {
 }
 
 
-def watched(step, seen):
+def watched(train, seen):
     """Counts the waits for work of the same step, and those that are not for an event."""
+    marks, mark, wait_for = [], Device.mark, Device.wait_for
 
-    def run(*arguments):
+    def noting_mark(device):
+        marks.append(mark(device))
+        return marks[-1]
+
+    def noting_wait(device, event):
+        seen["waits_for_own_step"] += any(event is own for own in marks)
+        wait_for(device, event)
+
+    def steps(*arguments):
         waits = len(runtime.host_waits)
-        marks, mark, wait_for = [], Device.mark, Device.wait_for
-
-        def noting_mark(device):
-            marks.append(mark(device))
-            return marks[-1]
-
-        def noting_wait(device, event):
-            seen["waits_for_own_step"] += any(event is own for own in marks)
-            wait_for(device, event)
-
-        with (
-            patch.object(Device, "mark", noting_mark),
-            patch.object(Device, "wait_for", noting_wait),
-        ):
-            result = step(*arguments)
+        with patch.object(Device, "mark", noting_mark):
+            for step in train(*arguments):
+                # Only from here on, as the first step fills the pipeline.
+                Device.wait_for = noting_wait
+                marks.clear()
+                yield step
+        Device.wait_for = wait_for
         seen["other_waits"] += sum(kind != "event" for kind in runtime.host_waits[waits:])
-        return result
 
-    return run
+    return steps
 
 
 for run in json.loads(sys.argv[1]):
@@ -88,7 +88,8 @@ for run in json.loads(sys.argv[1]):
     seen, errors = {"waits_for_own_step": 0, "other_waits": 0}, io.StringIO()
     with (
         FAULTS[run["fault"]](),
-        patch.object(Trainer, "_step", watched(Trainer._step, seen)),
+        patch.object(Trainer, "train", watched(Trainer.train, seen)),
+        patch.object(Device, "wait_for", Device.wait_for),
         contextlib.redirect_stderr(errors) if run["may_fail"] else contextlib.nullcontext(),
     ):
         status = main(["train", "--out", run["out"], *run["flags"]])

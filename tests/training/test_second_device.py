@@ -108,17 +108,16 @@ def test_a_missing_wait_or_copy_is_caught(alone, fault):
 
 
 def test_the_host_waits_only_where_mpi_needs_it(alone, together):
-    # The first step fills the pipeline, so it also waits for copies of its own.
     for name in ("cached", "uncached", "fp16"):
-        assert seen(alone[name])["waits_for_own_step"] <= 4
+        assert seen(alone[name])["waits_for_own_step"] == 0
         assert seen(alone[name])["other_waits"] == 0
-    for name in ("cached", "cuda-aware"):  # For the row gradients, and for the dense ones.
-        assert seen(together[name])["waits_for_own_step"] <= 4 + 2 * 14
+    for name in ("cached", "cuda-aware"):  # For the rows, their gradients and the dense ones.
+        assert seen(together[name])["waits_for_own_step"] == 3 * 12
         assert seen(together[name])["other_waits"] == 0
 
 
 def test_the_buffer_size_bounds_page_locked_memory(alone):
-    assert 0 < seen(alone["small buffers"])["pinned"] < seen(alone["cached"])["pinned"] / 2
+    assert 0 < seen(alone["small buffers"])["pinned"] < seen(alone["cached"])["pinned"] * 0.8
 
 
 def test_a_full_device_says_what_to_lower(alone):

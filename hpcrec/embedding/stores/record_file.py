@@ -15,7 +15,7 @@ from hpcrec.jit import kernel
 _LONGEST_WRITE = 1 << 14
 _SAMPLE_EVERY = 16
 _CALLS_PER_WAIT = 32  # System calls that take as long as one wait for the disk.
-_NOWAIT = os.RWF_NOWAIT
+_NOWAIT = 8  # RWF_NOWAIT, which Pythons built on an old glibc do not name.
 _WILLNEED = os.POSIX_FADV_WILLNEED
 
 _int, _long = types.intc, types.int64
