@@ -12,7 +12,7 @@ from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
 from benchmarks.sheet import Sheet
 from benchmarks.sides import has
-from benchmarks.step import measure_lookup, measure_step
+from benchmarks.step import measure_lookup, measure_small_cache, measure_step
 from benchmarks.store import measure_store
 from hpcrec.cli.flags import Parser, add_flags, build, with_dashes
 from hpcrec.errors import JobError, describe
@@ -20,6 +20,7 @@ from hpcrec.errors import JobError, describe
 _PARTS = {
     "step": measure_step,
     "lookup": measure_lookup,
+    "small-cache": measure_small_cache,
     "store": measure_store,
     "misses": measure_misses,
     "growth": measure_growth,

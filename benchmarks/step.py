@@ -6,6 +6,8 @@ from functools import partial
 from operator import itemgetter
 from statistics import median
 
+import numpy as np
+
 from benchmarks.settings import Setup
 from benchmarks.sheet import Sheet
 from benchmarks.sides import Case, Summary, gigabytes, has, hpcrec, speed, torchrec
@@ -21,8 +23,6 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
         {
             **_baseline(case, lookup_only=False),
             "1%": partial(hpcrec, case),
-            "0.1%": partial(hpcrec, case, "--cache-ratio", 0.001),
-            "uncached": partial(hpcrec, case, "--no-cache"),
             "launch": launch_only,
         }
     )
@@ -36,8 +36,6 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
 
     sheet.comparisons("The whole step")
     sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=target(1.3))
-    small = each("0.1%", speed), each("uncached", speed)
-    sheet.compare("Samples/s with a 0.1% cache, against --no-cache", *small, at_least=target(0.95))
     memory, touched = against_torchrec(gigabytes), case.workload.rows_touched(case.samples)
     name = f"Peak host GB with {touched:,} rows touched, against TorchRec"
     sheet.compare(name, *memory, digits=1, at_most=target(1 / 3))
@@ -51,7 +49,18 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
     sheet.compare("Seconds from launch to the first step", *launch, digits=1, at_most=target(1 / 3))
     if setup.ranks > 1:
         _compare_traffic(case, runs["1%"][0], sheet)
-    _describe({name: runs[name] for name in ("1%", "0.1%", "uncached")}, sheet)
+    _describe({"1%": runs["1%"]}, sheet)
+
+
+def measure_small_cache(setup: Setup, sheet: Sheet) -> None:
+    case = setup.case()
+    small, uncached = hpcrec(case, "--cache-ratio", 0.001, program="two_caches")["sides"]
+    stretches = (np.array_split(side["step_seconds"], setup.rounds) for side in (small, uncached))
+    speeds = ([case.ranks * case.batch_size / part.mean() for part in side] for side in stretches)
+    sheet.comparisons("A small cache")
+    name = "Samples/s with a 0.1% cache, against --no-cache"
+    sheet.compare(name, *speeds, at_least=setup.on_cpus(0.95))
+    _describe({"0.1%": [small], "uncached": [uncached]}, sheet)
 
 
 def measure_lookup(setup: Setup, sheet: Sheet) -> None:

@@ -1,0 +1,58 @@
+"""Two trainers in one job, one with the given cache and one with none, which take turns by step.
+
+They differ by less than two runs of either may.
+"""
+
+import dataclasses
+import json
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from hpcrec.cli.parser import parse, train_config
+from hpcrec.comm.job import mpi_job
+from hpcrec.comm.world import World
+from hpcrec.data.dataset import open_dataset
+from hpcrec.data.reader import Reader
+from hpcrec.embedding.config import CacheConfig
+from hpcrec.training import machine, report
+from hpcrec.training.assembly import open_trainer
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.progress import UNTIMED_STEPS, Totals
+
+
+def main(cached: TrainConfig, out: Path, world: World) -> None:
+    machine.keep_freed_memory()
+    machine.use_huge_pages()
+    machine.size_thread_pool(world)
+    with ExitStack() as stack:
+        trainers, passes = [], []
+        for config in (cached, dataclasses.replace(cached, cache=CacheConfig(no_cache=True))):
+            dataset = open_dataset(config.dataset, config.reader, 0, world)
+            trainer, _ = stack.enter_context(open_trainer(config, dataset, world, print))
+            reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)
+            trainers.append(trainer)
+            passes.append(trainer.train(reader.batches()))
+        turns = list(zip(*passes, strict=True))[UNTIMED_STEPS:]
+        sides = []
+        for trainer, steps in zip(trainers, zip(*turns, strict=True), strict=True):
+            totals = Totals()
+            for step in steps:
+                totals.add(step)
+            cache = report.cache_figures(trainer.engine, world)
+            sides.append(
+                {
+                    "step_seconds": [sum(step.reading.seconds.values()) for step in steps],
+                    "train": {"timed_steps": totals.steps},
+                    "cache": cache | {"hit_rate": totals.hit_rate(world)},
+                    **report.resource_figures(totals.reading, trainer.device, world),
+                }
+            )
+    if world.is_root:
+        (out / "summary.json").write_text(json.dumps({"sides": sides}))
+
+
+if __name__ == "__main__":
+    values = parse(sys.argv[1:])
+    with mpi_job() as job:
+        main(train_config(values), values["out"], job)
