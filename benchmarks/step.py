@@ -69,7 +69,9 @@ def measure_lookup(setup: Setup, sheet: Sheet) -> None:
     runs = setup.in_turns({**_baseline(case, lookup_only=True), "1%": ours})
     sheet.comparisons("Lookup and update alone")
     speeds = ([speed(summary) for summary in runs.get(side, [])] for side in ("1%", "TorchRec"))
-    sheet.compare("Samples/s of lookup and update, against TorchRec", *speeds, at_least=setup.on_cpus(3))
+    sheet.compare(
+        "Samples/s of lookup and update, against TorchRec", *speeds, at_least=setup.on_cpus(3)
+    )
     _describe({"1%": runs["1%"]}, sheet)
 
 

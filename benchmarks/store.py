@@ -44,7 +44,9 @@ def measure_store(setup: Setup, sheet: Sheet) -> None:
         sheet.compare(f"Samples/s in the second epoch, {name}", *speeds, at_least=target)
     # The in-memory run without its rows and their index is what a job takes beside its store.
     index = memory.summary["cache"]["stored_rows"] * _LEAST_INDEX_BYTES
-    allowed = gigabytes(memory.summary) - stored(memory) + (setup.ranks * _HOST_MEMORY - index) / 1e9
+    allowed = (
+        gigabytes(memory.summary) - stored(memory) + (setup.ranks * _HOST_MEMORY - index) / 1e9
+    )
     name = "Peak GB, against the in-memory run with --host-memory in place of its store"
     sheet.compare(name, [gigabytes(warm.summary)], [allowed], digits=2, at_most=1)
     identical = memory.predictions == warm.predictions == cold.predictions

@@ -81,7 +81,9 @@ def _warm_up(engine: EmbeddingEngine, dataset: Dataset, slots: int) -> None:
 
 def _open_device(config: DeviceConfig, world: World) -> Device:
     target = machine.choose_device(config.device, world)
-    device = Device(target, world.meter, config.buffer_size or sys.maxsize, overlap=not config.no_overlap)
+    device = Device(
+        target, world.meter, config.buffer_size or sys.maxsize, overlap=not config.no_overlap
+    )
     if config.memory_fraction is not None:
         device.limit_memory(config.memory_fraction)
     if config.cuda_aware_mpi and target.type == "cuda":
