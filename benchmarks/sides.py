@@ -65,6 +65,7 @@ def hpcrec(case: Case, *flags: object, program: str | None = None) -> Summary:
     module = f"benchmarks.programs.{program}" if program else "hpcrec"
     # A full cache evicts from the first step on.
     fixed = "--warmup-ratio 1 --freq-sample-fraction 1 --limit-val-batches 0 --limit-test-batches 0"
+    fixed += " --keep-checkpoints 0"  # TorchRec saves none either.
     backend = ["--dense-backend", "horovod" if has("horovod") else "mpi"]
     command = [sys.executable, "-m", module, "train", *case.flags(), *fixed.split(), *backend]
     return _run([*launcher, *command, "--overwrite", *flags], case)

@@ -4,5 +4,9 @@ The public interface is the `hpcrec` command and the files it writes. Every modu
 subpackage in here is private and may change in any release.
 """
 
+import time
+
+_STARTED_AT = time.time()
+
 __version__ = "0.1.0"
 __all__ = ["__version__"]

@@ -2,6 +2,8 @@
 
 import traceback
 
+STOPPED_EARLY = 75  # The exit status of a run that saved a checkpoint, and should be run again.
+
 
 class JobError(Exception):
     """The job cannot go on, through no fault in its flags or input."""

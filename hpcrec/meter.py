@@ -1,4 +1,4 @@
-"""Where one rank's time and bytes go. Only the training thread uses it."""
+"""Where one rank's time and bytes go. Only the training thread changes it."""
 
 import time
 from collections import defaultdict
@@ -36,6 +36,19 @@ class Meter:
         self._phase: Phase = "other"
         self._since = time.perf_counter()
 
+    @property
+    def current_phase(self) -> Phase:
+        return self._phase
+
+    @property
+    def idle_seconds(self) -> float:
+        """Since the last change of phase, or `beat`. Any thread may ask."""
+        return time.perf_counter() - self._since
+
+    def beat(self) -> None:
+        """Shows that long work is going on."""
+        self._switch_to(self._phase)
+
     @contextmanager
     def phase(self, name: Phase) -> Iterator[None]:
         outer = self._switch_to(name)
@@ -51,7 +64,7 @@ class Meter:
 
     def take(self) -> Reading:
         """All since the last call."""
-        self._switch_to(self._phase)
+        self.beat()
         reading, self._reading = self._reading, Reading()
         return reading
 

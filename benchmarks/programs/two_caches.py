@@ -24,12 +24,11 @@ from hpcrec.training.progress import UNTIMED_STEPS, Totals
 def main(cached: TrainConfig, out: Path, world: World) -> None:
     machine.keep_freed_memory()
     machine.use_huge_pages()
-    machine.size_thread_pool(world)
     with ExitStack() as stack:
         trainers, passes = [], []
         for config in (cached, dataclasses.replace(cached, cache=CacheConfig(no_cache=True))):
             dataset = open_dataset(config.dataset, config.reader, 0, world)
-            trainer, _ = stack.enter_context(open_trainer(config, dataset, world, print))
+            trainer, _ = stack.enter_context(open_trainer(config, dataset, None, world, print))
             reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)
             trainers.append(trainer)
             passes.append(trainer.train(reader.batches()))

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, TypeVar
 
+from hpcrec import durations
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, flag
 
@@ -35,6 +36,7 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
     Size: (_size, "SIZE", "a size such as 512M or 4G"),
+    durations.Duration: (durations.checked, "TIME", "a time such as 1:30:00 or 90m"),
 }
 
 

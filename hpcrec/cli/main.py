@@ -2,14 +2,17 @@
 
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from hpcrec.cli.flags import build
-from hpcrec.cli.parser import parse, train_config
+from hpcrec.cli.parser import evaluate_config, parse, train_config
 from hpcrec.comm import launcher
 from hpcrec.data.raw.config import PrepareConfig, SynthConfig
 from hpcrec.errors import JobError, describe
+from hpcrec.signals import noting_signals
+from hpcrec.training.config import TrainConfig
 
 _WAIT_FOR_RANK_0_SECONDS = 5
 
@@ -18,10 +21,10 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         values = parse(arguments or ["--help"])
-        if values["command"] == "train":
+        if values["command"] in ("train", "evaluate"):
             launcher.refuse_torchrun(arguments)
-            _train(values)
-        elif launcher.launched_rank() == 0:
+            return {"train": _train, "evaluate": _evaluate}[values["command"]](values)
+        if launcher.launched_rank() == 0:
             {"synth": _synth, "prepare": _prepare}[values["command"]](values)
     except (Exception, KeyboardInterrupt) as error:
         message, status = describe(error)
@@ -49,17 +52,37 @@ def _prepare(values: dict[str, Any]) -> None:
     prepare_criteo(values["inputs"], values["out"], config, partial(print, flush=True))
 
 
-def _train(values: dict[str, Any]) -> None:
+def _train(values: dict[str, Any]) -> int:
+    with noting_signals():
+        from hpcrec.comm.job import mpi_job
+
+        config = _on_every_rank(train_config, values)
+        with mpi_job() as world:
+            from hpcrec.training.run import train
+
+            return train(config, values["out"], values["overwrite"], world)
+
+
+def _evaluate(values: dict[str, Any]) -> int:
+    from hpcrec.comm.job import mpi_job
+
+    config = _on_every_rank(evaluate_config, values)
+    with mpi_job() as world:
+        from hpcrec.training.evaluate import evaluate
+
+        evaluate(config, values["run"], values["out"], world)
+    return 0
+
+
+def _on_every_rank(
+    configure: Callable[[dict[str, Any]], TrainConfig], values: dict[str, Any]
+) -> TrainConfig:
     from hpcrec.comm.job import mpi_job
 
     try:
-        config = train_config(values)
+        return configure(values)
     except JobError:
         if launcher.launched_size() == 1:
             raise
         with mpi_job():  # Other nodes may have read the recipe, and be waiting for this rank.
             raise
-    with mpi_job() as world:
-        from hpcrec.training.run import train
-
-        train(config, values["out"], values["overwrite"], world)

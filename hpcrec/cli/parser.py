@@ -10,10 +10,11 @@ from hpcrec import __version__
 from hpcrec.cli.flags import Parser, add_flags, as_text, build, convert, suggest, with_dashes
 from hpcrec.data.raw.config import PrepareConfig, SynthConfig
 from hpcrec.errors import InputError
-from hpcrec.training.config import TrainConfig
+from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.recipe import read_recipe
 
 _SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
+_FOR_EVALUATE = ("dataset", "reader", "cache", "device")
 _path = partial(convert, Path)
 
 
@@ -21,7 +22,8 @@ def parse(arguments: list[str]) -> dict[str, Any]:
     parser = Parser(
         prog="hpcrec",
         description="Trains recommendation models whose embedding tables exceed device memory.",
-        epilog="Flags may be written with - or _. Exit status: 0 done, 2 bad input, 1 other.",
+        epilog="Flags may be written with - or _. Exit status: 0 done, 2 bad input, "
+        "75 stopped early with a checkpoint, 1 other.",
     )
     parser.add_argument("--version", action="version", version=f"hpcrec {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -46,12 +48,20 @@ def parse(arguments: list[str]) -> dict[str, Any]:
     train.add_argument(
         "--out", type=_path, metavar="RUN", help="folder for the results (default: runs/TIME)"
     )
-    train.add_argument("--overwrite", action="store_true", help="replace a finished run")
+    train.add_argument("--overwrite", action="store_true", help="start again, not resume")
     train.add_argument(
         "--recipe", type=_path, metavar="FILE.toml", help="settings, which flags override"
     )
     for section in _SECTIONS.values():
         add_flags(train, section, booleans_take_values=True)
+
+    evaluate = command("evaluate", "score a run's newest checkpoint", "RUN [flags]")
+    evaluate.add_argument("run", type=_path, metavar="RUN", help="the --out of `train`")
+    evaluate.add_argument(
+        "--out", type=_path, metavar="FILE", help="for the figures (default: RUN/evaluation.json)"
+    )
+    for name in _FOR_EVALUATE:
+        add_flags(evaluate, _SECTIONS[name], booleans_take_values=True)
 
     parsed, unknown = parser.parse_known_args(with_dashes(arguments))
     if unknown:
@@ -62,7 +72,19 @@ def parse(arguments: list[str]) -> dict[str, Any]:
 
 
 def train_config(values: dict[str, Any]) -> TrainConfig:
-    recipe = _recipe_values(values["recipe"]) if values["recipe"] else {}
+    return _config(_recipe_values(values["recipe"]) if values["recipe"] else {}, values)
+
+
+def evaluate_config(values: dict[str, Any]) -> TrainConfig:
+    """The run's own settings, but for those that belong to the machine that it ran on."""
+    path = values["run"] / "config.toml"
+    if not path.exists():
+        raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
+    local = {"store_dir", "host_memory", *vars(DeviceConfig())}
+    return _config({k: v for k, v in _recipe_values(path).items() if k not in local}, values)
+
+
+def _config(recipe: dict[str, Any], values: dict[str, Any]) -> TrainConfig:
     return TrainConfig(**{name: build(kind, recipe, values) for name, kind in _SECTIONS.items()})
 
 

@@ -69,6 +69,14 @@ class World:
         """The lowest rank's that has one, so that all ranks take the same way around it."""
         return next(filter(None, self.allgather(problem)), None)
 
+    def largest(self, value: int) -> int:
+        """Quick enough for every step."""
+        own, everyones = np.array([value], np.int32), np.full(self.size, value, np.int32)
+        if self.size > 1:
+            with self.meter.phase("exchange"):
+                _finish(self.comm.Iallgather(own, everyones))
+        return int(everyones.max())
+
     def from_root(self, compute: Callable[[], T]) -> T:
         """Runs `compute` on rank 0 alone, and gives its small result to all."""
         return cast(T, self.comm.bcast(compute() if self.is_root else None))

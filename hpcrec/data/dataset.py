@@ -9,6 +9,7 @@ from pathlib import Path
 from hpcrec.comm.world import World
 from hpcrec.data import frequencies
 from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
+from hpcrec.data.digests import digests
 from hpcrec.data.frequencies import Frequencies
 from hpcrec.data.manifest import Manifest, in_numeric_order, read_manifest
 from hpcrec.data.parquet import ParquetSource, is_parquet
@@ -23,6 +24,8 @@ class Dataset:
     splits: dict[str, Source]
     # Collective. Rank 0 gets up to so many of the training split's most frequent ids.
     most_frequent: Callable[[int], Frequencies]
+    # Collective. Of the `encoding` and the `training_files`; a copy of the dataset has the same.
+    digests: Callable[[], dict[str, str | None]]
 
 
 def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
@@ -64,7 +67,7 @@ def _random(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World
         batches = RANDOM_BATCHES[split] if limit is None else limit
         rows = batches * reader.global_batch(world.size)
         splits[split] = RandomSource(schema, rows, (seed, number))
-    return Dataset(schema, splits, lambda _: frequencies.NONE)
+    return Dataset(schema, splits, lambda _: frequencies.NONE, partial(digests, None, [], world))
 
 
 def _prepared(folder: Path, manifest: Manifest, config: DatasetConfig, world: World) -> Dataset:
@@ -88,7 +91,9 @@ def _prepared(folder: Path, manifest: Manifest, config: DatasetConfig, world: Wo
                     "Copy or prepare the dataset again."
                 )
         splits[split] = source
-    return Dataset(schema, splits, partial(frequencies.from_vocabularies, folder, schema, world))
+    counted = partial(frequencies.from_vocabularies, folder, schema, world)
+    training = [folder / "train" / part.file for part in manifest.splits["train"]]
+    return Dataset(schema, splits, counted, partial(digests, manifest, training, world))
 
 
 def _encoded(folder: Path, config: DatasetConfig, reader: ReaderConfig, world: World) -> Dataset:
@@ -109,7 +114,7 @@ def _encoded(folder: Path, config: DatasetConfig, reader: ReaderConfig, world: W
     splits = {split: ParquetSource(paths[split], schema, world) for split in SPLITS}
     fraction = config.freq_sample_fraction
     counted = partial(frequencies.from_sample, folder, splits["train"], fraction, world)
-    return Dataset(schema, {**splits}, counted)
+    return Dataset(schema, {**splits}, counted, partial(digests, None, paths["train"], world))
 
 
 def _list_parquet(split: Path) -> list[Path]:

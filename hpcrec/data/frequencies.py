@@ -106,6 +106,7 @@ def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Ar
             for tally, column in zip(tallies, ids, strict=True):
                 tally.add(column)
             left -= ids.shape[1]
+            world.meter.beat()
     for tally in tallies:
         # Each id is added up on one rank, so that rank 0 does not get it from all of them.
         total = Tally()

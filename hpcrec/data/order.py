@@ -42,14 +42,21 @@ class Decoder:
         self._shuffle = shuffle
         self._rank, self._ranks = rank, ranks
 
-    def pieces(self) -> Iterator[Array]:
+    def pieces(self, first: int = 0) -> Iterator[Array]:
         """This rank's samples by rising position. Some may lie past the rows asked for."""
+        for samples in self._pieces(first) if first < self._rows else ():
+            if samples["position"][-1] >= first:
+                yield samples[np.searchsorted(samples["position"], first) :]
+
+    def _pieces(self, begin: int) -> Iterator[Array]:
+        """Skips the groups that nothing from `begin` on depends on."""
         if self._shuffle is None:
-            yield from self._stream(np.arange(len(self._source.group_rows)), self._rows)
+            yield from self._stream(np.arange(len(self._source.group_rows)), begin, self._rows)
             return
         groups = permutation(len(self._source.group_rows), *self._shuffle, 0)
         total = int(self._source.group_rows.sum())
-        stream = self._stream(groups, -(-self._rows // WINDOW_ROWS) * WINDOW_ROWS)
+        end = -(-self._rows // WINDOW_ROWS) * WINDOW_ROWS
+        stream = self._stream(groups, begin - begin % WINDOW_ROWS, end)
         for window, pieces in groupby(stream, lambda p: int(p["position"][0]) // WINDOW_ROWS):
             start = window * WINDOW_ROWS
             samples = join_samples(list(pieces), self._source.dtype)
@@ -60,11 +67,13 @@ class Decoder:
                 yield samples.take(order[first : first + PIECE_ROWS])
             del samples
 
-    def _stream(self, groups: Array, end: int) -> Iterator[Array]:
+    def _stream(self, groups: Array, begin: int, end: int) -> Iterator[Array]:
         """Numbers this rank's samples by their place in the stream. No piece spans two windows."""
         for group, start in self._own(groups):
             if start >= end:
                 return
+            if start + self._source.group_rows[group] <= begin:
+                continue
             for samples in self._source.read(group):
                 self.rows_decoded += len(samples)
                 samples["position"] = np.arange(start, start + len(samples))

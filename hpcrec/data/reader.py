@@ -3,7 +3,7 @@
 So a step holds the same samples on any number of ranks, whatever the files look like.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 
 import numpy as np
@@ -29,13 +29,18 @@ class Reader:
         if (limit := config.batch_limit(split)) is not None:
             self.rows = min(self.rows, limit * self.global_batch)
         self.steps = -(-self.rows // self.global_batch)
-        self.rows_decoded = 0  # By this rank, in all finished passes.
+        self._decoders: list[Decoder] = []
         self._source = source
         self._shuffle_seed = seed if config.shuffle_batches and split == "train" else None
         self._threads = config.num_workers
         self._world = world
 
-    def batches(self, epoch: int = 0) -> Iterator[Batch]:
+    @property
+    def rows_decoded(self) -> int:
+        """By this rank, in all passes."""
+        return sum(decoder.rows_decoded for decoder in self._decoders)
+
+    def batches(self, epoch: int = 0, skipped_steps: int = 0) -> Generator[Batch, None, None]:
         """Collective. Ranks take consecutive shares of each step, at most one sample apart."""
         world, dtype = self._world, self._source.dtype
         shuffle = None if self._shuffle_seed is None else (self._shuffle_seed, epoch)
@@ -43,9 +48,11 @@ class Reader:
         pa.set_cpu_count(max(1, self._threads))
         groups = self._source.group_rows
         pieces_per_row = np.ceil(groups / PIECE_ROWS).sum() / max(groups.sum(), 1)
-        with closing(ReadAhead(decoder.pieces(), self._pieces_ahead())) as pieces:
+        first = skipped_steps * self.global_batch
+        self._decoders.append(decoder)
+        with closing(ReadAhead(decoder.pieces(first), self._pieces_ahead())) as pieces:
             rest = pieces.take()
-            for start in range(0, self.rows, self.global_batch):
+            for start in range(first, self.rows, self.global_batch):
                 size = min(self.global_batch, self.rows - start)
                 due = []
                 while rest is not None and rest["position"][0] < start + size:
@@ -54,7 +61,6 @@ class Reader:
                     rest = rest[cut:] if cut < len(rest) else pieces.take()
                 pieces.refill(pieces_per_row * size / world.size)
                 yield Batch(self._deal(join_samples(due, dtype), start, size), size)
-        self.rows_decoded += decoder.rows_decoded
 
     def _pieces_ahead(self) -> int:
         """Ranks decode side by side only if each can get through a group before its turn."""

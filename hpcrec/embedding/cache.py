@@ -1,8 +1,10 @@
 """One rank's rows on its device: a cache over the store, or all of them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from hpcrec.arrays import Array
@@ -12,7 +14,7 @@ from hpcrec.embedding.eviction import DatasetPolicy, LfuPolicy
 from hpcrec.embedding.kernels import RowKernels, RowTable
 from hpcrec.embedding.planner import SlotPlanner
 from hpcrec.embedding.resident import ResidentPlanner
-from hpcrec.embedding.stores.store import Store
+from hpcrec.embedding.stores.store import Store, item_pieces
 from hpcrec.embedding.transfers import Transfers
 from hpcrec.errors import InputError
 from hpcrec.meter import Meter
@@ -49,7 +51,7 @@ class DeviceRows:
         meter: Meter,
     ) -> None:
         self._config = config
-        self._layout = layout
+        self.layout = layout
         self._store = store
         self._kernels = kernels
         self._device = device
@@ -96,6 +98,33 @@ class DeviceRows:
         self._planner.release(slots, changed)
         self._released = self._device.mark()
 
+    def bytes_in_use(self) -> int:
+        """At least what `changed_rows` would give."""
+        return (len(self._store) + self._planner.peak_rows) * (8 + 4 * self.layout.columns)
+
+    def changed_rows(self) -> Iterator[tuple[Array, Array]]:
+        """Every key that training has changed, once, with its row, in small pieces."""
+        device = self._device
+        self._transfers.settle()
+        device.follow(self._moved)
+        for piece in item_pieces(self._planner.allocated, self.layout.columns):
+            keys, slots = self._planner.changed_in(np.arange(piece.start, piece.stop))
+            if len(keys):
+                rows = self.table.read(device.put_index(slots))
+                yield keys, device.collect(device.download(rows)).numpy()
+        for keys, stored in self._store.items():
+            current = ~self._planner.holds_changed(keys)
+            yield keys[current], stored[current]
+
+    def restore(self, keys: Array, rows: Array) -> None:
+        """Takes what `changed_rows` gave, before the warm-up."""
+        if not isinstance(self._planner, ResidentPlanner):
+            self._store.write(keys, rows)
+            return
+        slots = self._planner.plan(keys, may_borrow=False).slots
+        self.table.write(self._device.put_index(slots), self._device.put(rows))
+        self.release(slots, changed=True)
+
     def usage(self) -> Usage:
         self._transfers.settle()
         planner = self._planner
@@ -117,13 +146,13 @@ class DeviceRows:
 
     def _allocate(self, slots: int) -> RowTable:
         try:
-            return self._kernels.table(slots, self._layout, self._device.target)
+            return self._kernels.table(slots, self.layout, self._device.target)
         except RuntimeError as error:
             if not (self._device.is_host or isinstance(error, torch.OutOfMemoryError)):
                 raise
             limit = "" if self._device.is_host else " within --memory-fraction"
             raise InputError(
-                f"{slots:,} rows take {slots * self._layout.columns * 4 / 1e9:,.1f} GB, which do "
+                f"{slots:,} rows take {slots * self.layout.columns * 4 / 1e9:,.1f} GB, which do "
                 f"not fit on {self._device.target}{limit}. Cache fewer with --cache-ratio or "
                 "--cache-rows, or use more ranks."
             ) from error

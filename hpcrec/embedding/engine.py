@@ -5,6 +5,7 @@ request in turn `fetch`, and later either `send_gradients` and `update`, or `rel
 """
 
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,7 @@ class EmbeddingEngine:
         world: World,
         device: Device,
     ) -> None:
+        self.layout = rows.layout
         self._rows = rows
         self._kernels = kernels
         self._transport = transport
@@ -110,6 +112,24 @@ class EmbeddingEngine:
 
     def release(self, lookup: Lookup) -> None:
         self._rows.release(lookup.pinned.slots, changed=False)
+
+    def changed_rows(self) -> Iterator[tuple[Array, Array]]:
+        """This rank's keys and rows that differ from their first values."""
+        return self._rows.changed_rows()
+
+    def bytes_in_use(self) -> int:
+        return self._rows.bytes_in_use()
+
+    def restore(self, pieces: Iterator[tuple[Array, Array]]) -> None:
+        """Takes saved rows, each from any one rank, before the warm-up."""
+        world = self._world
+        nothing = np.empty(0, np.int64), np.empty((0, self.layout.columns), np.float32)
+        while world.largest((piece := next(pieces, None)) is not None):
+            keys, rows = piece or nothing
+            keys, rows = world.send_to(owners_of(keys, world.size), keys, rows)
+            world.meter.beat()
+            if len(keys):
+                self._rows.restore(keys, rows)
 
     def usage(self) -> Usage:
         return self._rows.usage()

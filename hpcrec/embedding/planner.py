@@ -70,6 +70,14 @@ class SlotPlanner:
     def release(self, slots: Array, changed: bool) -> None:
         self._pinned -= self._slots.unpin(slots, changed)
 
+    def changed_in(self, slots: Array) -> tuple[Array, Array]:
+        """The keys and slots of the rows that are newer than the store's."""
+        changed, keys = self._slots.changed_among(slots)
+        return keys, slots[changed]
+
+    def holds_changed(self, keys: Array) -> Array:
+        return self._slots.changed_among(self._slots.find(keys)[0])[0]
+
     def _evict(self, count: int) -> tuple[Array, Array]:
         """Empties `count` slots. Returns the keys and slots of the rows to write back."""
         slots, keys, scores, changed = self._slots.evict(count)

@@ -6,7 +6,8 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.planner import Plan
-from hpcrec.keymap import KeyMap
+from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.keymap import MISSING, KeyMap
 
 _NONE = np.empty(0, np.int64)
 
@@ -20,6 +21,7 @@ class ResidentPlanner:
         # The hash gives a rank ten deviations over its even share less than once in 10^20 runs.
         self.allocated = share + 10 * math.isqrt(share) + 100
         self._slot_of = KeyMap()
+        self._keys, self._changed = GrowingArray(np.int64), GrowingArray(np.bool_)
 
     @property
     def peak_rows(self) -> int:
@@ -30,7 +32,19 @@ class ResidentPlanner:
 
     def plan(self, keys: Array, may_borrow: bool) -> Plan:
         slots, new = self._slot_of.number(keys)
+        self._keys.reserve(self.peak_rows)
+        self._changed.reserve(self.peak_rows)
+        self._keys.array[slots[new]] = keys[new]
         return Plan(slots, _NONE, _NONE, keys[new], slots[new])
 
     def release(self, slots: Array, changed: bool) -> None:
-        """Rows stay."""
+        if changed:
+            self._changed.array[slots] = True
+
+    def changed_in(self, slots: Array) -> tuple[Array, Array]:
+        slots = slots[slots < self.peak_rows]
+        slots = slots[self._changed.array[slots]]
+        return self._keys.array[slots], slots
+
+    def holds_changed(self, keys: Array) -> Array:
+        return self._slot_of.find(keys) != MISSING

@@ -71,6 +71,15 @@ class Slots:
         """Returns how many lost their last pin."""
         return _unpin(self._records, self._queues, slots, changed)
 
+    def changed_among(self, slots: Array) -> tuple[Array, Array]:
+        """Which of these hold a changed row, and those rows' keys. -1 holds none."""
+        records = self._records[slots[slots >= 0]]
+        changed = np.zeros(len(slots), np.bool_)
+        changed[slots >= 0] = held = records["changed"] & (
+            records["queued"] | (records["pins"] > 0)
+        )
+        return changed, records["key"][held]
+
     def evict(self, count: int) -> tuple[Array, Array, Array, Array]:
         """Empties unpinned slots, of which there must be `count`.
 

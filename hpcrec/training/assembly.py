@@ -1,16 +1,19 @@
 """Builds a rank's trainer from the settings. Everything here is collective."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
 import torch
 
+from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.allreduce import Allreduce
 from hpcrec.comm.horovod import Horovod, start_horovod
 from hpcrec.comm.transport import RowTransport, check_cuda_aware
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import Dataset
+from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.cache import DeviceRows
 from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, CacheConfig, RowLayout
@@ -22,29 +25,60 @@ from hpcrec.embedding.keys import pack_keys
 from hpcrec.embedding.stores.file import FileStore
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.embedding.stores.store import Store
-from hpcrec.errors import InputError
+from hpcrec.errors import InputError, JobError
 from hpcrec.tasks.click import ClickTask
 from hpcrec.training import machine
 from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.precision import choose_precision
+from hpcrec.training.saving import restore_tensors
 from hpcrec.training.trainer import Trainer
 
 Say = Callable[[str], None]
+Setup = dict[str, int | str]
 
 
 @contextmanager
 def open_trainer(
-    config: TrainConfig, dataset: Dataset, world: World, say: Say
-) -> Iterator[tuple[Trainer, dict[str, str]]]:
+    config: TrainConfig, dataset: Dataset, start: Checkpoint | None, world: World, say: Say
+) -> Iterator[tuple[Trainer, Setup]]:
     """Also gives the choices that were made, under their names in the summary."""
+    try:
+        with _open_trainer(config, dataset, start, world, say) as (trainer, setup):
+            if start is not None:
+                restore_tensors(start, trainer)
+            yield trainer, setup
+    except torch.OutOfMemoryError as error:
+        fraction = config.device.memory_fraction
+        more = "" if fraction is None else f", or raise --memory-fraction from {fraction:g}"
+        raise JobError(
+            f"the GPU is out of memory. Lower the batch size or --cache-ratio{more}."
+        ) from error
+
+
+def open_readers(config: TrainConfig, dataset: Dataset, world: World) -> dict[str, Reader]:
+    reading = config.reader
+    if config.device.no_overlap:
+        reading = dataclasses.replace(reading, num_workers=0)
+    return {
+        split: Reader(source, split, reading, config.run.seed, world)
+        for split, source in dataset.splits.items()
+    }
+
+
+@contextmanager
+def _open_trainer(
+    config: TrainConfig, dataset: Dataset, start: Checkpoint | None, world: World, say: Say
+) -> Iterator[tuple[Trainer, Setup]]:
     optimizer, cache, sizes = config.optimizer, config.cache, dataset.schema.table_sizes
     layout = RowLayout(config.model.embedding_dim, optimizer.kind)
     device = _open_device(config.device, world)
     allreduce, transport = _open_channels(config.device, world, device, say)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     precision = choose_precision(config.device.precision, device.target)
-    choices = {
+    choices: Setup = {
+        "ranks": world.size,
+        "threads": machine.size_thread_pool(world),
         "device": device.target.type,
         "dense_backend": allreduce.name,
         "row_transport": transport.name,
@@ -61,6 +95,8 @@ def open_trainer(
         slots = (cache.total_slots(sum(sizes)) + world.rank) // world.size
         rows = DeviceRows(slots, cache, layout, store, kernels, device, world.meter)
         engine = EmbeddingEngine(rows, kernels, transport, world, device)
+        if start is not None:
+            engine.restore(start.rows(world))
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
             _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
             machine.return_freed_memory()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
+from hpcrec.durations import Duration
 from hpcrec.embedding.config import CacheConfig, Kernels, Optimizer
 from hpcrec.models.config import DlrmConfig
 from hpcrec.options import Options, option
@@ -57,6 +58,23 @@ class RunConfig(Options):
 
 
 @dataclass(frozen=True)
+class CheckpointConfig(Options):
+    """Checkpoints and stopping (the same command resumes)"""
+
+    checkpoint_every: int = option(0, "steps between checkpoints; 0 counts none", at_least=0)
+    checkpoint_minutes: float = option(30.0, "minutes between them; 0 counts none", at_least=0)
+    keep_checkpoints: int = option(2, "how many stay; 0 removes all after success", at_least=0)
+    time_limit: Duration | None = option(
+        None,
+        "save and exit with 75 before this much time is up: as in sbatch, or 90s, 30m, 12h "
+        "(default: Slurm's end time)",
+    )
+    stall_timeout: float = option(
+        1200.0, "seconds without progress that end the job; 0 never does", at_least=0, at_most=1e6
+    )
+
+
+@dataclass(frozen=True)
 class DeviceConfig(Options):
     """Device and communication"""
 
@@ -90,6 +108,7 @@ class TrainConfig:
     optimizer: OptimizerConfig
     cache: CacheConfig
     run: RunConfig
+    checkpoints: CheckpointConfig
     device: DeviceConfig
 
     def pinned(self, ranks: int) -> "TrainConfig":
@@ -98,6 +117,8 @@ class TrainConfig:
             self,
             dataset=_with_absolute_paths(self.dataset),
             cache=_with_absolute_paths(self.cache),
+            # The time that was left says nothing of the next launch.
+            checkpoints=dataclasses.replace(self.checkpoints, time_limit=None),
             run=_with_absolute_paths(self.run),
             reader=dataclasses.replace(
                 self.reader, batch_size=None, global_batch_size=self.reader.global_batch(ranks)

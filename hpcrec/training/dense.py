@@ -17,16 +17,15 @@ class DenseOptimizer:
     def __init__(
         self, model: torch.nn.Module, optimizer: Optimizer, rate: float, allreduce: Allreduce
     ) -> None:
-        parameters = list(model.parameters())
-        sizes = [-(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT for parameter in parameters]
-        self._weights = parameters[0].new_zeros(sum(sizes))
-        self._buffer = parameters[0].new_zeros(sum(sizes) + 1)
+        self._parameters = dict(model.named_parameters())
+        self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self._parameters.values()]
+        self._weights = next(model.parameters()).new_zeros(sum(self._sizes))
+        self._buffer = self._weights.new_zeros(len(self._weights) + 1)
         self.gradients = self._buffer[:-1]
-        places = zip(self._weights.split(sizes), self.gradients.split(sizes), strict=True)
-        for parameter, place in zip(parameters, places, strict=True):
-            weights, gradient = (flat[: parameter.numel()].view(parameter.shape) for flat in place)
-            parameter.data = weights.copy_(parameter.detach())
-            parameter.grad = gradient
+        weights, gradients = self._by_name(self._weights), self._by_name(self.gradients)
+        for name, parameter in self._parameters.items():
+            parameter.data = weights[name].copy_(parameter.detach())
+            parameter.grad = gradients[name]
         self._squares = None if optimizer == "sgd" else torch.zeros_like(self._weights)
         self._rate = rate
         self._allreduce = allreduce
@@ -45,3 +44,17 @@ class DenseOptimizer:
             self._weights.addcdiv_(gradients, spread, value=-self._rate)
         self._buffer.zero_()
         return loss
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """Views, through which it can also be restored."""
+        flats = {"weights": self._weights, "squares": self._squares}
+        return {
+            f"{kind}.{name}": view
+            for kind, flat in flats.items()
+            if flat is not None
+            for name, view in self._by_name(flat).items()
+        }
+
+    def _by_name(self, flat: torch.Tensor) -> dict[str, torch.Tensor]:
+        places = zip(self._parameters.items(), flat.split(self._sizes), strict=True)
+        return {name: place[: own.numel()].view(own.shape) for (name, own), place in places}

@@ -41,6 +41,9 @@ class Precision:
     def skipped_steps(self) -> int:
         return 0
 
+    def state(self) -> dict[str, torch.Tensor]:
+        return {}
+
 
 class _ScaledPrecision(Precision):
     """Dynamic loss scaling, decided on the device from the summed dense gradients.
@@ -73,3 +76,6 @@ class _ScaledPrecision(Precision):
 
     def skipped_steps(self) -> int:
         return int(self._skipped)
+
+    def state(self) -> dict[str, torch.Tensor]:
+        return {"scale": self._scale, "good_steps": self._good_steps, "skipped": self._skipped}

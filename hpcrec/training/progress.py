@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hpcrec.comm.world import World
 from hpcrec.meter import Load, Reading
@@ -44,6 +44,26 @@ class Totals:
         """Collective."""
         return _hit_rate(world.allgather(self.reading.load))
 
+    def state(self, world: World) -> dict[str, Any]:
+        """Collective. What does not depend on the rank count."""
+        loads = world.allgather(self.reading.load)
+        return {
+            "steps": self.steps,
+            "samples": self.samples,
+            "loss_sum": self.loss_sum,
+            "seconds": sum(self.reading.seconds.values()),
+            "keys": sum(load["keys"] for load in loads),
+            "misses": sum(load["misses"] for load in loads),
+        }
+
+    @staticmethod
+    def restored(state: dict[str, Any], world: World) -> "Totals":
+        totals = Totals(state["steps"], state["samples"], state["loss_sum"])
+        totals.reading.seconds["other"] = state["seconds"]
+        if world.is_root:
+            totals.reading.load.update({"keys": state["keys"], "misses": state["misses"]})
+        return totals
+
 
 def _hit_rate(loads: list[dict[Load, int]]) -> float | None:
     keys = sum(load["keys"] for load in loads)
@@ -56,7 +76,10 @@ class Progress:
     ) -> None:
         self.run = Totals()
         self.epoch = Totals()
+        self._recent = Totals()
+        self._launched = Totals()
         self._timed = Totals()
+        self._earlier_speed: float | None = None
         self._total_steps = total_steps
         self._log_every = log_every
         self._console = console
@@ -65,25 +88,47 @@ class Progress:
 
     @property
     def timed(self) -> Totals:
-        return self._timed if self._timed.steps else self.run
+        """Of this launch."""
+        return self._timed if self._timed.steps else self._launched
+
+    @property
+    def samples_per_second(self) -> float | None:
+        return self.timed.samples_per_second or self._earlier_speed
+
+    def start_epoch(self) -> None:
+        self.epoch = Totals()
 
     def follow(self, epoch: int, steps: Iterator[Step]) -> None:
-        """Collective. Runs an epoch. Its last step is always logged."""
-        self.epoch, recent = Totals(), Totals()
+        """Collective."""
         for step in steps:
-            timed = [self._timed] if step.number > UNTIMED_STEPS else []
-            for totals in (self.run, self.epoch, recent, *timed):
+            timed = [self._timed] if self._launched.steps >= UNTIMED_STEPS else []
+            for totals in (self.run, self.epoch, self._recent, self._launched, *timed):
                 totals.add(step)
             # Rank 0's own hit rate, which saves a collective on every step.
-            text = self._describe(epoch, recent, _hit_rate([recent.reading.load]) or 0)
+            text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]) or 0)
             self._console.bar(step.number / self._total_steps, text)
             if step.number % self._log_every == 0:
-                self._log(epoch, recent)
-                recent = Totals()
-        if recent.steps:
-            self._log(epoch, recent)
+                self._log(epoch)
 
-    def _log(self, epoch: int, recent: Totals) -> None:
+    def end_epoch(self, epoch: int) -> None:
+        """Collective. An epoch's last step is always logged."""
+        if self._recent.steps:
+            self._log(epoch)
+
+    def state(self) -> dict[str, Any]:
+        """Collective."""
+        totals = {"run": self.run, "epoch": self.epoch, "recent": self._recent}
+        speed = {"samples_per_second": self.samples_per_second}
+        return {name: one.state(self._world) for name, one in totals.items()} | speed
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.run, self.epoch, self._recent = (
+            Totals.restored(state[name], self._world) for name in ("run", "epoch", "recent")
+        )
+        self._earlier_speed = state["samples_per_second"]
+
+    def _log(self, epoch: int) -> None:
+        recent, self._recent = self._recent, Totals()
         hit_rate = recent.hit_rate(self._world)
         self._console.log(self._describe(epoch, recent, hit_rate or 0))
         self._folder.log(

@@ -1,11 +1,12 @@
 """The files of a run. Rank 0 writes them, and summary.json marks the run as finished."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from hpcrec.atomic import atomic_path, write_text
 from hpcrec.comm.world import World
@@ -13,20 +14,31 @@ from hpcrec.errors import InputError
 from hpcrec.lock import output_folder
 
 _SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
-_PREDICTIONS = "test_predictions.parquet"
+_PREDICTIONS, EVALUATION = "test_predictions.parquet", "evaluation.json"
 
 
 class RunFolder:
-    def __init__(self, path: Path, writes: bool) -> None:
+    def __init__(self, path: Path, writes: bool, check_lock: Callable[[], None]) -> None:
         self.path = path
+        self.check_lock = check_lock
         self._writes = writes
 
-    def start(self, recipe: str) -> None:
-        """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
+    def earlier_summary(self) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads((self.path / _SUMMARY).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
+            return {}
+
+    def start(self, recipe: str, steps_done: int) -> None:
+        """Drops the log of later steps, which are about to be taken again."""
         if self._writes:
-            for name in (_SUMMARY, _PREDICTIONS):
+            for name in (_SUMMARY, _PREDICTIONS, EVALUATION):
                 (self.path / name).unlink(missing_ok=True)
-            write_text(self.path / _METRICS, "")
+            for unfinished in self.path.glob(f".*.{_PREDICTIONS}"):
+                unfinished.unlink()
+            write_text(self.path / _METRICS, "".join(self._logged(steps_done)))
             write_text(self.path / _CONFIG, recipe)
 
     def log(self, record: Mapping[str, object]) -> None:
@@ -44,28 +56,29 @@ class RunFolder:
 
     def finish(self, summary: Mapping[str, object]) -> None:
         if self._writes:
+            self.check_lock()
             write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
+
+    def _logged(self, steps: int) -> Iterator[str]:
+        # A kill may have cut the last line short.
+        with suppress(FileNotFoundError, ValueError), (self.path / _METRICS).open() as lines:
+            for line in lines if steps else ():
+                if line.endswith("\n") and json.loads(line)["step"] <= steps:
+                    yield line
 
 
 @contextmanager
-def open_run_folder(path: Path | None, overwrite: bool, world: World) -> Iterator[RunFolder]:
+def open_run_folder(wanted: Path | None, overwrite: bool, world: World) -> Iterator[RunFolder]:
     """Collective."""
-    with ExitStack() as stack:
-
-        def claim() -> Path:
-            chosen = path or _unused_path()
-            stack.enter_context(output_folder(chosen))
-            return _checked(chosen, overwrite)
-
-        yield RunFolder(world.from_root(claim), world.is_root)
+    path = world.from_root(lambda: wanted or _unused_path())
+    with output_folder(path) if world.is_root else nullcontext(lambda: None) as check_lock:
+        world.from_root(lambda: _refuse_other_files(path, overwrite))
+        yield RunFolder(path, world.is_root, check_lock)
 
 
-def _checked(path: Path, overwrite: bool) -> Path:
-    if (path / _SUMMARY).exists() and not overwrite:
-        raise InputError(f"{path} holds a finished run. Give --overwrite, or another --out.")
+def _refuse_other_files(path: Path, overwrite: bool) -> None:
     if (path / _CONFIG).exists() and not (path / _METRICS).exists() and not overwrite:
         raise InputError(f"{path / _CONFIG} is not from a run. Give --overwrite, or another --out.")
-    return path
 
 
 def _unused_path() -> Path:

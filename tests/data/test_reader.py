@@ -7,6 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from hpcrec.data import order
+from hpcrec.data.config import ReaderConfig
+from hpcrec.data.reader import Reader
+from tests.data.one_rank import WORLD, open_alone
 from tests.encoded import make_table
 from tests.launch import run
 
@@ -79,3 +83,17 @@ def test_each_of_eight_ranks_decodes_about_an_eighth(read, way):
 
 def test_a_limit_stops_the_decoding_too(read):
     assert read[8]["tiny batch"]["decoded"].sum() == 4_000
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_pass_can_start_at_any_step_without_decoding_all_before_it(encoded, monkeypatch, shuffle):
+    monkeypatch.setattr(order, "WINDOW_ROWS", 250)
+    source = open_alone(encoded, num_embeddings=20_000).splits["train"]
+    config = ReaderConfig(batch_size=70, shuffle_batches=shuffle)
+    whole = [batch.samples["ids"] for batch in Reader(source, "train", config, 3, WORLD).batches(2)]
+    for skipped in range(len(whole) + 1):
+        reader = Reader(source, "train", config, 3, WORLD)
+        rest = [batch.samples["ids"] for batch in reader.batches(2, skipped)]
+        assert len(rest) == len(whole) - skipped
+        assert all(map(np.array_equal, rest, whole[skipped:]))
+        assert reader.rows_decoded <= 1000 - 70 * skipped + 250 + 300

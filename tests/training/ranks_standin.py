@@ -7,6 +7,7 @@ import contextlib
 import gc
 import io
 import json
+import shutil
 import sys
 from pathlib import Path
 from unittest.mock import patch
@@ -81,6 +82,8 @@ def watched(train, seen):
 
 
 for run in json.loads(sys.argv[1]):
+    if run["start"]:
+        shutil.copytree(Path(run["out"]).parent / run["start"], run["out"])
     Path(run["out"]).mkdir(exist_ok=True)
     runtime.awaited_streams_run_first = run["eager"]
     runtime.side_stream_ops = runtime.peak_pinned_bytes = 0

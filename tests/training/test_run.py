@@ -112,14 +112,14 @@ def test_config_toml_reproduces_the_run_from_anywhere(finished, tmp_path):
 
 def test_a_finished_run_is_replaced_only_when_asked(finished, tmp_path):
     folder = shutil.copytree(finished[0], tmp_path / "run")
-    before = {path: path.read_bytes() for path in folder.iterdir()}
+    before = {path: path.read_bytes() for path in folder.rglob("*.*")}
     command = [*HPCREC, "train", "--out", folder, "--limit-train-batches", 1, *SMALL_MODEL.split()]
-    assert_one_error(run(command, ranks=2, check=False), 2, "finished run", "--overwrite")
+    assert_one_error(run(command, ranks=2, check=False), 2, "holds another run", "--overwrite")
     mistyped = run([*command, "--overwrite", "--dataset-dir", tmp_path / "typo"], check=False)
     assert_one_error(mistyped, 2, "typo does not exist")
     with output_folder(folder):
         assert_one_error(run([*command, "--overwrite"], check=False), 2, "another job")
-    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == before
     run([*command, "--overwrite"])
     assert summary(folder)["train"]["steps"] == 1
     assert not (folder / "test_predictions.parquet").exists()

@@ -35,7 +35,7 @@ FAULTS = (
 
 
 def launch(ranks, dataset, folder, runs):
-    defaults = {"eager": False, "fault": None, "may_fail": False}
+    defaults = {"eager": False, "fault": None, "may_fail": False, "start": None}
     described = [
         defaults
         | options
@@ -65,6 +65,9 @@ def alone(prepared, tmp_path_factory):
     for precision in ("bf16", "fp16"):
         runs[precision] = f"{CACHED} --precision {precision}", {}
         runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
+    runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
+    for name in ("cached", "uncached"):
+        runs[f"{name} resumed"] = f"{ONE_RANK[name]} --epochs 2", {"start": name}
     runs["full"] = f"{CACHED} --memory-fraction 0.0004", {"may_fail": True}
     for fault in FAULTS:
         eager = fault == "write-back before update"
@@ -100,6 +103,12 @@ def test_two_ranks_equal_the_cpu(together, name):
 def test_low_precision_equals_the_cpus(alone, precision):
     assert same(alone[precision], alone[f"cpu {precision}"])
     assert not same(alone[precision], alone["cpu"])
+
+
+@pytest.mark.parametrize("name", ["cached", "uncached"])
+def test_a_checkpoint_leaves_the_device_and_returns_whole(alone, name):
+    assert summary(alone[f"{name} resumed"])["restarts"] == 1
+    assert same(alone[f"{name} resumed"], alone["cpu resumed"])
 
 
 @pytest.mark.parametrize("fault", FAULTS)

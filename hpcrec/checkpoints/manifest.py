@@ -1,0 +1,56 @@
+"""checkpoint.json: what a checkpoint holds, and the checksums of its files and of itself."""
+
+import dataclasses
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcrec.atomic import write_text
+from hpcrec.checkpoints.parts import Part, TensorLayout
+from hpcrec.errors import InputError
+
+_NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    identity: dict[str, Any]  # What a run must share with this one to go on from here.
+    state: dict[str, Any]  # The training loop's own.
+    layouts: list[TensorLayout]
+    tensors: Part
+    columns: int  # Of each row.
+    rows: list[Part]
+
+    def write(self, folder: Path) -> None:
+        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
+        write_text(folder / _NAME, json.dumps({**content, "crc32": _checksum(content)}) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest | str:
+    """The manifest, or how it is damaged."""
+    try:
+        content = json.loads((folder / _NAME).read_bytes())
+        whole = content.pop("crc32") == _checksum(content) and content["format"] == _FORMAT
+    except (OSError, ValueError, LookupError, AttributeError, TypeError) as error:
+        return f"{_NAME} cannot be read: {error}"
+    if not whole:
+        return f"{_NAME} fails its checksum"
+    if content["version"] > _VERSION:
+        raise InputError(
+            f"{folder} has format version {content['version']}, and this hpcrec reads up to "
+            f"{_VERSION}. Upgrade hpcrec."
+        )
+    return Manifest(
+        content["identity"],
+        content["state"],
+        [TensorLayout(*layout) for layout in content["layouts"]],
+        Part(*content["tensors"]),
+        content["columns"],
+        [Part(*part) for part in content["rows"]],
+    )
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())

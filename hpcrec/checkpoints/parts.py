@@ -1,0 +1,99 @@
+"""A checkpoint's binary files: each rank's rows, and the tensors that all ranks share."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hpcrec.arrays import Array
+
+_PIECE_BYTES = 1 << 22
+_SYNC_BYTES = 1 << 30
+
+
+class Part(NamedTuple):
+    name: str
+    size: int
+    crc32: int
+
+
+class TensorLayout(NamedTuple):
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+def _record(columns: int) -> np.dtype[Any]:
+    return np.dtype([("key", "<i8"), ("row", "<f4", (columns,))])
+
+
+def write_rows(path: Path, pieces: Iterable[tuple[Array, Array]]) -> Part:
+    def records(keys: Array, rows: Array) -> Array:
+        piece = np.empty(len(keys), _record(rows.shape[1]))
+        piece["key"], piece["row"] = keys, rows
+        return piece
+
+    return _write(path, (records(keys, rows) for keys, rows in pieces))
+
+
+def read_rows(path: Path, columns: int) -> Iterator[tuple[Array, Array]]:
+    record = _record(columns)
+    for piece in _pieces(path, max(1, _PIECE_BYTES // record.itemsize) * record.itemsize):
+        records = np.frombuffer(piece, record)
+        yield records["key"].astype(np.int64), records["row"].astype(np.float32)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> Part:
+    """One after another. `layouts_of` them goes in the manifest."""
+    ordered = (np.ascontiguousarray(v, v.dtype.newbyteorder("<")) for v in tensors.values())
+    return _write(path, ordered)
+
+
+def layouts_of(tensors: Mapping[str, Array]) -> list[TensorLayout]:
+    return [TensorLayout(name, v.dtype.name, list(v.shape)) for name, v in tensors.items()]
+
+
+def read_tensors(path: Path, layouts: list[TensorLayout]) -> dict[str, Array]:
+    with path.open("rb") as file:
+        return {
+            name: np.fromfile(file, np.dtype(kind).newbyteorder("<"), prod(shape)).reshape(shape)
+            for name, kind, shape in layouts
+        }
+
+
+def damage(folder: Path, part: Part, on_progress: Callable[[], None]) -> str | None:
+    crc32, path = 0, folder / part.name
+    try:
+        if (size := path.stat().st_size) != part.size:
+            return f"{part.name} has {size:,} bytes, not {part.size:,}"
+        for piece in _pieces(path, _PIECE_BYTES):
+            crc32 = zlib.crc32(piece, crc32)
+            on_progress()
+    except OSError as error:
+        return f"{part.name} cannot be read: {error.strerror}"
+    return None if crc32 == part.crc32 else f"{part.name} fails its checksum"
+
+
+def _write(path: Path, pieces: Iterable[Array]) -> Part:
+    size = crc32 = 0
+    with path.open("wb") as file:
+        for piece in pieces:
+            content = piece.reshape(-1).view(np.uint8).data
+            size, crc32 = size + file.write(content), zlib.crc32(content, crc32)
+            if size % _SYNC_BYTES < len(
+                content
+            ):  # One long wait at the end would look like a stall.
+                os.fsync(file.fileno())
+        file.flush()
+        os.fsync(file.fileno())
+    return Part(path.name, size, crc32)
+
+
+def _pieces(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(size):
+            yield piece

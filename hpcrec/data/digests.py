@@ -1,0 +1,35 @@
+"""Tells datasets apart without reading them whole. Checkpoints store these: never change them."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from hpcrec.comm.world import World
+from hpcrec.data.manifest import Manifest
+
+_END_BYTES = 1 << 16
+
+
+def digests(manifest: Manifest | None, training: list[Path], world: World) -> dict[str, str | None]:
+    """Collective."""
+    by_rank = world.allgather([_of_file(path) for path in training[world.rank :: world.size]])
+    files = [by_rank[i % world.size][i // world.size] for i in range(len(training))]
+    encoding = None
+    if manifest is not None:
+        scaling = [(feature.mean, feature.std) for feature in manifest.dense]
+        encoding = _of_json([scaling, [feature.size for feature in manifest.categorical]])
+    return {"encoding": encoding, "training_files": _of_json(files)}
+
+
+def _of_file(path: Path) -> str:
+    """Its start and its end, where Parquet lists each column's size and range."""
+    with path.open("rb") as file:
+        head = file.read(_END_BYTES)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _END_BYTES))
+        return f"{size} {hashlib.sha256(head + file.read()).hexdigest()}"
+
+
+def _of_json(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

@@ -1,0 +1,54 @@
+"""Takes a trainer's state into a checkpoint, and back. Everything here is collective."""
+
+import time
+from typing import Any
+
+import torch
+
+from hpcrec.checkpoints.shelf import Checkpoint, Shelf
+from hpcrec.training.identity import Identity
+from hpcrec.training.trainer import Trainer
+
+_ASSUMED_BYTES_PER_SECOND = 100e6  # On each rank, until a save has been timed.
+
+
+class Saver:
+    def __init__(self, shelf: Shelf, trainer: Trainer, identity: Identity) -> None:
+        self._shelf = shelf
+        self._trainer = trainer
+        self._identity = identity
+        self._last_seconds = 0.0
+        self._last_bytes = 0
+
+    def seconds_needed(self) -> float:
+        """The last save's time, and as much again for the rows that have been added since."""
+        size = self._trainer.engine.bytes_in_use()
+        timed = self._last_seconds > 1  # Shorter ones show the disk's latency, not its speed.
+        rate = self._last_bytes / self._last_seconds if timed else _ASSUMED_BYTES_PER_SECOND
+        return self._last_seconds + max(0, size - self._last_bytes) / max(rate, 1)
+
+    def save(self, state: dict[str, Any]) -> Checkpoint:
+        trainer, started = self._trainer, time.monotonic()
+        device = trainer.device
+        tensors = {
+            name: device.collect(device.download(tensor)).numpy()
+            for name, tensor in _shared_tensors(trainer).items()
+        }
+        rows = trainer.engine.changed_rows(), trainer.engine.layout.columns
+        checkpoint = self._shelf.save(trainer.steps, self._identity, state, tensors, *rows)
+        self._last_seconds = time.monotonic() - started
+        self._last_bytes = trainer.engine.bytes_in_use()
+        return checkpoint
+
+
+def restore_tensors(checkpoint: Checkpoint, trainer: Trainer) -> None:
+    stored = checkpoint.tensors()
+    for name, tensor in _shared_tensors(trainer).items():
+        if name in stored or not name.startswith("precision."):  # --precision may change.
+            tensor.copy_(trainer.device.put(stored[name], tensor.dtype))
+
+
+def _shared_tensors(trainer: Trainer) -> dict[str, torch.Tensor]:
+    """Those that are the same on every rank. Nothing random is left after the first weights."""
+    scaling = {f"precision.{name}": value for name, value in trainer.precision.state().items()}
+    return trainer.dense.state() | scaling
