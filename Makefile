@@ -41,4 +41,4 @@ lint: install
 	@$(IN_VENV) ruff format --check .
 	@$(IN_VENV) mypy
 	@$(IN_VENV) lint-imports
-	@$(IN_VENV) shellcheck $(SCRIPTS)
+	@$(IN_VENV) shellcheck --external-sources $(SCRIPTS)

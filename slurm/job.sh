@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What the templates share. docs/clusters.md lists the variables.
+
+# A warning may come before there is anything to pass it on to.
+warned=0 cancelled=0
+trap 'warned=1' USR1
+
+repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+readonly STOPPED_EARLY=75
+
+say() { echo "${SLURM_JOB_NAME:-${0##*/}}: $*" >&2; }
+refuse() { say "$@"; exit 2; }
+
+# shellcheck source=slurm/site.sh
+source "$repository/slurm/site.sh"
+PATH=${VENV:-$repository/.venv}/bin:$PATH
+template_arguments=("$@")
+# One task of an array has the array's own id, which would mean all of them.
+job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+
+# Outside a job, the checks have cost no time in the queue, and the template submits itself.
+check_and_submit() {
+    command -v hpcrec >/dev/null || refuse "hpcrec is not installed. Run \`make install\`, or set VENV."
+    [[ -z ${SLURM_JOB_ID:-} ]] || return 0
+    HPCREC_HOME=$repository exec sbatch "$0" "${template_arguments[@]}"
+}
+
+# Prints nothing if there is no limit.
+time_left() {
+    squeue --noheader --jobs "$job" --format %L 2>/dev/null | grep -m 1 -x '[0-9:-]\+' || true
+}
+
+# Runs a command that gets Slurm's warning, and sets $status, $warned and $cancelled.
+run_with_warning() {
+    local launcher
+    "$@" &
+    launcher=$!
+    trap 'warned=1; kill -USR1 "$launcher" 2>/dev/null' USR1
+    trap 'cancelled=1' TERM
+    # Each signal ends the wait early.
+    while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
+    wait "$launcher"
+    status=$?
+}
+
+requeue() {
+    local restarts=${SLURM_RESTART_COUNT:-0} most=${MAX_REQUEUES:-20}
+    local advice="To go on, submit again with RUN=$RUN and without --overwrite."
+    if ((restarts >= most)); then
+        say "not requeued, after $restarts restarts. $advice"
+    else
+        say "requeuing, to go on from the newest checkpoint."
+        scontrol requeue "$job" || say "Slurm refused. $advice"
+    fi
+}
+
+# Takes flags of `hpcrec train`. A later one overrides an earlier one.
+train() {
+    [[ -n ${DATA:-} ]] || refuse "set DATA to a dataset: DATA=/path/to/dataset sbatch ..."
+    [[ -d $DATA/train ]] ||
+        refuse "DATA=$DATA has no train folder. slurm/prepare_criteo.sbatch makes a dataset."
+    command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
+    check_and_submit
+
+    local left flags ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+    RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
+    flags=(--dataset-dir "$DATA" --out "$RUN")
+    flags+=(--store-dir "${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}")
+    left=$(time_left)
+    [[ -z $left ]] || flags+=(--time-limit "$left")
+    # Unbound, since Open MPI would give each rank a single core.
+    run_with_warning mpirun -np "$ranks" --bind-to none \
+        "$repository/wrappers/rank_to_device.sh" hpcrec train "${flags[@]}" "$@"
+
+    # A warning that comes before the ranks can catch it kills them.
+    if ((!cancelled && (status == STOPPED_EARLY || (warned && status > 128)))); then requeue; fi
+    exit "$status"
+}

@@ -1,0 +1,12 @@
+# shellcheck shell=bash
+# Your cluster's settings, for all templates. Remove the # from the lines that you need.
+
+# These reach sbatch when you submit with `bash slurm/NAME.sbatch`, or source this file first.
+# export SBATCH_ACCOUNT=my-project
+# export SBATCH_PARTITION=gpu
+
+# The modules that `make install` ran with.
+# module load python openmpi cuda
+
+# Node-local disk for the embedding store. The default is $SLURM_TMPDIR, $TMPDIR or /tmp.
+# LOCAL_SCRATCH=/scratch/local

@@ -1,0 +1,126 @@
+"""The unedited templates on a real Slurm, with small data and CPU ranks."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.launch import ROOT, SMALL_MODEL, TIMEOUT_SECONDS, probabilities, run, summary
+
+FLAGS = f"{SMALL_MODEL} --global-batch-size 100 --epochs 12 --save-predictions --log-every 1"
+FLAGS += " --checkpoint-every 20 --dense-backend mpi"
+
+
+def wait_for(condition, explain):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.1)
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    if os.geteuid() or not shutil.which("slurmctld"):
+        pytest.skip("needs root, and Slurm's daemons")
+    namespaces = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [*namespaces, Path(__file__).parent / "cluster.sh", folder], stdin=subprocess.PIPE
+        ) as cluster,
+    ):
+
+        def call(*command, cwd, check=True, **variables):
+            inside = ["nsenter", f"--net=/proc/{cluster.pid}/ns/net"]
+            settings = {"SLURM_CONF": f"{folder}/slurm.conf", "HPCREC_HOME": str(ROOT)}
+            settings |= {"VENV": sys.prefix, **variables}
+            return run([*inside, *command], cwd=cwd, check=check, **settings)
+
+        try:
+            wait_for(
+                Path(folder, "ready").exists,
+                lambda: "".join(log.read_text() for log in Path(folder).glob("*.log")),
+            )
+            yield call
+        finally:
+            cluster.kill()
+
+
+class Job:
+    def __init__(self, slurm, folder, *command, **variables):
+        self.call = lambda *command, **more: slurm(*command, cwd=folder, **more)
+        self.id = self.call(*command, **variables).stdout.split()[-1]
+        self.folder = folder
+
+    def log(self):
+        return "".join(path.read_text() for path in self.folder.glob(f"*-{self.id}.log"))
+
+    def field(self, name):
+        words = self.call("scontrol", "show", "job", self.id).stdout.split()
+        return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
+
+    def wait_for_line(self, text, times=1):
+        wait_for(lambda: self.log().count(text) >= times, self.log)
+
+    def wait_for_state(self, *states):
+        wait_for(lambda: self.field("JobState") in (*states, "FAILED"), self.log)
+        assert self.field("JobState") in states, self.log()
+
+    def start_again(self):
+        self.wait_for_state("PENDING")
+        self.call("scontrol", "update", f"jobid={self.id}", "StartTime=now")
+
+
+def test_requeues_with_and_without_warning_change_nothing(slurm, prepared, tmp_path):
+    data = shutil.copytree(prepared, tmp_path / "my data")
+
+    def submit(name):
+        template, run = ROOT / "slurm/terabyte_4gpu.sbatch", str(tmp_path / name)
+        settings = {"DATA": str(data), "RUN": run, "DEVICE": "cpu", "LOCAL_SCRATCH": str(tmp_path)}
+        return Job(slurm, tmp_path, "sbatch", template, *FLAGS.split(), **settings)
+
+    submit("whole run").wait_for_state("COMPLETED")
+    job = submit("requeued run")
+    job.wait_for_line("step 5/")
+    job.call("scancel", "--batch", "--signal", "USR1", job.id)
+    job.start_again()
+    assert "Stopped for a signal" in job.log()
+    job.wait_for_line("Saved", times=job.log().count("Saved") + 1)
+    job.call("scontrol", "requeue", job.id)
+    job.start_again()
+    job.wait_for_state("COMPLETED")
+
+    assert job.log().count("Resuming") == int(job.field("Restarts")) == 2
+    whole, requeued = tmp_path / "whole run", tmp_path / "requeued run"
+    assert summary(requeued)["ranks"] == 4
+    assert probabilities(requeued).tobytes() == probabilities(whole).tobytes()
+
+
+def test_requeues_are_bounded_and_a_missing_gpu_fails_at_once(slurm, raw_log, tmp_path):
+    data = {"DATA": str(tmp_path / "data")}
+    template = ROOT / "slurm/prepare_criteo.sbatch"
+    Job(slurm, tmp_path, "bash", template, raw_log, **data).wait_for_state("COMPLETED")
+
+    template = ROOT / "slurm/try_cpu.sbatch"
+    job = Job(slurm, tmp_path, "bash", template, "--time-limit", "1s", MAX_REQUEUES="0", **data)
+    job.wait_for_state("FAILED")
+    assert job.field("ExitCode") == "75:0"
+    assert f"RUN=runs/try_cpu-{job.id}" in job.log()
+
+    job = Job(slurm, tmp_path, "sbatch", ROOT / "slurm/kaggle_1gpu.sbatch", **data)
+    job.wait_for_state("FAILED")
+    assert "no usable GPU" in job.log()
+
+
+@pytest.mark.parametrize(
+    "template", sorted(ROOT.glob("slurm/*.sbatch")), ids=lambda path: path.stem
+)
+def test_bad_inputs_are_refused_before_the_queue(template, tmp_path):
+    result = run(["bash", template, "absent.tsv"], cwd=ROOT, check=False, DATA=str(tmp_path))
+    assert result.returncode == 2
+    assert "has no train folder" in result.stderr or "does not exist" in result.stderr
