@@ -18,11 +18,40 @@ template_arguments=("$@")
 # One task of an array has the array's own id, which would mean all of them.
 job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
+# The path, or else the nearest folder above it that exists.
+existing_part() {
+    local path
+    path=$(realpath -ms -- "$1")
+    until [[ -e $path ]]; do path=$(dirname "$path"); done
+    echo "$path"
+}
+
 # Outside a job, the checks have cost no time in the queue, and the template submits itself.
 check_and_submit() {
-    command -v hpcrec >/dev/null || refuse "hpcrec is not installed. Run \`make install\`, or set VENV."
+    if [[ -n ${IMAGE:-} ]]; then
+        [[ -e $IMAGE ]] || refuse "IMAGE=$IMAGE does not exist. docs/install.md says how to build one."
+        runtime=$(command -v apptainer || command -v singularity) ||
+            refuse "there is neither apptainer nor singularity. Load its module in slurm/site.sh."
+    else
+        command -v hpcrec >/dev/null || refuse "hpcrec is not installed. Run \`make install\`, or set VENV."
+    fi
     [[ -z ${SLURM_JOB_ID:-} ]] || return 0
     HPCREC_HOME=$repository exec sbatch "$0" "${template_arguments[@]}"
+}
+
+# Sets $hpcrec to the command, which in a container sees the given paths.
+choose_command() {
+    local path options
+    hpcrec=(hpcrec)
+    [[ -n ${IMAGE:-} ]] || return 0
+    read -ra options <<<"${IMAGE_OPTIONS:-}"
+    [[ -z ${CUDA_VISIBLE_DEVICES:-} ]] || options+=(--nv)
+    # MPI keeps its own files in TMPDIR.
+    for path in "$PWD" "$repository" "${TMPDIR:-/tmp}" "$@"; do
+        path=$(existing_part "$path")
+        options+=(--bind "$(realpath "$path"):$path")
+    done
+    hpcrec=("$runtime" exec "${options[@]}" "$IMAGE" hpcrec)
 }
 
 # Prints nothing if there is no limit.
@@ -60,17 +89,19 @@ train() {
     [[ -d $DATA/train ]] ||
         refuse "DATA=$DATA has no train folder. slurm/prepare_criteo.sbatch makes a dataset."
     command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
+    [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
     check_and_submit
 
-    local left flags ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+    local left flags scratch ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
     RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
-    flags=(--dataset-dir "$DATA" --out "$RUN")
-    flags+=(--store-dir "${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}")
+    scratch=${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
+    choose_command "$DATA" "$RUN" "$scratch"
+    flags=(--dataset-dir "$DATA" --out "$RUN" --store-dir "$scratch")
     left=$(time_left)
     [[ -z $left ]] || flags+=(--time-limit "$left")
     # Unbound, since Open MPI would give each rank a single core.
     run_with_warning mpirun -np "$ranks" --bind-to none \
-        "$repository/wrappers/rank_to_device.sh" hpcrec train "${flags[@]}" "$@"
+        "$repository/wrappers/rank_to_device.sh" "${hpcrec[@]}" train "${flags[@]}" "$@"
 
     # A warning that comes before the ranks can catch it kills them.
     if ((!cancelled && (status == STOPPED_EARLY || (warned && status > 128)))); then requeue; fi

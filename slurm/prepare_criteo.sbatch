@@ -19,4 +19,5 @@ source "${HPCREC_HOME:-${SLURM_SUBMIT_DIR:-.}}/slurm/job.sh" ||
 [[ -n ${DATA:-} ]] || refuse "set DATA to the folder for the dataset."
 [[ -e ${1:-} ]] || refuse "the first argument must be a raw log, and '${1:-}' does not exist."
 check_and_submit
-hpcrec prepare criteo "$@" --out "$DATA"
+choose_command "$DATA" "$@"
+"${hpcrec[@]}" prepare criteo "$@" --out "$DATA"

@@ -8,5 +8,9 @@
 # The modules that `make install` ran with.
 # module load python openmpi cuda
 
+# A container in place of .venv, and options for its `exec`.
+# IMAGE=/path/to/hpcrec.sif
+# IMAGE_OPTIONS=--sharens
+
 # Node-local disk for the embedding store. The default is $SLURM_TMPDIR, $TMPDIR or /tmp.
 # LOCAL_SCRATCH=/scratch/local

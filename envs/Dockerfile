@@ -1,0 +1,16 @@
+# From the repository's folder:
+#
+#   docker build -f envs/Dockerfile -t hpcrec .
+#   docker build -f envs/Dockerfile -t hpcrec-cpu --build-arg BASE=debian:12-slim --build-arg DEVICE=cpu .
+ARG BASE=nvidia/cuda:13.0.1-devel-ubuntu24.04
+FROM ${BASE}
+ARG DEVICE=cuda
+
+COPY envs /opt/hpcrec/envs
+COPY hpcrec /opt/hpcrec/hpcrec
+COPY wrappers /opt/hpcrec/wrappers
+COPY README.md pyproject.toml setup.cfg /opt/hpcrec/
+RUN /opt/hpcrec/envs/install_in_image.sh "${DEVICE}"
+
+ENV PATH=/opt/hpcrec/.venv/bin:${PATH}
+CMD ["hpcrec", "--help"]

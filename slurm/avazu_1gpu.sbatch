@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Avazu on one GPU. `prepare` cannot read its log, so DATA must be encoded as docs/data.md describes.
+#
+#   DATA=/path/to/dataset sbatch slurm/avazu_1gpu.sbatch --num-embeddings-per-feature N,... [FLAG...]
+#
+#SBATCH --job-name=avazu_1gpu
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=4
+#SBATCH --gres=gpu:1
+#SBATCH --mem=16G
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --output=%x-%j.log
+#SBATCH --open-mode=append
+
+# shellcheck source=slurm/job.sh
+source "${HPCREC_HOME:-${SLURM_SUBMIT_DIR:-.}}/slurm/job.sh" ||
+    { echo "Submit from hpcrec's folder, or set HPCREC_HOME to it." >&2; exit 2; }
+
+train --device "${DEVICE:-cuda}" --recipe "$repository/slurm/criteo.toml" \
+    --learning-rate 0.05 --host-memory 8G "$@"
