@@ -25,7 +25,7 @@ demo: install
 		hpcrec train --dataset-dir demo/data --out demo/run --overwrite --cache-ratio 0.05
 
 test: install
-	@$(IN_VENV) pytest
+	@$(IN_VENV) pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 bench: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)

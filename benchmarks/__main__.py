@@ -7,13 +7,14 @@ from pathlib import Path
 
 from benchmarks.growth import measure_growth
 from benchmarks.host import measure_host
+from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
 from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
 from benchmarks.sheet import Sheet
 from benchmarks.sides import has
 from benchmarks.step import measure_lookup, measure_small_cache, measure_step
-from benchmarks.store import measure_store
+from benchmarks.store import measure_cold_store, measure_store
 from hpcrec.cli.flags import Parser, add_flags, build, with_dashes
 from hpcrec.errors import JobError, describe
 
@@ -22,10 +23,12 @@ _PARTS = {
     "lookup": measure_lookup,
     "small-cache": measure_small_cache,
     "store": measure_store,
+    "cold-store": measure_cold_store,
     "misses": measure_misses,
     "growth": measure_growth,
     "terabyte": measure_terabyte,
     "batches": measure_batches,
+    "memory": measure_memory,
     "host": measure_host,
 }
 

@@ -13,7 +13,7 @@ from hpcrec.training.progress import UNTIMED_STEPS
 TERABYTE_MODEL = DlrmConfig(128, (512, 256, 128), (1024, 1024, 512, 256, 1))
 _CAPPED_TABLE = 4_000_000  # TorchRec then needs 12 GB, not 91.
 _IN_A_FILE = "--host-memory", "16M", "--cache-ratio", 0.001  # Or a short run would not use it.
-_BATCH_SIZES = (1024, 4096, 8192, 16384, 32768)
+_BATCH_SIZES = (1024, 8192, 32768)
 _FEWEST_TIMED_STEPS = 10
 
 

@@ -1,5 +1,6 @@
 """Results as Markdown tables, and the targets that they missed."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -48,9 +49,9 @@ class Sheet:
             self.unchecked += [name] if at_least or at_most else []
             return
         ratios = [own / other for own, other in zip(ours, reference, strict=True)]
-        ratio, target = statistics.median(ratios), ""
-        if at_least is not None:
-            target = f"at least {at_least:.3g}: {self.require(name, ratio >= at_least)}"
-        if at_most is not None:
-            target = f"at most {at_most:.3g}: {self.require(name, ratio <= at_most)}"
+        bounds = {"at least": at_least, "at most": at_most}
+        target = " and ".join(f"{words} {bound:.3g}" for words, bound in bounds.items() if bound)
+        if target:
+            holds = (at_least or 0) <= statistics.median(ratios) <= (at_most or math.inf)
+            target += f": {self.require(name, holds)}"
         self.row(name, spread(ours, digits), spread(reference, digits), spread(ratios, 2), target)

@@ -26,38 +26,45 @@ class _Run(NamedTuple):
 
 
 def measure_store(setup: Setup, sheet: Sheet) -> None:
+    memory, warm = _compare("a warm page cache", setup, sheet, program=None, target=0.7)
+    stored = warm["cache"]["stored_rows"] * _LAYOUT.columns * 4
+    # The in-memory run without its rows and their index is what a job takes beside its store.
+    beside = (
+        memory["peak_memory_bytes"] - stored - memory["cache"]["stored_rows"] * _LEAST_INDEX_BYTES
+    )
+    allowed = (beside + setup.ranks * _HOST_MEMORY) / 1e9
+    name = "Peak GB, against the in-memory run with --host-memory in place of its store"
+    sheet.compare(name, [gigabytes(warm)], [allowed], digits=2, at_most=1)
+    sheet.compare("GB of rows stored, against 8", [stored / 1e9], [8], digits=1, at_least=1)
+    sheet.note(f"In memory, the run took {gigabytes(memory):.1f} GB.")
+
+
+def measure_cold_store(setup: Setup, sheet: Sheet) -> None:
+    _, cold = _compare("no page cache", setup, sheet, program="without_page_cache", target=None)
+    sheet.note(
+        f"The store asked for {cold['bytes_moved']['store_read'] / 1e9:.1f} GB, and "
+        f"{cold['disk_bytes_read'] / 1e9:.1f} GB came from the disk."
+    )
+
+
+def _compare(
+    title: str, setup: Setup, sheet: Sheet, program: str | None, target: float | None
+) -> tuple[Summary, Summary]:
     steps = -(-_SAMPLES // (setup.ranks * setup.batch_size))
     data = made_up(setup.folder(), TERABYTE, _SAMPLES, uniform_ids)
     case = Case(data, setup.device, setup.ranks, setup.batch_size, steps, _MODEL)
-    in_file = "--store-dir", setup.folder(), "--host-memory", _HOST_MEMORY
-    memory, warm = _run(case), _run(case, *in_file)
-    cold = _run(case, *in_file, program="without_page_cache")
-
-    def stored(run: _Run) -> float:
-        return run.summary["cache"]["stored_rows"] * _LAYOUT.columns * 4 / 1e9
-
-    sheet.comparisons("The store in a file, against the store in memory")
-    for name, run, target in (("warm page cache", warm, 0.7), ("no page cache", cold, None)):
-        speeds = [speed(run.summary)], [speed(memory.summary)]
-        sheet.compare(f"Samples/s, {name}", *speeds, at_least=target)
-        speeds = [run.revisiting_speed], [memory.revisiting_speed]
-        sheet.compare(f"Samples/s in the second epoch, {name}", *speeds, at_least=target)
-    # The in-memory run without its rows and their index is what a job takes beside its store.
-    index = memory.summary["cache"]["stored_rows"] * _LEAST_INDEX_BYTES
-    allowed = (
-        gigabytes(memory.summary) - stored(memory) + (setup.ranks * _HOST_MEMORY - index) / 1e9
+    memory = _run(case)
+    filed = _run(
+        case, "--store-dir", setup.folder(), "--host-memory", _HOST_MEMORY, program=program
     )
-    name = "Peak GB, against the in-memory run with --host-memory in place of its store"
-    sheet.compare(name, [gigabytes(warm.summary)], [allowed], digits=2, at_most=1)
-    identical = memory.predictions == warm.predictions == cold.predictions
-    sheet.note(
-        f"{stored(warm):.1f} GB of rows stored, 8 or more: "
-        f"{sheet.require('8 GB of rows', stored(warm) >= 8)}. In memory, the run took "
-        f"{gigabytes(memory.summary):.1f} GB. Predictions are bit-identical: "
-        f"{sheet.require('Identical predictions', identical)}. The store asked for "
-        f"{cold.summary['bytes_moved']['store_read'] / 1e9:.1f} GB; without the page cache, "
-        f"{cold.summary['disk_bytes_read'] / 1e9:.1f} GB came from the disk."
-    )
+    sheet.comparisons(f"The store in a file with {title}, against the store in memory")
+    speeds = [speed(filed.summary)], [speed(memory.summary)]
+    sheet.compare(f"Samples/s with {title}", *speeds, at_least=target)
+    speeds = [filed.revisiting_speed], [memory.revisiting_speed]
+    sheet.compare(f"Samples/s with {title}, second epoch", *speeds, at_least=target)
+    identical = sheet.require("Identical predictions", memory.predictions == filed.predictions)
+    sheet.row("Predictions", "", "", "", f"bit-identical: {identical}")
+    return memory.summary, filed.summary
 
 
 def _run(case: Case, *flags: object, program: str | None = None) -> _Run:

@@ -22,7 +22,6 @@ from hpcrec.training.progress import UNTIMED_STEPS, Totals
 
 
 def main(cached: TrainConfig, out: Path, world: World) -> None:
-    machine.keep_freed_memory()
     machine.use_huge_pages()
     with ExitStack() as stack:
         trainers, passes = [], []

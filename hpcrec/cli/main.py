@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from hpcrec.advice.config import PlanConfig
 from hpcrec.cli.flags import build
 from hpcrec.cli.parser import evaluate_config, parse, train_config
 from hpcrec.comm import launcher
@@ -21,11 +22,12 @@ def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
         values = parse(arguments or ["--help"])
-        if values["command"] in ("train", "evaluate"):
+        on_all_ranks = {"train": _train, "evaluate": _evaluate, "doctor": _doctor}
+        if values["command"] in on_all_ranks:
             launcher.refuse_torchrun(arguments)
-            return {"train": _train, "evaluate": _evaluate}[values["command"]](values)
+            return on_all_ranks[values["command"]](values)
         if launcher.launched_rank() == 0:
-            {"synth": _synth, "prepare": _prepare}[values["command"]](values)
+            {"synth": _synth, "prepare": _prepare, "plan": _plan}[values["command"]](values)
     except (Exception, KeyboardInterrupt) as error:
         message, status = describe(error)
         if isinstance(error, JobError) and launcher.launched_rank() > 0:
@@ -50,6 +52,22 @@ def _prepare(values: dict[str, Any]) -> None:
 
     config = build(PrepareConfig, values)
     prepare_criteo(values["inputs"], values["out"], config, partial(print, flush=True))
+
+
+def _plan(values: dict[str, Any]) -> None:
+    config, job = train_config(values), build(PlanConfig, values)
+    from hpcrec.advice.plan import plan
+
+    print("\n".join(plan(config, job)))
+
+
+def _doctor(values: dict[str, Any]) -> int:
+    from hpcrec.comm.job import mpi_job
+
+    with mpi_job() as world:
+        from hpcrec.advice.doctor import doctor
+
+        return doctor(world)
 
 
 def _train(values: dict[str, Any]) -> int:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec import __version__
+from hpcrec.advice.config import PlanConfig
 from hpcrec.cli.flags import Parser, add_flags, as_text, build, convert, suggest, with_dashes
 from hpcrec.data.raw.config import PrepareConfig, SynthConfig
 from hpcrec.errors import InputError
@@ -45,16 +46,20 @@ def parse(arguments: list[str]) -> dict[str, Any]:
     train = command(
         "train", "train and score a DLRM, alone or under mpirun", "--dataset-dir DIR [flags]"
     )
-    train.add_argument(
-        "--out", type=_path, metavar="RUN", help="folder for the results (default: runs/TIME)"
-    )
-    train.add_argument("--overwrite", action="store_true", help="start again, not resume")
-    train.add_argument(
-        "--recipe", type=_path, metavar="FILE.toml", help="settings, which flags override"
-    )
-    for section in _SECTIONS.values():
-        add_flags(train, section, booleans_take_values=True)
+    plan = command("plan", "what a job of `train` will need", "--ranks N [flags of train]")
+    add_flags(plan, PlanConfig)
+    for either in (train, plan):
+        either.add_argument(
+            "--out", type=_path, metavar="RUN", help="folder for the results (default: runs/TIME)"
+        )
+        either.add_argument("--overwrite", action="store_true", help="start again, not resume")
+        either.add_argument(
+            "--recipe", type=_path, metavar="FILE.toml", help="settings, which flags override"
+        )
+        for section in _SECTIONS.values():
+            add_flags(either, section, booleans_take_values=True)
 
+    command("doctor", "check MPI, Horovod, devices and collectives, alone or under mpirun", "")
     evaluate = command("evaluate", "score a run's newest checkpoint", "RUN [flags]")
     evaluate.add_argument("run", type=_path, metavar="RUN", help="the --out of `train`")
     evaluate.add_argument(

@@ -49,6 +49,13 @@ class Arrival:
         return self._received
 
 
+class _Alone:
+    Get_rank = staticmethod(lambda: 0)
+    Get_size = staticmethod(lambda: 1)
+    allgather = staticmethod(lambda value: [value])
+    bcast = staticmethod(lambda value: value)
+
+
 class World:
     def __init__(self, comm: "MPI.Intracomm", max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
         self.comm = comm
@@ -56,6 +63,11 @@ class World:
         self.size = comm.Get_size()
         self.max_message_bytes = max_message_bytes
         self.meter = Meter()
+
+    @staticmethod
+    def alone() -> "World":
+        """One rank without MPI, which login nodes may refuse to start."""
+        return World(cast("MPI.Intracomm", _Alone()))
 
     @property
     def is_root(self) -> bool:

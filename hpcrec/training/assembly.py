@@ -30,6 +30,7 @@ from hpcrec.tasks.click import ClickTask
 from hpcrec.training import machine
 from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.dense import DenseOptimizer
+from hpcrec.training.fitting import check_fit
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
 from hpcrec.training.trainer import Trainer
@@ -73,6 +74,7 @@ def _open_trainer(
     optimizer, cache, sizes = config.optimizer, config.cache, dataset.schema.table_sizes
     layout = RowLayout(config.model.embedding_dim, optimizer.kind)
     device = _open_device(config.device, world)
+    check_fit(config, dataset.schema, not device.is_host, world, say)
     allreduce, transport = _open_channels(config.device, world, device, say)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     precision = choose_precision(config.device.precision, device.target)
@@ -99,7 +101,8 @@ def _open_trainer(
             engine.restore(start.rows(world))
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
             _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
-            machine.return_freed_memory()
+        machine.return_freed_memory()
+        machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
         batch = config.reader.global_batch(world.size)
         lookahead = 0 if config.device.no_overlap else cache.lookahead
         yield (

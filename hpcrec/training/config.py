@@ -73,6 +73,10 @@ class CheckpointConfig(Options):
         1200.0, "seconds without progress that end the job; 0 never does", at_least=0, at_most=1e6
     )
 
+    @property
+    def kept_while_running(self) -> int:
+        return self.keep_checkpoints or 2
+
 
 @dataclass(frozen=True)
 class DeviceConfig(Options):

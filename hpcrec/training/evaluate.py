@@ -19,7 +19,6 @@ _VERSION = 1
 
 
 def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> None:
-    machine.keep_freed_memory()
     machine.use_huge_pages()
     say = Console(world.is_root).say
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)

@@ -8,13 +8,14 @@ from typing import Any
 from hpcrec import __version__
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
 from hpcrec.data.dataset import Dataset
-from hpcrec.errors import STOPPED_EARLY
+from hpcrec.errors import STOPPED_EARLY, JobError
 from hpcrec.tasks.task import Figures
 from hpcrec.training import report, resuming
 from hpcrec.training.assembly import open_readers
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
 from hpcrec.training.epochs import Epochs, Position, Stopped
+from hpcrec.training.fitting import MemoryWatch
 from hpcrec.training.identity import Identity
 from hpcrec.training.pauses import Pause, Pauses
 from hpcrec.training.progress import Progress
@@ -24,7 +25,6 @@ from hpcrec.training.saving import Saver
 from hpcrec.training.trainer import Trainer
 
 _SUMMARY_VERSION = 1
-_KEPT_UNTIL_SUCCESS = 2
 
 
 class Launch:
@@ -53,8 +53,10 @@ class Launch:
             self._progress.restore(state["progress"])
             self._restarts, trainer.steps = state["restarts"] + 1, self._progress.run.steps
         self._saver = Saver(shelf, trainer, identity)
+        grows = not (config.cache.store_dir or config.cache.no_cache)
+        watch = MemoryWatch(trainer.engine.bytes_in_use if grows else lambda: 0, world)
         self._pauses = Pauses(
-            config.checkpoints, trainer.lookahead, self._saver.seconds_needed, world
+            config.checkpoints, trainer.lookahead, self._saver.seconds_needed, watch.is_full, world
         )
 
     def run(self, setup: dict[str, Any]) -> int:
@@ -110,12 +112,17 @@ class Launch:
                 "slurm_job": resuming.slurm_job(),
             }
             self._newest = self._saver.save(state)
-            self._shelf.tidy(self._config.checkpoints.keep_checkpoints or _KEPT_UNTIL_SUCCESS)
+            self._shelf.tidy(self._config.checkpoints.kept_while_running)
             self._console.log(f"Saved {self._newest.folder}.")
         self._pauses.saved()
 
     def _stop(self) -> None:
         self._save()
+        if self._pauses.reason == Pause.MEMORY:
+            raise JobError(
+                f"the rows in use have filled the memory, so the run was saved after step "
+                f"{self._trainer.steps}. Go on with --store-dir on a local disk, or more memory."
+            )
         why = "a signal" if self._pauses.reason == Pause.SIGNAL else "the time limit"
         self._console.say(
             f"Stopped for {why} after step {self._trainer.steps}. To go on, run the same command "

@@ -35,12 +35,13 @@ def choose_device(wanted: str, world: World) -> torch.device:
 
 def ranks_share_a_gpu(device: torch.device, world: World) -> bool:
     """Collective."""
-    if device.type != "cuda":
-        return False
+    return device.type == "cuda" and len(set(world.allgather(gpu_identity()))) < world.size
+
+
+def gpu_identity() -> str:
     # MIG slices of one GPU may report its UUID, so their names tell them apart.
     name = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
-    own = name if name.startswith("MIG-") else str(torch.cuda.get_device_properties(0).uuid)
-    return len(set(world.allgather(own))) < world.size
+    return name if name.startswith("MIG-") else str(torch.cuda.get_device_properties(0).uuid)
 
 
 def size_thread_pool(world: World) -> int:
@@ -72,7 +73,7 @@ def use_huge_pages() -> None:
 
 
 def return_freed_memory() -> None:
-    """For what start-up needed, which no step will use again."""
+    """Sizes vary from step to step, so the heap collects holes that would all stay resident."""
     pa.default_memory_pool().release_unused()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

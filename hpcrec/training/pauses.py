@@ -24,6 +24,7 @@ class Pause(enum.IntEnum):
     SAVE = 1
     TIME_LIMIT = 2
     SIGNAL = 3
+    MEMORY = 4
 
 
 class Pauses:
@@ -32,12 +33,14 @@ class Pauses:
         config: CheckpointConfig,
         lookahead: int,
         save_seconds: Callable[[], float],
+        memory_is_full: Callable[[], bool],
         world: World,
     ) -> None:
         self.reason = Pause.NONE
         self._config = config
         self._lookahead = lookahead
         self._save_seconds = save_seconds
+        self._memory_is_full = memory_is_full
         self._world = world
         self._deadline = _deadline(config)
         self._saved_at = time.time()
@@ -74,6 +77,8 @@ class Pauses:
             yield batch
 
     def _due(self, saving: bool) -> Pause:
+        if self._memory_is_full():
+            return Pause.MEMORY
         draining = (self._lookahead + 1) * self._pace
         needed = draining + _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
         if time.time() + needed >= self._deadline:

@@ -19,7 +19,6 @@ from hpcrec.training.tracing import check_trace_folder
 
 def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> int:
     """Returns the exit status."""
-    machine.keep_freed_memory()
     machine.use_huge_pages()
     console = Console(world.is_root)
     with watching_for_stalls(world, config.checkpoints.stall_timeout):

@@ -1,9 +1,10 @@
 """The training and scoring passes, for any task."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -16,9 +17,12 @@ from hpcrec.errors import JobError
 from hpcrec.meter import Reading
 from hpcrec.tasks.task import Figures, Task
 from hpcrec.training.dense import DenseOptimizer
+from hpcrec.training.machine import return_freed_memory
 from hpcrec.training.pipeline import Pipeline
 from hpcrec.training.precision import Precision
 from hpcrec.training.progress import Step
+
+_SECONDS_BETWEEN_TRIMS = 30
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Trainer:
     world: World
     device: Device
     steps: int = 0
+    _trimmed_at: float = field(default_factory=time.monotonic)
 
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
         self.task.model.train()
@@ -43,6 +48,9 @@ class Trainer:
         delay = 0 if self.device.is_host else 1
         meter.take()
         for batch, lookup in pipeline:
+            if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
+                return_freed_memory()
+                self._trimmed_at = time.monotonic()
             unread.append((batch, self._step(batch, lookup, pipeline), meter.take()))
             if len(unread) > delay:
                 yield self._checked(*unread.popleft())

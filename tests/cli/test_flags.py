@@ -13,7 +13,7 @@ def config(flags):
     return train_config(parse(["train", *flags.split()]))
 
 
-@pytest.mark.parametrize("command", ["", "synth", "prepare", "train"])
+@pytest.mark.parametrize("command", ["", "synth", "prepare", "train", "plan", "doctor", "evaluate"])
 def test_help_imports_nothing_heavy(command):
     result = run([sys.executable, "-X", "importtime", "-m", "hpcrec", *command.split(), "--help"])
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}

@@ -9,15 +9,7 @@ from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.dataset import open_dataset
 from hpcrec.data.reader import Reader
 
-
-class Alone:
-    Get_rank = staticmethod(lambda: 0)
-    Get_size = staticmethod(lambda: 1)
-    allgather = staticmethod(lambda value: [value])
-    bcast = staticmethod(lambda value: value)
-
-
-WORLD = World(Alone())
+WORLD = World.alone()
 
 
 def open_alone(folder: Path, **settings):

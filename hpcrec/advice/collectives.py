@@ -1,0 +1,57 @@
+"""Checks and times the collectives that training uses, on the paths that it takes by default."""
+
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+
+from hpcrec.comm.allreduce import Allreduce
+from hpcrec.comm.horovod import Horovod
+from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
+from hpcrec.device import Device
+
+_ROWS, _WIDTH = 1 << 16, 64  # 16 MiB on each rank.
+_ROUNDS = 5
+
+
+def time_collectives(
+    horovod: Horovod | None, target: torch.device, world: World
+) -> Iterator[tuple[str, float | None]]:
+    """Bytes per second that each rank hands in: 0 for a single rank, and None for wrong data."""
+    device, size = Device(target, world.meter), world.size
+    share = max(1, _ROWS // size)
+    others = torch.arange(size, dtype=torch.float32).repeat_interleave(share)[:, None]
+    columns = torch.arange(_WIDTH) % 7
+
+    def measure(run: Callable[[], torch.Tensor], expected: torch.Tensor) -> float | None:
+        seconds, right = [], True
+        for _ in range(_ROUNDS):
+            world.largest(0)
+            started = time.perf_counter()
+            result = run()
+            device.wait_for(device.mark())
+            seconds.append(time.perf_counter() - started)
+            right &= torch.equal(result.cpu(), expected)
+        slowest = max(world.allgather(float(np.median(seconds))))
+        return expected.nbytes / slowest * (size > 1) if all(world.allgather(right)) else None
+
+    transport, exchange = (
+        RowTransport(None, world, device, False),
+        world.agree_on(np.full(size, share)),
+    )
+    rows = (world.rank * size + others + columns).to(target)
+    arriving = others * size + world.rank + columns
+    yield "alltoall", measure(lambda: transport.send(rows, exchange, "rows"), arriving)
+
+    terms = (world.rank + columns.float()).repeat(_ROWS).to(target)
+    total = (size * (size - 1) / 2 + size * columns.float()).repeat(_ROWS)
+    for backend in (None, horovod) if horovod else (None,):
+        allreduce = Allreduce(backend, world, device, overlap=False)
+
+        def summed(allreduce: Allreduce = allreduce) -> torch.Tensor:
+            allreduce.start(buffer := terms.clone())()
+            return buffer
+
+        yield f"{allreduce.name} allreduce", measure(summed, total)

@@ -1,0 +1,123 @@
+"""`doctor`: checks what a job depends on, and gives each problem's fix."""
+
+import importlib.metadata
+import importlib.util
+import os
+import platform
+import shutil
+import socket
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+
+from hpcrec import __version__
+from hpcrec.advice.collectives import time_collectives
+from hpcrec.comm.horovod import Horovod, start_horovod
+from hpcrec.comm.job import describe_mpi
+from hpcrec.comm.launcher import gpus_may_be_shared
+from hpcrec.comm.world import World
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.kernel_choice import choose_kernels
+from hpcrec.training import machine
+
+_PACKAGES = (
+    "torch", "numpy", "numba", "pyarrow", "torchmetrics", "mpi4py",
+    "horovod", "fbgemm-gpu", "fbgemm-gpu-cpu", "torchrec", "openmpi", "mpich",
+)  # fmt: skip
+
+
+class Rank(NamedTuple):
+    host: str
+    cpus: frozenset[int]
+    gpu: str | None  # What tells it from the others.
+    gpu_name: str
+    gpu_offered: bool
+    versions: dict[str, str]
+
+
+def doctor(world: World) -> int:
+    """Returns the exit status."""
+
+    def say(line: str) -> None:
+        if world.is_root:
+            print(line, flush=True)
+
+    ranks, (library, threaded) = world.allgather(_own_facts()), describe_mpi()
+    versions = ", ".join(f"{name} {version}" for name, version in ranks[0].versions.items())
+    say(f"hpcrec {__version__}, Python {platform.python_version()}, {versions}")
+    say(f"MPI: {library}, {'with' if threaded else 'without'} MPI_THREAD_MULTIPLE")
+    for number, rank in enumerate(ranks):
+        cpus = ",".join(map(str, sorted(rank.cpus)))
+        say(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.gpu_name}")
+
+    on_cluster = bool(shutil.which("sbatch")) or "SLURM_JOB_ID" in os.environ
+    problems = list(find_problems(ranks, threaded, on_cluster))
+    on_gpus = all(rank.gpu for rank in ranks)
+    device = torch.device("cuda" if on_gpus else "cpu")
+    horovod = _check_horovod(device, world, say, problems)
+    notice = problems.append if importlib.util.find_spec("fbgemm_gpu") else say
+    say(f"Row kernels: {choose_kernels('auto', RowLayout(4, 'sgd'), device, world, notice).name}")
+    for name, speed in time_collectives(horovod, device, world):
+        if speed is None:
+            problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
+        else:
+            say(f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else ""))
+    say("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
+    return int(bool(problems))
+
+
+def find_problems(ranks: list[Rank], threaded: bool, on_cluster: bool) -> Iterator[str]:
+    hosts, gpus = {rank.host for rank in ranks}, [rank.gpu for rank in ranks if rank.gpu]
+    if not threaded:
+        yield "Horovod and --stall-timeout need MPI_THREAD_MULTIPLE. Load an MPI that has it."
+    for name in sorted({"openmpi", "mpich"} & ranks[0].versions.keys()):
+        if on_cluster or len(hosts) > 1:
+            yield (
+                f"The {name} package shadows this cluster's MPI and its fast network. Run `pip "
+                f"uninstall {name}`, load the MPI module, and run `make install` again."
+            )
+    if any(rank.versions != ranks[0].versions for rank in ranks):
+        yield "The ranks have different packages. Put one environment on a disk that all share."
+    without = [n for n, rank in enumerate(ranks) if not rank.gpu and (rank.gpu_offered or gpus)]
+    if without:
+        yield (
+            f"Rank {without[0]} cannot use a GPU. Ask the scheduler for one for each rank, and "
+            "install with `make install DEVICE=cuda`."
+        )
+    if len(set(gpus)) < len(gpus) and not gpus_may_be_shared():
+        yield "Several ranks have the same GPU. Put rank_to_device.sh between mpirun and hpcrec."
+    for host in sorted(hosts):
+        here = [rank.cpus for rank in ranks if rank.host == host]
+        if (cpus := len(frozenset().union(*here))) < len(here):
+            yield f"{host} has {len(here)} ranks on {cpus} CPUs. Start fewer, or ask for more CPUs."
+
+
+def _own_facts() -> Rank:
+    versions = {}
+    for name in _PACKAGES:
+        if found := next(iter(importlib.metadata.distributions(name=name)), None):
+            versions[name] = found.version
+    has_gpu, visible = torch.cuda.is_available(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Rank(
+        socket.gethostname(),
+        frozenset(os.sched_getaffinity(0)),
+        machine.gpu_identity() if has_gpu else None,
+        torch.cuda.get_device_name() if has_gpu else "cpu",
+        bool(visible) and not str(visible).startswith("-"),
+        versions,
+    )
+
+
+def _check_horovod(
+    device: torch.device, world: World, say: Callable[[str], None], problems: list[str]
+) -> Horovod | None:
+    shared = machine.ranks_share_a_gpu(device, world)
+    horovod = start_horovod(world, device.type == "cpu", carries_rows=False, gpus_are_shared=shared)
+    if not isinstance(horovod, str):
+        say(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
+        return horovod
+    advice = f"{horovod}. mpi4py will sum the dense gradients; `make install` builds Horovod."
+    broken = any(world.allgather(importlib.util.find_spec("horovod") is not None))
+    (problems.append if broken else say)(advice)
+    return None
