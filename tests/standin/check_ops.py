@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from hpcrec.models import fusion
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm import Dlrm
 from tests.standin import install
@@ -82,7 +83,8 @@ def train(where, dtype):
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16, torch.float16])
-def test_dlrm_trains(dtype):
+def test_dlrm_trains(dtype, monkeypatch):
+    monkeypatch.setattr(fusion, "_MAX_THREADS", 0)  # The CPU's own kernels round differently.
     expected = train(torch.device("cpu"), dtype)
     torch.testing.assert_close(train(device, dtype), expected, rtol=0, atol=0)
 
