@@ -1,5 +1,9 @@
-"""`train`, in which one rank gets SIGKILL. Arguments: MOMENT CALL RANK, then those of hpcrec."""
+"""`train`, in which one rank gets SIGKILL. Arguments: [[moment, call, rank]...], then hpcrec's.
 
+A lone rank takes several kills, each in a fork made before MPI starts, which spares the imports.
+"""
+
+import json
 import os
 import signal
 import sys
@@ -27,15 +31,23 @@ MOMENTS = {
     "summary": (RunFolder, "finish"),
 }
 
-owner, name = MOMENTS[sys.argv[1]]
-original, calls = getattr(owner, name), count(1)
+
+def train_until_killed(moment, call, rank):
+    owner, name = MOMENTS[moment]
+    original, calls = getattr(owner, name), count(1)
+
+    def fatal(*arguments, **options):
+        if next(calls) == call and launched_rank() == rank:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return original(*arguments, **options)
+
+    setattr(owner, name, fatal)
+    sys.exit(main(sys.argv[2:]))
 
 
-def fatal(*arguments, **options):
-    if next(calls) == int(sys.argv[2]) and launched_rank() == int(sys.argv[3]):
-        os.kill(os.getpid(), signal.SIGKILL)
-    return original(*arguments, **options)
-
-
-setattr(owner, name, fatal)
-sys.exit(main(sys.argv[4:]))
+*earlier, last = json.loads(sys.argv[1])
+for kill in earlier:
+    if not (child := os.fork()):
+        train_until_killed(*kill)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+train_until_killed(*last)

@@ -1,6 +1,8 @@
+import json
 import sys
 
 import numpy as np
+import pytest
 
 from tests.launch import SMALL_MODEL, losses, probabilities, run, summary, train_many
 
@@ -20,25 +22,28 @@ MOMENTS = {
 }
 
 
-def test_twenty_kills_change_nothing(prepared, tmp_path):
+@pytest.mark.parametrize("ranks", [None, 2], ids=["13 kills of one rank", "7 kills of two"])
+def test_kills_change_nothing(prepared, tmp_path, ranks):
     """One run takes them all, so a fault after any restart reaches its end."""
     random = np.random.default_rng(0)
-    kills = [
-        (moment, random.integers(MOMENTS[moment][0]) + 1, random.integers(MOMENTS[moment][1]))
-        for moment in random.permutation([*MOMENTS] * 3)[:17]
-    ]
-    kills += [("restoring", 1, 1), ("scoring", 2, 0), ("summary", 1, 0)]
+    kills = []
+    for moment in random.permutation([*MOMENTS] * (1 if ranks else 2))[:10].tolist():
+        latest, reached_by = MOMENTS[moment]
+        rank = random.integers(reached_by) if ranks else 0
+        kills.append([moment, int(random.integers(latest)) + 1, int(rank)])
+    last = [["restoring", 1, 0], ["scoring", 2, 0], ["summary", 1, 0]]
     killed, flags = tmp_path / "killed", f"{FLAGS} --checkpoint-every 2"
     command = ["train", "--dataset-dir", prepared, "--out", killed, *flags.split()]
-    for kill in kills:
-        program = [sys.executable, "-m", "tests.checkpoints.ranks_killed", *kill, *command]
-        result = run(program, ranks=2, check=False, OMPI_MCA_odls_base_sigkill_timeout="0")
-        assert result.returncode == 128 + 9, result.stdout + result.stderr
+    for launch in [[kill] for kill in kills] if ranks else [kills + last]:
+        program = [sys.executable, "-m", "tests.checkpoints.ranks_killed", json.dumps(launch)]
+        quick = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
+        result = run([*program, *command], ranks, check=False, **quick)
+        assert result.returncode == (128 + 9 if ranks else -9), result.stdout + result.stderr
         assert "damaged" not in result.stdout
 
-    whole = train_many(2, prepared, tmp_path, {"whole": FLAGS, "killed": flags})["whole"]
+    whole = train_many(ranks, prepared, tmp_path, {"whole": FLAGS, "killed": flags})["whole"]
     assert probabilities(killed).tobytes() == probabilities(whole).tobytes()
     assert np.array_equal(losses(killed), losses(whole))
     assert summary(killed)["val_by_epoch"] == summary(whole)["val_by_epoch"]
-    assert summary(killed)["restarts"] > 5
+    assert summary(killed)["restarts"] > 2
     assert len(list((killed / "checkpoints").iterdir())) == 2

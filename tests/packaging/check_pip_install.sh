@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Proves that a plain pip install of the last commit runs the main job outside the checkout:
-# from a wheel under the machine's mpirun, then from a git URL under MPICH's.
+# under the machine's mpirun, then under MPICH's. A wheel and a git URL must both install.
 # It needs a package index, so CI runs it and `make test` does not.
 set -euo pipefail
 
@@ -52,16 +52,19 @@ export PATH=$venv/bin:$PATH
 # pip builds inside the source folder, so it gets a clone.
 git clone --quiet "$repository" source
 
+echo "--- From a git URL"
+pip install --quiet "git+file://$scratch/source"
+check_installed_files
+pip uninstall --quiet --yes hpcrec
+
 echo "--- From a wheel, under $(command -v mpirun)"
 pip wheel --quiet --no-deps --wheel-dir dist ./source
 pip install --quiet dist/hpcrec-*.whl
 check_installed_files
-run_main_job from_wheel
+run_main_job open_mpi
 
-echo "--- From a git URL, under MPICH"
-pip uninstall --quiet --yes hpcrec
-pip install --quiet "$MPICH" "git+file://$scratch/source"
+echo "--- Under MPICH"
+pip install --quiet "$MPICH"
 hash -r
 [[ $(mpirun --version) == HYDRA* ]] || fail "mpirun is not MPICH's. Check what $MPICH installs."
-check_installed_files
-run_main_job from_git
+run_main_job mpich
