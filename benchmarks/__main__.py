@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.growth import measure_growth
+from benchmarks.growth import measure_growth, measure_larger_tables
 from benchmarks.host import measure_host
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
@@ -25,6 +25,7 @@ _PARTS = {
     "store": measure_store,
     "cold-store": measure_cold_store,
     "misses": measure_misses,
+    "larger-tables": measure_larger_tables,
     "growth": measure_growth,
     "terabyte": measure_terabyte,
     "batches": measure_batches,

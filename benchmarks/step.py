@@ -54,7 +54,8 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
 
 def measure_small_cache(setup: Setup, sheet: Sheet) -> None:
     case = setup.case()
-    small, uncached = hpcrec(case, "--cache-ratio", 0.001, program="two_caches")["sides"]
+    flags = "--first", "--cache-ratio", 0.001, "--second", "--no-cache"
+    small, uncached = hpcrec(case, *flags, program="in_turns")["sides"]
     stretches = (np.array_split(side["step_seconds"], setup.rounds) for side in (small, uncached))
     speeds = ([case.ranks * case.batch_size / part.mean() for part in side] for side in stretches)
     sheet.comparisons("A small cache")

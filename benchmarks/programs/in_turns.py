@@ -1,9 +1,8 @@
-"""Two trainers in one job, one with the given cache and one with none, which take turns by step.
+"""Two trainers in one job, which take turns by step. Flags: SHARED --first OWN --second OWN.
 
-They differ by less than two runs of either may.
+This shows differences that are smaller than those between two runs of either.
 """
 
-import dataclasses
 import json
 import sys
 from contextlib import ExitStack
@@ -14,18 +13,17 @@ from hpcrec.comm.job import mpi_job
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.data.reader import Reader
-from hpcrec.embedding.config import CacheConfig
 from hpcrec.training import machine, report
 from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.progress import UNTIMED_STEPS, Totals
 
 
-def main(cached: TrainConfig, out: Path, world: World) -> None:
+def main(configs: list[TrainConfig], out: Path, world: World) -> None:
     machine.use_huge_pages()
     with ExitStack() as stack:
         trainers, passes = [], []
-        for config in (cached, dataclasses.replace(cached, cache=CacheConfig(no_cache=True))):
+        for config in configs:
             dataset = open_dataset(config.dataset, config.reader, 0, world)
             trainer, _ = stack.enter_context(open_trainer(config, dataset, None, world, print))
             reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)
@@ -51,6 +49,7 @@ def main(cached: TrainConfig, out: Path, world: World) -> None:
 
 
 if __name__ == "__main__":
-    values = parse(sys.argv[1:])
+    first, second = sys.argv.index("--first"), sys.argv.index("--second")
+    shared, owns = sys.argv[1:first], (sys.argv[first + 1 : second], sys.argv[second + 1 :])
     with mpi_job() as job:
-        main(train_config(values), values["out"], job)
+        main([train_config(parse(shared + own)) for own in owns], parse(shared)["out"], job)
