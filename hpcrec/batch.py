@@ -24,7 +24,7 @@ def sample_dtype(schema: Schema) -> np.dtype[Any]:
         ("position", np.int64),
         ("label", np.float32),
         ("dense", np.float32, (len(schema.dense),)),
-        ("ids", id_type, (len(schema.categorical),)),
+        ("ids", id_type, (len(schema.id_tables),)),
     ]
     return np.dtype(fields, align=True)
 

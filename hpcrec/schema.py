@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 MAX_TABLE_SIZE = 1 << 40
+NO_ID = -1
 SPLITS = ("train", "validation", "test")
 
 LABEL = "label"
@@ -15,3 +16,11 @@ class Schema:
     dense: tuple[str, ...]
     categorical: tuple[str, ...]
     table_sizes: tuple[int, ...]
+    # The most ids that a sample has of each feature. Empty if it has exactly one of each.
+    bag_sizes: tuple[int, ...] = ()
+
+    @property
+    def id_tables(self) -> tuple[int, ...]:
+        """The table of each column of a sample's ids. Shorter bags are padded with NO_ID."""
+        sizes = self.bag_sizes or (1,) * len(self.categorical)
+        return tuple(table for table, size in enumerate(sizes) for _ in range(size))

@@ -3,8 +3,9 @@
 import dataclasses
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hpcrec.atomic import write_text
 from hpcrec.errors import InputError
@@ -17,7 +18,7 @@ STAGING = ".preparing"  # Where `prepare` works, and what marks a dataset as unf
 NULL_ID, UNKNOWN_ID = 0, 1
 RESERVED_IDS = 2
 
-_FORMAT, _VERSION = "hpcrec-dataset", 1
+_FORMAT, _VERSION = "hpcrec-dataset", 2
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,16 @@ class DenseFeature:
     name: str
     mean: float
     std: float
+    column: str | None = None  # In the raw log, if the layout does not fix it.
 
 
 @dataclass(frozen=True)
 class CategoricalFeature:
     name: str
     size: int
+    column: str | None = None
+    bag_size: int | None = None  # Of a multi-hot feature, stored as lists: the longest.
+    hashed: bool = False  # Then the vocabulary has counts, in no order, and no values.
 
 
 @dataclass(frozen=True)
@@ -48,13 +53,16 @@ class Manifest:
     freq_threshold: int
     max_size: int | None
     splits: dict[str, list[Part]]
+    reading: dict[str, Any] = field(default_factory=dict)  # How to read more rows of the log.
 
     @property
     def schema(self) -> Schema:
+        bags = [feature.bag_size for feature in self.categorical]
         return Schema(
             dense=tuple(feature.name for feature in self.dense),
             categorical=tuple(feature.name for feature in self.categorical),
             table_sizes=tuple(feature.size for feature in self.categorical),
+            bag_sizes=tuple(size or 1 for size in bags) if any(bags) else (),
         )
 
     def write(self, folder: Path) -> None:
@@ -86,6 +94,7 @@ def read_manifest(folder: Path) -> Manifest | None:
             freq_threshold=content["freq_threshold"],
             max_size=content["max_size"],
             splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
+            reading=content.get("reading", {}),
         )
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
