@@ -27,6 +27,7 @@ def environment(**extra):
         "PYTHONPATH": str(ROOT),
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
+        "PYTHONDONTWRITEBYTECODE": "",  # Or each launch would compile hpcrec again.
         **MPIRUN_ON_ANY_MACHINE,
         **extra,
     }

@@ -4,6 +4,7 @@ import importlib.util
 import os
 from typing import Any, NamedTuple
 
+from hpcrec.comm.job import any_thread_may_call_mpi
 from hpcrec.comm.world import World
 
 
@@ -39,9 +40,7 @@ def start_horovod(
 
 
 def _load() -> Any:
-    from mpi4py import MPI
-
-    if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+    if not any_thread_may_call_mpi():
         raise ImportError("this MPI lacks MPI_THREAD_MULTIPLE")
     os.environ["HOROVOD_FUSION_THRESHOLD"] = "0"  # Fusion would order sums by timing.
     os.environ.setdefault("HOROVOD_STALL_SHUTDOWN_TIME_SECONDS", "1800")

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 _NOTICE_SECONDS = 0.3  # Longer than a failure notice takes to reach any rank.
-_SPEAKER_SECONDS = 10  # Longer than the rank that reports takes to end the job.
+_OUTPUT_SECONDS = 0.4  # Launchers drop output that is in flight when they abort.
+SPEAKER_SECONDS = 10  # Longer than the rank that reports takes to end the job.
 
 
 @contextmanager
@@ -46,7 +47,24 @@ def describe_mpi() -> tuple[str, bool]:
     from mpi4py import MPI
 
     vendor, version = MPI.get_vendor()
-    return f"{vendor} {'.'.join(map(str, version))}", MPI.Query_thread() >= MPI.THREAD_MULTIPLE
+    return f"{vendor} {'.'.join(map(str, version))}", any_thread_may_call_mpi()
+
+
+def any_thread_may_call_mpi() -> bool:
+    from mpi4py import MPI
+
+    return MPI.Query_thread() >= MPI.THREAD_MULTIPLE
+
+
+def end_job(message: str, status: int) -> NoReturn:
+    """Says why, and ends every rank. Any thread may call it."""
+    from mpi4py import MPI
+
+    try:
+        print(message, file=sys.stderr, flush=True)
+        time.sleep(_OUTPUT_SECONDS)
+    finally:
+        MPI.COMM_WORLD.Abort(status)
 
 
 def _abort(error: BaseException, notices: "MPI.Intracomm") -> NoReturn:
@@ -57,11 +75,9 @@ def _abort(error: BaseException, notices: "MPI.Intracomm") -> NoReturn:
         message = f"On rank {notices.Get_rank()} ({MPI.Get_processor_name()}):\n{message}"
     try:
         if not _elected_to_report(notices):
-            time.sleep(_SPEAKER_SECONDS)
-        print(message, file=sys.stderr, flush=True)
-        time.sleep(_NOTICE_SECONDS)  # Launchers drop output that is in flight when they abort.
+            time.sleep(SPEAKER_SECONDS)
     finally:
-        MPI.COMM_WORLD.Abort(status)
+        end_job(message, status)
 
 
 def _elected_to_report(notices: "MPI.Intracomm") -> bool:

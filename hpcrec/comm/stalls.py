@@ -3,13 +3,13 @@
 import faulthandler
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hpcrec.comm.job import SPEAKER_SECONDS, any_thread_may_call_mpi, end_job
 from hpcrec.comm.world import World
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.5
 _ROLL_CALL_SECONDS = 3
-_SPEAKER_SECONDS = 10  # Longer than the rank that reports takes to end the job.
 _STACKS_SHOWN, _FRAMES_SHOWN = 2, 8
 _STANDARD_ERROR = 2
 _CALL, _ANSWER = 1, 2
@@ -35,9 +34,7 @@ class _Status(NamedTuple):
 @contextmanager
 def watching_for_stalls(world: World, timeout: float) -> Iterator[None]:
     """Collective. A timeout of 0 watches nothing."""
-    from mpi4py import MPI
-
-    if not timeout or MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+    if not timeout or not any_thread_may_call_mpi():
         yield
         return
     watch = _Watch(world, timeout)
@@ -65,9 +62,9 @@ class _Watch:
         while self._answer_for(_POLL_SECONDS):
             if self._stalled() and (answers := self._roll_call()):
                 if self._world.rank != min(answers):
-                    self._answer_for(_SPEAKER_SECONDS)
+                    self._answer_for(SPEAKER_SECONDS)
                 if self._stalled():
-                    _abort(_report(answers, self._timeout, self._world.size))
+                    end_job(_report(answers, self._timeout, self._world.size), status=1)
         faulthandler.cancel_dump_traceback_later()
 
     def _stalled(self) -> bool:
@@ -110,14 +107,6 @@ def _own_status(world: World) -> _Status:
     stack = "".join(traceback.format_list(frames[-_FRAMES_SHOWN:]))
     host = MPI.Get_processor_name()
     return _Status(world.rank, host, phase, world.meter.idle_seconds, waits, stack)
-
-
-def _abort(report: str) -> None:
-    from mpi4py import MPI
-
-    print(report, file=sys.stderr, flush=True)
-    time.sleep(_POLL_SECONDS)  # Launchers drop output that is in flight when they abort.
-    MPI.COMM_WORLD.Abort(1)
 
 
 def _report(answers: dict[int, _Status], timeout: float, ranks: int) -> str:

@@ -1,7 +1,7 @@
 """The ranks of a job and their collectives. One thread calls these, in one order on all ranks."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 # Most installed MPIs keep counts and displacements in 32-bit integers.
 MAX_MESSAGE_BYTES = (1 << 31) - 1
@@ -92,6 +93,11 @@ class World:
     def from_root(self, compute: Callable[[], T]) -> T:
         """Runs `compute` on rank 0 alone, and gives its small result to all."""
         return cast(T, self.comm.bcast(compute() if self.is_root else None))
+
+    def share(self, function: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+        """All ranks give the same items and compute a share. All get the small results in order."""
+        shares = self.allgather([function(item) for item in items[self.rank :: self.size]])
+        return [shares[index % self.size][index // self.size] for index in range(len(items))]
 
     def agree_on(self, send_counts: Array) -> Exchange:
         """Tells every rank how many items it is about to get from this one."""

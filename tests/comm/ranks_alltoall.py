@@ -34,4 +34,7 @@ with mpi_job() as job:
         assert np.array_equal(world.alltoall(received, exchange.reversed()), sent)
         everything = np.concatenate([message for row in messages for message in row])
         assert np.array_equal(world.gather(sent), everything if job.is_root else everything[:0])
+    for count in range(8):
+        shared = job.share(lambda item: (item, job.rank), "abcdefg"[:count])
+        assert shared == [(item, at % job.size) for at, item in enumerate("abcdefg"[:count])]
     print("checked")
