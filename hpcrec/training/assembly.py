@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import torch
 
@@ -15,16 +15,6 @@ from hpcrec.comm.world import World
 from hpcrec.data.dataset import Dataset
 from hpcrec.data.reader import Reader
 from hpcrec.device import Device
-from hpcrec.embedding.cache import DeviceRows
-from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, CacheConfig, RowLayout
-from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
-from hpcrec.embedding.first_values import FirstValues, default_scales
-from hpcrec.embedding.kernel_choice import choose_kernels
-from hpcrec.embedding.keys import pack_keys
-from hpcrec.embedding.stores.file import FileStore
-from hpcrec.embedding.stores.host import HostStore
-from hpcrec.embedding.stores.store import Store
 from hpcrec.errors import InputError, JobError
 from hpcrec.tasks.click import ClickTask
 from hpcrec.training import machine
@@ -33,6 +23,7 @@ from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.fitting import check_fit
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
+from hpcrec.training.tables import open_tables
 from hpcrec.training.trainer import Trainer
 
 Say = Callable[[str], None]
@@ -71,12 +62,10 @@ def open_readers(config: TrainConfig, dataset: Dataset, world: World) -> dict[st
 def _open_trainer(
     config: TrainConfig, dataset: Dataset, start: Checkpoint | None, world: World, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
-    optimizer, cache, sizes = config.optimizer, config.cache, dataset.schema.table_sizes
-    layout = RowLayout(config.model.embedding_dim, optimizer.kind)
+    optimizer = config.optimizer
     device = _open_device(config.device, world)
     check_fit(config, dataset.schema, not device.is_host, world, say)
     allreduce, transport = _open_channels(config.device, world, device, say)
-    kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     precision = choose_precision(config.device.precision, device.target)
     choices: Setup = {
         "ranks": world.size,
@@ -84,7 +73,6 @@ def _open_trainer(
         "device": device.target.type,
         "dense_backend": allreduce.name,
         "row_transport": transport.name,
-        "kernels": kernels.name,
         "precision": precision.name,
     }
 
@@ -92,30 +80,17 @@ def _open_trainer(
     task = ClickTask(dataset.schema, config.model, device)
     dense = DenseOptimizer(task.model, optimizer.kind, optimizer.rate, allreduce)
 
-    first_values = FirstValues(layout, default_scales(sizes), config.run.seed)
-    with closing(_open_store(cache, first_values, sum(sizes) // world.size)) as store:
-        slots = (cache.total_slots(sum(sizes)) + world.rank) // world.size
-        rows = DeviceRows(slots, cache, layout, store, kernels, device, world.meter)
-        engine = EmbeddingEngine(rows, kernels, transport, world, device)
-        if start is not None:
-            engine.restore(start.rows(world))
-        if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
-            _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
+    with open_tables(config, dataset, start, transport, world, device, say) as (engine, chosen):
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
         batch = config.reader.global_batch(world.size)
-        lookahead = 0 if config.device.no_overlap else cache.lookahead
+        lookahead = 0 if config.device.no_overlap else config.cache.lookahead
         yield (
             Trainer(
                 task, engine, dense, precision, optimizer.rate, batch, lookahead, world, device
             ),
-            choices,
+            choices | chosen,
         )
-
-
-def _warm_up(engine: EmbeddingEngine, dataset: Dataset, slots: int) -> None:
-    tables, ids, counts = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
-    engine.warm_up(pack_keys(tables, ids), counts)
 
 
 def _open_device(config: DeviceConfig, world: World) -> Device:
@@ -162,10 +137,3 @@ def _horovod_if_wanted(
             raise InputError(f"{horovod}. Build it with `make install`, or use {other}.")
     say(f"{horovod}. Dense gradients go over mpi4py instead; `make install` builds Horovod.")
     return None
-
-
-def _open_store(config: CacheConfig, first_values: FirstValues, share: int) -> Store:
-    if config.store_dir is None or config.no_cache:
-        return HostStore(first_values)
-    memory = config.host_memory or DEFAULT_HOST_MEMORY
-    return FileStore(first_values, config.store_dir, memory, share)
