@@ -32,6 +32,7 @@ def _size(text: str) -> int:
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     int: (int, "N", "a whole number"),
+    str: (str, "TEXT", "a name"),
     float: (float, "X", "a number"),
     bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
@@ -68,12 +69,13 @@ def add_flags(parser: Parser, config: type[Options], booleans_take_values: bool 
     for field in dataclasses.fields(config):
         kind = _without_none(field.type)
         text = field.metadata["help"]
-        if field.default is not None and kind is not bool:
+        if field.default not in (None, ()) and kind is not bool:
             text += f" (default: {as_text(field.default)})"
         how: dict[str, Any] = {"type": partial(convert, kind), "metavar": _metavar(kind)}
         if kind is bool:
             optional = {**how, "nargs": "?", "const": True}
             how = optional if booleans_take_values else {"action": "store_true"}
+        text = text.replace("%", "%%")
         group.add_argument(flag(field.name), help=text, default=argparse.SUPPRESS, **how)
 
 
@@ -89,11 +91,16 @@ def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
     return config(**values)
 
 
-def convert(kind: Any, text: str) -> Any:
+def convert(kind: Any, given: Any) -> Any:
+    """Takes the text of a flag, or a value of a recipe."""
     kind = _without_none(kind)
     choices = typing.get_args(kind)
     if typing.get_origin(kind) is tuple:
-        return tuple(convert(choices[0], item) for item in text.split(","))
+        if given == [] and choices[0] is not str:
+            given = ""  # Names may be none, but sizes may not.
+        items = given if isinstance(given, list) else map(str.strip, str(given).split(","))
+        return tuple(convert(choices[0], item) for item in items)
+    text = as_text(given)
     if typing.get_origin(kind) is Literal:
         for choice in choices:
             if choice.replace("_", "-") == text.lower().replace("_", "-"):
@@ -106,6 +113,10 @@ def convert(kind: Any, text: str) -> Any:
     except (ValueError, KeyError, RuntimeError):
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not {description}")
+
+
+def as_path(text: str) -> Path:
+    return convert(Path, text)
 
 
 def as_text(value: Any) -> str:

@@ -2,6 +2,7 @@ import sys
 
 import pytest
 
+from hpcrec.cli.flags import convert
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.errors import InputError
@@ -141,3 +142,9 @@ def test_a_bad_recipe_is_named(tmp_path, text, message):
     (tmp_path / "recipe.toml").write_text(text)
     with pytest.raises(InputError, match=f"recipe.toml.*{message}"):
         config(f"--recipe {tmp_path}/recipe.toml")
+
+
+def test_names_stay_text():
+    assert convert(str, "007") == "007"
+    assert convert(tuple[str, ...] | None, "user_id, Item Id") == ("user_id", "Item Id")
+    assert convert(tuple[str, ...], ["a,b", "c"]) == ("a,b", "c")

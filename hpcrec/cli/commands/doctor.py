@@ -1,0 +1,20 @@
+from hpcrec.cli.command import Command, Values
+
+
+def _run(values: Values) -> int:
+    from hpcrec.comm.job import mpi_job
+
+    with mpi_job() as world:
+        from hpcrec.advice.doctor import doctor
+
+        return doctor(world)
+
+
+COMMAND = Command(
+    "doctor",
+    "check MPI, Horovod, devices and collectives, alone or under mpirun",
+    "",
+    lambda parser: None,
+    _run,
+    on_all_ranks=True,
+)

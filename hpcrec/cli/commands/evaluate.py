@@ -1,0 +1,32 @@
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.flags import Parser, add_flags, as_path
+from hpcrec.cli.settings import SECTIONS, evaluate_config, on_every_rank
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_argument("run", type=as_path, metavar="RUN", help="the --out of `train`")
+    parser.add_argument(
+        "--out", type=as_path, metavar="FILE", help="for the figures (default: RUN/evaluation.json)"
+    )
+    for name in ("dataset", "reader", "cache", "device"):
+        add_flags(parser, SECTIONS[name], booleans_take_values=True)
+
+
+def _run(values: Values) -> None:
+    from hpcrec.comm.job import mpi_job
+
+    config = on_every_rank(evaluate_config, values)
+    with mpi_job() as world:
+        from hpcrec.training.evaluate import evaluate
+
+        evaluate(config, values["run"], values["out"], world)
+
+
+COMMAND = Command(
+    "evaluate",
+    "score a run's newest checkpoint",
+    "RUN [flags]",
+    _add_arguments,
+    _run,
+    on_all_ranks=True,
+)

@@ -1,0 +1,21 @@
+from hpcrec.advice.config import PlanConfig
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.flags import Parser, add_flags, build
+from hpcrec.cli.settings import add_train_flags, train_config
+
+
+def _add_arguments(parser: Parser) -> None:
+    add_flags(parser, PlanConfig)
+    add_train_flags(parser)
+
+
+def _run(values: Values) -> None:
+    config, job = train_config(values), build(PlanConfig, values)
+    from hpcrec.advice.plan import plan
+
+    print("\n".join(plan(config, job)))
+
+
+COMMAND = Command(
+    "plan", "what a job of `train` will need", "--ranks N [flags of train]", _add_arguments, _run
+)

@@ -1,0 +1,20 @@
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.flags import Parser, add_flags, as_path, build
+from hpcrec.data.raw.config import SynthConfig
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_argument("layout", choices=["criteo"], help="the log's layout")
+    parser.add_argument("file", type=as_path, metavar="FILE", help="compressed if it ends in .gz")
+    add_flags(parser, SynthConfig)
+
+
+def _run(values: Values) -> None:
+    from hpcrec.data.raw.synth import synth_criteo
+
+    config = build(SynthConfig, values)
+    synth_criteo(values["file"], config)
+    print(f"Wrote {config.rows:,} rows to {values['file']}.")
+
+
+COMMAND = Command("synth", "write a made-up raw log", "criteo FILE [flags]", _add_arguments, _run)

@@ -1,0 +1,24 @@
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.settings import add_train_flags, on_every_rank, train_config
+from hpcrec.signals import noting_signals
+
+
+def _run(values: Values) -> int:
+    with noting_signals():
+        from hpcrec.comm.job import mpi_job
+
+        config = on_every_rank(train_config, values)
+        with mpi_job() as world:
+            from hpcrec.training.run import train
+
+            return train(config, values["out"], values["overwrite"], world)
+
+
+COMMAND = Command(
+    "train",
+    "train and score a model, alone or under mpirun",
+    "--dataset-dir DIR [flags]",
+    add_train_flags,
+    _run,
+    on_all_ranks=True,
+)

@@ -1,0 +1,76 @@
+"""The settings of `train`, from its flags and a recipe."""
+
+import argparse
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hpcrec.cli.command import Values
+from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert, suggest
+from hpcrec.comm import launcher
+from hpcrec.errors import InputError, JobError
+from hpcrec.training.config import DeviceConfig, TrainConfig
+from hpcrec.training.recipe import read_recipe
+
+SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
+
+Config = TypeVar("Config")
+
+
+def add_train_flags(parser: Parser) -> None:
+    parser.add_argument(
+        "--out", type=as_path, metavar="RUN", help="folder for the results (default: runs/TIME)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="start again, not resume")
+    parser.add_argument(
+        "--recipe", type=as_path, metavar="FILE.toml", help="settings, which flags override"
+    )
+    for section in SECTIONS.values():
+        add_flags(parser, section, booleans_take_values=True)
+
+
+def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Config:
+    from hpcrec.comm.job import mpi_job
+
+    try:
+        return configure(values)
+    except JobError:
+        if launcher.launched_size() == 1:
+            raise
+        with mpi_job():  # Other nodes may have read the recipe, and be waiting for this rank.
+            raise
+
+
+def train_config(values: Values) -> TrainConfig:
+    return _config(_recipe_values(values["recipe"]) if values["recipe"] else {}, values)
+
+
+def evaluate_config(values: Values) -> TrainConfig:
+    """The run's own settings, but for those that belong to the machine that it ran on."""
+    path = values["run"] / "config.toml"
+    if not path.exists():
+        raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
+    local = {"store_dir", "host_memory", *vars(DeviceConfig())}
+    return _config({k: v for k, v in _recipe_values(path).items() if k not in local}, values)
+
+
+def _config(recipe: dict[str, Any], values: Values) -> TrainConfig:
+    return TrainConfig(**{name: build(kind, recipe, values) for name, kind in SECTIONS.items()})
+
+
+def _recipe_values(path: Path) -> dict[str, Any]:
+    kinds = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
+    values = {}
+    for key, value in read_recipe(path).items():
+        name = key.replace("-", "_")
+        if name not in kinds:
+            raise InputError(
+                f"{path}: unknown key {key}.{suggest(name, kinds)} Keys are the flags of "
+                "`hpcrec train`, without sections."
+            )
+        try:
+            values[name] = convert(kinds[name], value)
+        except argparse.ArgumentTypeError as error:
+            raise InputError(f"{path}: {key}: {error}.") from error
+    return values
