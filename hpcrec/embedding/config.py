@@ -1,8 +1,8 @@
-"""Settings of the cache and the optimizer."""
+"""Settings of the tables, the cache and the optimizer."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, option
@@ -14,6 +14,39 @@ ADAGRAD_EPSILON = 1e-8
 
 Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad"]
 Kernels = Literal["auto", "numba", "fbgemm", "torch"]
+Sharding = Literal["row", "table", "column"]
+StorePrecision = Literal["fp32", "fp16", "bf16"]
+
+
+@dataclass(frozen=True)
+class TableConfig(Options):
+    """Embedding tables"""
+
+    sharding: Sharding = option("row", "what the ranks divide; the model is the same")
+    pooling: Literal["sum", "mean"] = option("sum", "how a bag of ids becomes one vector")
+    qr_threshold: int | None = option(
+        None,
+        "tables with more rows become a quotient and a remainder table (default: none do)",
+        at_least=1,
+    )
+    qr_collisions: int = option(4, "ids that share a quotient row", at_least=2, at_most=1 << 20)
+    qr_operation: Literal["mult", "add"] = option("mult", "what joins an id's two rows")
+    mixed_dim_threshold: int | None = option(
+        None,
+        "tables with more rows get narrower ones, and a learned projection (default: none do)",
+        at_least=1,
+    )
+    mixed_dim_temperature: float = option(
+        0.3, "the power of its size by which such a table narrows", at_least=0, at_most=1
+    )
+    store_precision: StorePrecision = option(
+        "fp32", "16 bits halve the store, but the result then depends on the cache"
+    )
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the model."""
+        free = ("sharding", "store_precision")
+        return {name: value for name, value in vars(self).items() if name not in free}
 
 
 @dataclass(frozen=True)
