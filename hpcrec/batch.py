@@ -19,7 +19,7 @@ class Batch:
 
 def sample_dtype(schema: Schema) -> np.dtype[Any]:
     """`position` is the sample's place in the epoch, and is set by the reader."""
-    id_type = np.int32 if max(schema.table_sizes) <= 1 << 31 else np.int64
+    id_type = np.int32 if max(schema.table_sizes, default=0) <= 1 << 31 else np.int64
     fields = [
         ("position", np.int64),
         ("label", np.float32),

@@ -1,6 +1,7 @@
 """The columns of a click dataset."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 MAX_TABLE_SIZE = 1 << 40
 NO_ID = -1
@@ -18,6 +19,12 @@ class Schema:
     table_sizes: tuple[int, ...]
     # The most ids that a sample has of each feature. Empty if it has exactly one of each.
     bag_sizes: tuple[int, ...] = ()
+
+    @property
+    def id_columns(self) -> tuple[slice, ...]:
+        """Where each feature's bag lies among a sample's ids."""
+        borders = [0, *accumulate(self.bag_sizes or (1,) * len(self.categorical))]
+        return tuple(slice(*pair) for pair in pairwise(borders))
 
     @property
     def id_tables(self) -> tuple[int, ...]:

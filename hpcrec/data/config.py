@@ -11,6 +11,7 @@ DEFAULT_GLOBAL_BATCH = 256
 RANDOM_TABLE_SIZE = 100_000
 RANDOM_BATCHES = {"train": 100, "validation": 10, "test": 10}
 DEFAULT_COUNTED_ROWS = 4_000_000
+MAX_DERIVED_BAG = 1000
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,15 @@ class DatasetConfig(Options):
         f"(default: up to {DEFAULT_COUNTED_ROWS:,} rows)",
         at_least=0,
         at_most=1,
+    )
+    multi_hot_sizes: tuple[int, ...] | None = option(
+        None,
+        "make multi-hot data from one-hot data: the ids in each feature's bag",
+        at_least=1,
+        at_most=MAX_DERIVED_BAG,
+    )
+    multi_hot_distribution_type: Literal["uniform", "pareto"] = option(
+        "uniform", "how the ids that --multi-hot-sizes adds spread over a table"
     )
 
 

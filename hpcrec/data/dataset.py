@@ -9,9 +9,10 @@ from pathlib import Path
 from hpcrec.comm.world import World
 from hpcrec.data import frequencies
 from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
-from hpcrec.data.digests import digests
+from hpcrec.data.digests import amended, digests
 from hpcrec.data.frequencies import Frequencies
 from hpcrec.data.manifest import Manifest, in_numeric_order, read_manifest
+from hpcrec.data.multi_hot import MultiHot, MultiHotSource
 from hpcrec.data.parquet import ParquetSource, is_parquet
 from hpcrec.data.source import RandomSource, Source
 from hpcrec.errors import InputError
@@ -29,6 +30,23 @@ class Dataset:
 
 
 def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
+    dataset = _as_stored(config, reader, seed, world)
+    if config.multi_hot_sizes is not None:
+        bags = MultiHot(dataset.schema, config.multi_hot_sizes, config.multi_hot_distribution_type)
+        dataset = _with_bags(dataset, bags)
+    return dataset
+
+
+def _with_bags(one_hot: Dataset, bags: MultiHot) -> Dataset:
+    return Dataset(
+        bags.schema,
+        {split: MultiHotSource(source, bags) for split, source in one_hot.splits.items()},
+        lambda limit: bags.frequencies(one_hot.most_frequent(limit), limit),
+        partial(amended, one_hot.digests, "encoding", [bags.schema.bag_sizes, bags.distribution]),
+    )
+
+
+def _as_stored(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
     folder = config.dataset_dir
     if folder is None:
         return _random(config, reader, seed, world)
@@ -51,7 +69,7 @@ def _given_sizes(config: DatasetConfig, features: tuple[str, ...]) -> tuple[int,
     if len(sizes) != len(features):
         raise InputError(
             f"--num-embeddings-per-feature has {len(sizes)} sizes. Give {len(features)}, "
-            f"one for each of {features[0]}..{features[-1]}."
+            "one for each categorical feature."
         )
     return sizes
 
@@ -91,7 +109,7 @@ def _prepared(folder: Path, manifest: Manifest, config: DatasetConfig, world: Wo
                     "Copy or prepare the dataset again."
                 )
         splits[split] = source
-    counted = partial(frequencies.from_vocabularies, folder, schema, world)
+    counted = partial(frequencies.from_vocabularies, folder, manifest, world)
     training = [folder / "train" / part.file for part in manifest.splits["train"]]
     return Dataset(schema, splits, counted, partial(digests, manifest, training, world))
 

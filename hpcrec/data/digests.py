@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from hpcrec.comm.world import World
@@ -20,6 +21,14 @@ def digests(manifest: Manifest | None, training: list[Path], world: World) -> di
         scaling = [(feature.mean, feature.std) for feature in manifest.dense]
         encoding = _of_json([scaling, [feature.size for feature in manifest.categorical]])
     return {"encoding": encoding, "training_files": _of_json(files)}
+
+
+def amended(
+    original: Callable[[], dict[str, str | None]], name: str, change: object
+) -> dict[str, str | None]:
+    """Collective. Folds a setting into one digest, which even the oldest checkpoints compare."""
+    found = original()
+    return {**found, name: _of_json([found[name], change])}
 
 
 def _of_file(path: Path) -> str:

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,19 +17,24 @@ from hpcrec.arrays import Array
 from hpcrec.atomic import atomic_path
 from hpcrec.comm.world import World
 from hpcrec.data.config import DEFAULT_COUNTED_ROWS
-from hpcrec.data.manifest import RESERVED_IDS, vocabulary_path
+from hpcrec.data.manifest import RESERVED_IDS, CategoricalFeature, Manifest, vocabulary_path
 from hpcrec.data.parquet import ParquetSource, reading
 from hpcrec.data.tally import Tally
-from hpcrec.schema import Schema
+from hpcrec.schema import NO_ID
 
 SAVED_COUNTS = "hpcrec_counts.parquet"
 _SAVED_VERSION = 1
+_HASHED_ROWS = 1 << 20
 
 
 class Frequencies(NamedTuple):
     tables: Array
     ids: Array
     counts: Array
+
+    def joined(self, table: int, ids: Array, counts: Array) -> "Frequencies":
+        more = (np.full(len(ids), table), ids, counts)
+        return Frequencies(*map(np.concatenate, zip(self, more, strict=True)))
 
     def top(self, limit: int) -> "Frequencies":
         order = np.argsort(-self.counts, kind="stable")[:limit]
@@ -43,23 +49,28 @@ def merge_tables(tables: Iterable[tuple[Array, Array]], limit: int) -> Frequenci
     """The overall top of each table's (ids, counts)."""
     best = NONE
     for table, (ids, counts) in enumerate(tables):
-        more = (np.full(len(ids), table), ids, counts)
-        best = Frequencies(*map(np.concatenate, zip(best, more, strict=True)))
+        best = best.joined(table, ids, counts)
         if len(best.ids) > 2 * limit:
             best = best.top(limit)
     return best.top(limit)
 
 
-def from_vocabularies(folder: Path, schema: Schema, world: World, limit: int) -> Frequencies:
-    def head(feature: str) -> tuple[Array, Array]:
-        # Ids fall in frequency after the reserved ones, so the first batch is enough.
-        path = vocabulary_path(folder, feature)
+def from_vocabularies(folder: Path, manifest: Manifest, world: World, limit: int) -> Frequencies:
+    def top(feature: CategoricalFeature) -> tuple[Array, Array]:
+        path, best, first = vocabulary_path(folder, feature.name), NONE, 0
+        # Unless they are hashes, ids fall in frequency after the reserved ones.
+        rows = limit + (_HASHED_ROWS if feature.hashed else RESERVED_IDS)
         with reading(path), pq.ParquetFile(path) as file:
-            rows = min(limit + RESERVED_IDS, file.metadata.num_rows)
-            counts = next(file.iter_batches(rows, columns=["count"]))["count"].to_numpy()
-        return np.arange(len(counts)), counts
+            batches = file.iter_batches(min(rows, file.metadata.num_rows), columns=["count"])
+            for batch in batches if feature.hashed else islice(batches, 1):
+                counts = batch["count"].to_numpy()
+                used = np.flatnonzero(counts)
+                best = best.joined(0, first + used, counts[used]).top(limit)
+                first += len(counts)
+                world.meter.beat()
+        return best.ids, best.counts
 
-    return merge_tables(map(head, schema.categorical), limit) if world.is_root else NONE
+    return merge_tables(map(top, manifest.categorical), limit) if world.is_root else NONE
 
 
 def from_sample(
@@ -97,14 +108,15 @@ def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Ar
     groups = math.ceil(wanted / before[-1] * len(train.group_rows))
     borders = np.linspace(0, len(train.group_rows), groups + 1).astype(np.int64)
     quotas = np.diff(np.round(before[borders] * (wanted / before[-1])).astype(np.int64))
-    tallies = [Tally() for _ in range(train.dtype["ids"].shape[0])]
+    tallies = [Tally() for _ in train.schema.categorical]
     for i in range(world.rank, groups, world.size):
         left = quotas[i]
         pieces = (p for group in range(borders[i], borders[i + 1]) for p in train.read(group))
         while left > 0:
             ids = np.ascontiguousarray(next(pieces)["ids"][:left].T, np.int64)
-            for tally, column in zip(tallies, ids, strict=True):
-                tally.add(column)
+            for tally, columns in zip(tallies, train.schema.id_columns, strict=True):
+                bags = ids[columns].reshape(-1)
+                tally.add(bags[bags != NO_ID])
             left -= ids.shape[1]
             world.meter.beat()
     for tally in tallies:

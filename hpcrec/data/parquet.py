@@ -26,7 +26,7 @@ class ParquetSource:
         """Collective: the ranks share the work of checking every file's footer."""
         self.dtype = sample_dtype(schema)
         self.paths = paths
-        self._schema = schema
+        self.schema = schema
         self._open = functools.lru_cache(_OPEN_FILES)(self._open_file)
         by_rank = world.allgather([self._scan(path) for path in paths[world.rank :: world.size]])
         by_file = [by_rank[i % world.size][i // world.size] for i in range(len(paths))]
@@ -43,7 +43,7 @@ class ParquetSource:
 
     def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
         file = pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
-        return file, Columns(self._schema, path, file.schema_arrow)
+        return file, Columns(self.schema, path, file.schema_arrow)
 
     def _decode(self, path: Path, index: int, first_row: int) -> Iterator[Array]:
         with reading(path):
@@ -57,12 +57,17 @@ class ParquetSource:
         """The rows in each row group. Bad values that the footer shows fail now, not hours in."""
         with reading(path):
             file, columns = self._open(path)
-        places = {file.schema.column(i).path: i for i in range(len(file.schema))}
-        limits = {places[name]: columns.limits.get(key) for key, name in columns.names.items()}
+        limits = {name: columns.limits.get(key) for key, name in columns.names.items()}
+        leaves = [
+            (i, limits[name], leaf.max_repetition_level > 0)
+            for i, leaf in enumerate(map(file.schema.column, range(len(file.schema))))
+            if (name := leaf.path.partition(".")[0] if leaf.max_repetition_level else leaf.path)
+            in limits
+        ]
         rows: list[int] = []
         for index in range(file.num_row_groups):
             group = file.metadata.row_group(index)
-            if any(_suspect(group.column(i).statistics, limit) for i, limit in limits.items()):
+            if any(_suspect(group.column(i).statistics, limit, bag) for i, limit, bag in leaves):
                 for _ in self._decode(path, index, sum(rows)):
                     pass
             rows.append(group.num_rows)
@@ -77,10 +82,11 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def _suspect(statistics: pq.Statistics | None, limit: int | None) -> bool:
+def _suspect(statistics: pq.Statistics | None, limit: int | None, is_list: bool) -> bool:
     if statistics is None:
         return False
-    if statistics.has_null_count and statistics.null_count:
+    # Parquet counts empty lists as nulls.
+    if not is_list and statistics.has_null_count and statistics.null_count:
         return True
     bounded = limit is not None and statistics.has_min_max
     return bounded and bool(statistics.min < 0 or statistics.max >= limit)

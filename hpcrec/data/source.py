@@ -29,7 +29,7 @@ class RandomSource:
         self._group_pieces = 1 + rows // (PIECE_ROWS * _MOST_RANDOM_GROUPS)
         starts = range(0, rows, self._group_pieces * PIECE_ROWS)
         self.group_rows: Array = np.diff([*starts, rows])
-        self._schema = schema
+        self._id_limits = np.array([schema.table_sizes[table] for table in schema.id_tables], int)
         self._seed = seed
 
     def read(self, group: int) -> Iterator[Array]:
@@ -39,5 +39,5 @@ class RandomSource:
             samples = np.empty(PIECE_ROWS, self.dtype)
             samples["label"] = random.integers(2, size=PIECE_ROWS)
             samples["dense"] = random.standard_normal(samples["dense"].shape)
-            samples["ids"] = random.integers(self._schema.table_sizes, size=samples["ids"].shape)
+            samples["ids"] = random.integers(self._id_limits, size=samples["ids"].shape)
             yield samples[: rows - start]
