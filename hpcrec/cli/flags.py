@@ -44,7 +44,9 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
 class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break when a later flag shares its start.
-        super().__init__(**settings, allow_abbrev=False)
+        super().__init__(
+            **settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See `{self.prog} --help`.")
@@ -56,6 +58,12 @@ def with_dashes(arguments: list[str]) -> list[str]:
         return name.replace("_", "-") + equals + value if name.startswith("--") else argument
 
     return [respell(argument) for argument in arguments]
+
+
+def listing(title: str, entries: Mapping[str, str]) -> str:
+    """For the end of a help text."""
+    lines = [f"  {name:<22}{text}" for name, text in entries.items()]
+    return "\n".join([f"{title}:", *lines])
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

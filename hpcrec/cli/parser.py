@@ -12,7 +12,7 @@ def parse(arguments: list[str]) -> Values:
     parser = Parser(
         prog="hpcrec",
         description="Trains recommendation models whose embedding tables exceed device memory.",
-        epilog="Flags may be written with - or _. Exit status: 0 done, 2 bad input, "
+        epilog="Flags may be written with - or _.\nExit status: 0 done, 2 bad input, "
         "75 stopped early with a checkpoint, 1 other.",
     )
     parser.add_argument("--version", action="version", version=f"hpcrec {__version__}")

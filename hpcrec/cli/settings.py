@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from hpcrec.cli.command import Values
-from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert, suggest
+from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert, listing, suggest
 from hpcrec.comm import launcher
 from hpcrec.errors import InputError, JobError
+from hpcrec.recipes import description, shipped_recipes
 from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.recipe import read_recipe
 
@@ -24,7 +25,13 @@ def add_train_flags(parser: Parser) -> None:
     )
     parser.add_argument("--overwrite", action="store_true", help="start again, not resume")
     parser.add_argument(
-        "--recipe", type=as_path, metavar="FILE.toml", help="settings, which flags override"
+        "--recipe",
+        type=_recipe_file,
+        metavar="NAME|FILE.toml",
+        help="settings, which flags override; the names are listed below",
+    )
+    parser.epilog = listing(
+        "Recipes", {name: description(path) for name, path in shipped_recipes().items()}
     )
     for section in SECTIONS.values():
         add_flags(parser, section, booleans_take_values=True)
@@ -57,6 +64,19 @@ def evaluate_config(values: Values) -> TrainConfig:
 
 def _config(recipe: dict[str, Any], values: Values) -> TrainConfig:
     return TrainConfig(**{name: build(kind, recipe, values) for name, kind in SECTIONS.items()})
+
+
+def _recipe_file(text: str) -> Path:
+    path, shipped = as_path(text), shipped_recipes()
+    name = text.lower().replace("_", "-")
+    if name in shipped and not path.is_file():
+        return shipped[name]
+    if not (path.exists() or path.suffix or "/" in text):
+        raise argparse.ArgumentTypeError(
+            f"there is no recipe {text}.{suggest(name, shipped)} Give a TOML file, or one of "
+            + ", ".join(shipped)
+        )
+    return path
 
 
 def _recipe_values(path: Path) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def _run(values: Values) -> None:
 
 COMMAND = Command(
     "evaluate",
-    "score a run's newest checkpoint",
+    "score a run's best or newest checkpoint",
     "RUN [flags]",
     _add_arguments,
     _run,
