@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.imports import torchmetrics_module
 
 _MAX_BINS = 1 << 20
 
@@ -54,13 +55,12 @@ class ClickMetrics:
         self._auroc = Auroc()
 
     def add(self, logits: Array, labels: Array) -> None:
-        # Imported here, as it would add seconds to every launch.
-        from torchmetrics.functional.classification import binary_stat_scores
-
+        stat_scores = torchmetrics_module("functional.classification.stat_scores")
         self._auroc.add(logits, labels)
         # Decisions, not scores: torchmetrics would guess from their range whether they are logits.
         decisions, truth = torch.from_numpy(logits > 0), torch.from_numpy(labels > 0)
-        true_positives, _, true_negatives, _, _ = binary_stat_scores(decisions, truth).tolist()
+        counts = stat_scores.binary_stat_scores(decisions, truth)
+        true_positives, _, true_negatives, _, _ = counts.tolist()
         self._correct += true_positives + true_negatives
         margins = np.where(labels > 0, logits, -logits).astype(np.float64)
         self._loss += float(np.logaddexp(0, -margins).sum())

@@ -19,6 +19,10 @@ MPIRUN_ON_ANY_MACHINE = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
+QUICK_MPIRUN = {
+    "OMPI_MCA_pml": "ob1",  # The others search for network cards.
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",  # Ends a failed job without pauses.
+}
 
 
 def environment(**extra):
@@ -29,6 +33,7 @@ def environment(**extra):
         "OMP_NUM_THREADS": "1",
         "PYTHONDONTWRITEBYTECODE": "",  # Or each launch would compile hpcrec again.
         **MPIRUN_ON_ANY_MACHINE,
+        **QUICK_MPIRUN,
         **extra,
     }
 
