@@ -5,19 +5,43 @@ from torch import nn
 
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.interaction import DotInteraction
+from hpcrec.models.learned_interactions import CrossInteraction, ProjectionInteraction
 from hpcrec.models.mlp import relu_layers
 
 
 class Dlrm(nn.Module):
     def __init__(self, dense_features: int, sparse_features: int, config: DlrmConfig) -> None:
         super().__init__()
-        self.bottom = nn.Sequential(*relu_layers((dense_features, *config.dense_arch_layer_sizes)))
-        self.interaction = DotInteraction(sparse_features)
-        width = config.embedding_dim + self.interaction.pairs
-        *hidden, outputs = width, *config.over_arch_layer_sizes
+        self.bottom = _bottom(dense_features, config)
+        self.interaction = _interaction(sparse_features, config)
+        *hidden, outputs = config.interaction_width(sparse_features), *config.over_arch_layer_sizes
         self.top = nn.Sequential(*relu_layers(hidden), nn.Linear(hidden[-1], outputs))
 
     def forward(self, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
         """[batch, dense features] and [batch, sparse features, dim] to [batch] logits."""
-        logits: torch.Tensor = self.top(self.interaction(self.bottom(dense), embedded))
+        if dense.shape[1]:
+            vector = self.bottom(dense)
+        else:
+            vector = self.bottom(dense.new_zeros(1, 0)).expand(len(dense), -1)
+        logits: torch.Tensor = self.top(self.interaction(vector, embedded))
         return logits.squeeze(1)
+
+
+def _bottom(dense_features: int, config: DlrmConfig) -> nn.Sequential:
+    """With no numeric features it gives a learned constant, and so each row a linear term."""
+    layers = relu_layers((dense_features or 1, *config.dense_arch_layer_sizes))
+    if not dense_features:
+        first = layers[0]
+        assert isinstance(first, nn.Linear)
+        first.in_features, first.weight = 0, nn.Parameter(torch.empty(first.out_features, 0))
+        first.bias.data.abs_()  # torch would start it at zero, where a ReLU never learns.
+    return nn.Sequential(*layers)
+
+
+def _interaction(sparse_features: int, config: DlrmConfig) -> nn.Module:
+    width = (sparse_features + 1) * config.embedding_dim
+    if config.interaction_kind == "dcn":
+        return CrossInteraction(width, config.dcn_num_layers, config.dcn_low_rank_dim)
+    if config.interaction_kind == "projection":
+        return ProjectionInteraction(width, *config.branches)
+    return DotInteraction(sparse_features)

@@ -32,6 +32,8 @@ class DotInteraction(nn.Module):
                 f"{dense.shape} and {embedded.shape} are not [batch, dim] and "
                 f"[batch, {self.features}, dim]"
             )
+        if not self.features:
+            return torch.cat([dense, embedded.flatten(1).to(dense.dtype)], 1)
         if kernels_apply(dense, embedded):
             return _FusedInteraction.apply(dense, embedded, self.pairs)
         # Under autocast `dense` has the lower precision, which the products would use anyway.
