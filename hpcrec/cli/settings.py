@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from hpcrec.cli.cached_embedding import add_spellings, translate
 from hpcrec.cli.command import Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert, listing, suggest
 from hpcrec.comm import launcher
@@ -35,6 +36,7 @@ def add_train_flags(parser: Parser) -> None:
     )
     for section in SECTIONS.values():
         add_flags(parser, section, booleans_take_values=True)
+    add_spellings(parser)
 
 
 def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Config:
@@ -49,8 +51,18 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
             raise
 
 
-def train_config(values: Values) -> TrainConfig:
-    return _config(_recipe_values(values["recipe"]) if values["recipe"] else {}, values)
+def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
+    recipe = _recipe_values(values["recipe"]) if values["recipe"] else {}
+    translation = translate(values, recipe)
+    config = _config(translation.defaults, recipe, translation.values)
+    for line in translation.lines:
+        say(line)
+    return config
+
+
+def say_on_rank_0(line: str) -> None:
+    if launcher.launched_rank() == 0:
+        print(line, flush=True)
 
 
 def evaluate_config(values: Values) -> TrainConfig:
@@ -62,8 +74,8 @@ def evaluate_config(values: Values) -> TrainConfig:
     return _config({k: v for k, v in _recipe_values(path).items() if k not in local}, values)
 
 
-def _config(recipe: dict[str, Any], values: Values) -> TrainConfig:
-    return TrainConfig(**{name: build(kind, recipe, values) for name, kind in SECTIONS.items()})
+def _config(*layers: Values) -> TrainConfig:
+    return TrainConfig(**{name: build(kind, *layers) for name, kind in SECTIONS.items()})
 
 
 def _recipe_file(text: str) -> Path:

@@ -1,11 +1,13 @@
 from hpcrec.cli.command import Command, Values
+from hpcrec.imports import heavy_imports
 
 
 def _run(values: Values) -> int:
     from hpcrec.comm.job import mpi_job
 
     with mpi_job() as world:
-        from hpcrec.advice.doctor import doctor
+        with heavy_imports():
+            from hpcrec.advice.doctor import doctor
 
         return doctor(world)
 

@@ -1,6 +1,7 @@
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path
 from hpcrec.cli.settings import SECTIONS, evaluate_config, on_every_rank
+from hpcrec.imports import heavy_imports
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -17,7 +18,8 @@ def _run(values: Values) -> None:
 
     config = on_every_rank(evaluate_config, values)
     with mpi_job() as world:
-        from hpcrec.training.evaluate import evaluate
+        with heavy_imports():
+            from hpcrec.training.evaluate import evaluate
 
         evaluate(config, values["run"], values["out"], world)
 

@@ -2,6 +2,7 @@ from hpcrec.advice.config import PlanConfig
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, build
 from hpcrec.cli.settings import add_train_flags, train_config
+from hpcrec.imports import heavy_imports
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -10,8 +11,9 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(values: Values) -> None:
-    config, job = train_config(values), build(PlanConfig, values)
-    from hpcrec.advice.plan import plan
+    config, job = train_config(values, print), build(PlanConfig, values)
+    with heavy_imports():
+        from hpcrec.advice.plan import plan
 
     print("\n".join(plan(config, job)))
 

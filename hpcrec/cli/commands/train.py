@@ -1,5 +1,8 @@
+from functools import partial
+
 from hpcrec.cli.command import Command, Values
-from hpcrec.cli.settings import add_train_flags, on_every_rank, train_config
+from hpcrec.cli.settings import add_train_flags, on_every_rank, say_on_rank_0, train_config
+from hpcrec.imports import heavy_imports
 from hpcrec.signals import noting_signals
 
 
@@ -7,9 +10,10 @@ def _run(values: Values) -> int:
     with noting_signals():
         from hpcrec.comm.job import mpi_job
 
-        config = on_every_rank(train_config, values)
+        config = on_every_rank(partial(train_config, say=say_on_rank_0), values)
         with mpi_job() as world:
-            from hpcrec.training.run import train
+            with heavy_imports():
+                from hpcrec.training.run import train
 
             return train(config, values["out"], values["overwrite"], world)
 
