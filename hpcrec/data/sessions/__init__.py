@@ -1,0 +1,1 @@
+"""Day folders of sessions as batches. Private."""
