@@ -19,6 +19,7 @@ NULL_ID, UNKNOWN_ID = 0, 1
 RESERVED_IDS = 2
 
 _FORMAT, _VERSION = "hpcrec-dataset", 2
+_SINCE_VERSION_2 = ("reading", "hash_buckets", "extends", "statistics")
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ class Manifest:
     max_size: int | None
     splits: dict[str, list[Part]]
     reading: dict[str, Any] = field(default_factory=dict)  # How to read more rows of the log.
+    hash_buckets: int | None = None
+    # The table sizes of each dataset that this one extends, oldest first. If there are any, ids
+    # no longer go by falling count.
+    extends: list[list[int]] = field(default_factory=list)
+    statistics: dict[str, Any] = field(default_factory=dict)
 
     @property
     def schema(self) -> Schema:
@@ -94,7 +100,7 @@ def read_manifest(folder: Path) -> Manifest | None:
             freq_threshold=content["freq_threshold"],
             max_size=content["max_size"],
             splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
-            reading=content.get("reading", {}),
+            **{name: content[name] for name in _SINCE_VERSION_2 if name in content},
         )
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(
