@@ -7,7 +7,8 @@ import re
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, TypeVar
@@ -29,6 +30,10 @@ def _size(text: str) -> int:
     return int(Fraction(number) * unit)
 
 
+# Transformers4Rec's names for our settings.
+OTHER_NAMES = {"path": "dataset_dir", "per_device_train_batch_size": "batch_size"}
+
+_LOCATION = Path | str  # A URL stays text, since Path would drop one of its slashes.
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     int: (int, "N", "a whole number"),
@@ -36,6 +41,7 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     float: (float, "X", "a number"),
     bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
+    _LOCATION: (lambda text: text if "://" in text else as_path(text), "PATH|URL", "a path or URL"),
     Size: (_size, "SIZE", "a size such as 512M or 4G"),
     durations.Duration: (durations.checked, "TIME", "a time such as 1:30:00 or 90m"),
 }
@@ -84,7 +90,8 @@ def add_flags(parser: Parser, config: type[Options], booleans_take_values: bool 
             optional = {**how, "nargs": "?", "const": True}
             how = optional if booleans_take_values else {"action": "store_true"}
         text = text.replace("%", "%%")
-        group.add_argument(flag(field.name), help=text, default=argparse.SUPPRESS, **how)
+        names = [field.name, *(name for name, own in OTHER_NAMES.items() if own == field.name)]
+        group.add_argument(*map(flag, names), help=text, default=argparse.SUPPRESS, **how)
 
 
 def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
@@ -133,7 +140,7 @@ def as_text(value: Any) -> str:
 
 def _without_none(kind: Any) -> Any:
     if typing.get_origin(kind) in (UnionType, typing.Union):
-        return next(one for one in typing.get_args(kind) if one is not NoneType)
+        return reduce(or_, (one for one in typing.get_args(kind) if one is not NoneType))
     return kind
 
 

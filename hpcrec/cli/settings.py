@@ -8,14 +8,25 @@ from typing import Any, TypeVar
 
 from hpcrec.cli.cached_embedding import add_spellings, translate
 from hpcrec.cli.command import Values
-from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert, listing, suggest
+from hpcrec.cli.flags import (
+    OTHER_NAMES,
+    Parser,
+    add_flags,
+    as_path,
+    build,
+    convert,
+    listing,
+    suggest,
+)
 from hpcrec.comm import launcher
+from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError, JobError
 from hpcrec.recipes import description, shipped_recipes
 from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.recipe import read_recipe
 
 SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
+_SESSION_RECIPE = "yoochoose"
 
 Config = TypeVar("Config")
 
@@ -54,7 +65,9 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
 def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
     recipe = _recipe_values(values["recipe"]) if values["recipe"] else {}
     translation = translate(values, recipe)
-    config = _config(translation.defaults, recipe, translation.values)
+    config = _config(
+        _for_sessions(values, recipe), translation.defaults, recipe, translation.values
+    )
     for line in translation.lines:
         say(line)
     return config
@@ -72,6 +85,15 @@ def evaluate_config(values: Values) -> TrainConfig:
         raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
     local = {"store_dir", "host_memory", *vars(DeviceConfig())}
     return _config({k: v for k, v in _recipe_values(path).items() if k not in local}, values)
+
+
+def _for_sessions(values: Values, recipe: Values) -> Values:
+    """The defaults suit clicks. Sessions start from their own, unless a recipe is named."""
+    folder, shipped = (recipe | values).get("dataset_dir"), shipped_recipes()
+    if values["recipe"] in shipped.values() or _SESSION_RECIPE not in shipped:
+        return {}
+    is_sessions = isinstance(folder, Path) and holds_sessions(folder)
+    return _recipe_values(shipped[_SESSION_RECIPE]) if is_sessions else {}
 
 
 def _config(*layers: Values) -> TrainConfig:
@@ -95,7 +117,7 @@ def _recipe_values(path: Path) -> dict[str, Any]:
     kinds = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
     values = {}
     for key, value in read_recipe(path).items():
-        name = key.replace("-", "_")
+        name = OTHER_NAMES.get(key.replace("-", "_"), key.replace("-", "_"))
         if name not in kinds:
             raise InputError(
                 f"{path}: unknown key {key}.{suggest(name, kinds)} Keys are the flags of "

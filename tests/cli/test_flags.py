@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -148,3 +149,16 @@ def test_names_stay_text():
     assert convert(str, "007") == "007"
     assert convert(tuple[str, ...] | None, "user_id, Item Id") == ("user_id", "Item Id")
     assert convert(tuple[str, ...], ["a,b", "c"]) == ("a,b", "c")
+
+
+def test_a_url_keeps_its_slashes():
+    assert convert(Path | str | None, "s3://bucket/data") == "s3://bucket/data"
+    assert convert(Path | str | None, "data/") == Path("data")
+
+
+def test_transformers4recs_names(tmp_path):
+    (tmp_path / "r.toml").write_text('path = "days"\nglobal_batch_size = 512')
+    named = config(f"--recipe {tmp_path}/r.toml --per_device_train_batch_size 8")
+    assert (
+        named == config("--dataset-dir days --batch-size 8") == config("--path days --batch-size 8")
+    )

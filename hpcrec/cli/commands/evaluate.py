@@ -9,8 +9,9 @@ def _add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--out", type=as_path, metavar="FILE", help="for the figures (default: RUN/evaluation.json)"
     )
-    for name in ("dataset", "reader", "cache", "device"):
-        add_flags(parser, SECTIONS[name], booleans_take_values=True)
+    for name, section in SECTIONS.items():
+        if name in ("dataset", "days", "reader", "cache", "device"):
+            add_flags(parser, section, booleans_take_values=True)
 
 
 def _run(values: Values) -> None:

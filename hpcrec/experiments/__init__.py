@@ -1,0 +1,1 @@
+"""Sweeps over the flags of `train`, and reports that compare runs. Private."""

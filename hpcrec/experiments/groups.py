@@ -1,0 +1,85 @@
+"""Runs that differ only in their seed, and what tells such groups apart."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Any
+
+from hpcrec.embedding.config import DEFAULT_CACHE_RATIO
+from hpcrec.experiments.runs import Json, Run, mean_of
+
+# These are in every table. Others appear where they differ.
+ALWAYS_SHOWN = ("dataset", "ranks", "global batch", "learning rate", "cache")
+
+_DATASET = ("dataset_dir", "in_memory_binary_criteo_path", "dataset_url", "path")
+_CACHE = ("cache_ratio", "cache_rows", "no_cache")
+_ONLY_OUTPUT = ("profile_dir", "tensorboard", "save_predictions", "log_every")
+_NO_TRAIT = {*_DATASET, *_CACHE, *_ONLY_OUTPUT}
+_NO_TRAIT |= {"dataset_name", "global_batch_size", "learning_rate", "seed"}
+
+
+@dataclass(frozen=True)
+class Group:
+    runs: list[Run]
+    traits: Json
+
+    def mean(self, figure: Callable[[Run], Any]) -> float | None:
+        return mean_of([figure(run) for run in self.runs])
+
+
+def group_by_seed(runs: list[Run]) -> list[Group]:
+    """An unfinished run stays alone, and a repeated seed starts another group."""
+    groups: dict[Any, Group] = {}
+    repeats: Counter[Any] = Counter()
+    names = _dataset_names(runs)
+    for run in runs:
+        traits = {"dataset": names[_dataset(run)], **_traits(run)}
+        key = (repr(sorted(traits.items())), None if run.summary else run.path)
+        repeats[key, run.settings["seed"]] += 1
+        group = groups.setdefault((key, repeats[key, run.settings["seed"]]), Group([], traits))
+        group.runs.append(run)
+    return list(groups.values())
+
+
+def differing(rows: Iterable[Json]) -> list[str]:
+    rows = list(rows)
+    names = dict.fromkeys(name for row in rows for name in row)
+    return [name for name in names if len({repr(row.get(name)) for row in rows}) > 1]
+
+
+def cache_ratio(run: Run) -> float:
+    """Of a run without --cache-rows."""
+    given = 1 if run.settings["no_cache"] else run.settings["cache_ratio"]
+    return DEFAULT_CACHE_RATIO if given is None else given
+
+
+def _traits(run: Run) -> Json:
+    settings = run.settings
+    cache = f"{100 * cache_ratio(run):g}%"
+    if settings["no_cache"] or settings["cache_rows"] is not None:
+        cache = "no cache" if settings["no_cache"] else f"{settings['cache_rows']} rows"
+    return {
+        "ranks": run.fact("ranks"),
+        "global batch": settings["global_batch_size"],
+        "learning rate": settings["learning_rate"],
+        "cache": cache,
+        **{k.replace("_", " "): v for k, v in settings.items() if k not in _NO_TRAIT},
+        # Each Slurm job may have a scratch folder of its own.
+        "store dir": settings["store_dir"] is not None,
+    }
+
+
+def _dataset(run: Run) -> tuple[str, str | None]:
+    place = next((run.settings[key] for key in _DATASET if run.settings.get(key)), "random")
+    return run.settings["dataset_name"] or PurePath(place).name, run.dataset_fingerprint
+
+
+def _dataset_names(runs: list[Run]) -> dict[tuple[str, str | None], str]:
+    """Different data under one name also shows its fingerprint."""
+    datasets = {_dataset(run) for run in runs}
+    uses = Counter(name for name, fingerprint in datasets if fingerprint)
+    return {
+        (name, fingerprint): f"{name} {fingerprint[:6]}" if fingerprint and uses[name] > 1 else name
+        for name, fingerprint in datasets
+    }
