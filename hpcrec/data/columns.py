@@ -30,8 +30,9 @@ class Columns:
             self._fields.setdefault(field.name.strip().lower(), []).append(field)
         wanted = (LABEL, *schema.dense, *schema.categorical)
         self.names = {name: self._locate(name, found) for name in wanted}
-        for name in self._fields.keys() - {name.lower() for name in wanted}:
-            if re.fullmatch(r"(int|cat)_\d+", name):
+        numbered = r"[ic]\d+" if {"I1", "C1"} & set(wanted) else r"(int|cat)_\d+"
+        for name in sorted(self._fields.keys() - {name.lower() for name in wanted}):
+            if re.fullmatch(numbered, name):
                 raise InputError(
                     f"{path} has a feature too many: {name}. The model takes "
                     f"{len(schema.dense)} numeric and {len(schema.categorical)} categorical ones."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from hpcrec.errors import InputError
 from hpcrec.options import Options, option
 from hpcrec.schema import MAX_TABLE_SIZE
 
@@ -11,24 +12,31 @@ DEFAULT_GLOBAL_BATCH = 256
 RANDOM_TABLE_SIZE = 100_000
 RANDOM_BATCHES = {"train": 100, "validation": 10, "test": 10}
 DEFAULT_COUNTED_ROWS = 4_000_000
-MAX_DERIVED_BAG = 1000
+MAX_BAG_SIZE = 1000
 
 
 @dataclass(frozen=True)
 class DatasetConfig(Options):
     """Dataset"""
 
+    alternatives = (("dataset_dir", "in_memory_binary_criteo_path"),)
     rivals = (("num_embeddings", "num_embeddings_per_feature"),)
 
-    dataset_dir: Path | None = option(
-        None, "a prepared dataset, or encoded Parquet (default: random data)"
+    # A str is a URL.
+    dataset_dir: Path | str | None = option(
+        None,
+        "a prepared dataset, encoded Parquet, NVTabular's output or TorchRec's .npy files "
+        "(default: random data)",
     )
-    dataset_name: Literal["criteo_1t", "criteo_1tb", "criteo_kaggle"] | None = option(
+    in_memory_binary_criteo_path: Path | str | None = option(
+        None, "TorchRec's name for --dataset-dir"
+    )
+    dataset_name: Literal["criteo_1t", "criteo_1tb", "criteo_kaggle", "avazu"] | None = option(
         None, "names the dataset in the log and the summary"
     )
     num_embeddings: int | None = option(
         None,
-        f"size of every table (default: the prepared sizes; {RANDOM_TABLE_SIZE} for random data)",
+        f"size of every table (default: what the data needs; {RANDOM_TABLE_SIZE} for random data)",
         at_least=1,
         at_most=MAX_TABLE_SIZE,
     )
@@ -37,7 +45,7 @@ class DatasetConfig(Options):
     )
     freq_sample_fraction: float | None = option(
         None,
-        "share of encoded Parquet's training rows in which to count ids for the cache "
+        "share of the training rows in which to count ids for the cache, unless prepared "
         f"(default: up to {DEFAULT_COUNTED_ROWS:,} rows)",
         at_least=0,
         at_most=1,
@@ -46,11 +54,36 @@ class DatasetConfig(Options):
         None,
         "make multi-hot data from one-hot data: the ids in each feature's bag",
         at_least=1,
-        at_most=MAX_DERIVED_BAG,
+        at_most=MAX_BAG_SIZE,
     )
     multi_hot_distribution_type: Literal["uniform", "pareto"] = option(
         "uniform", "how the ids that --multi-hot-sizes adds spread over a table"
     )
+    undersampling_rate: float | None = option(
+        None, "share of the training rows with label 0 to keep", at_least=0, at_most=1
+    )
+    kaggle: bool = option(False, "the .npy files are Kaggle's: train_*, or day_0 to day_6")
+    allow_missing_days: bool = option(False, "accept a gap between the days of .npy files")
+    mmap_mode: bool = option(False, "map .npy files into memory instead of reading them")
+    reader: Literal["pyarrow", "petastorm"] = option(
+        "pyarrow", "what decodes Parquet; petastorm also reads from URLs"
+    )
+
+    @property
+    def location(self) -> Path | str | None:
+        return self.dataset_dir or self.in_memory_binary_criteo_path
+
+    def table_sizes(self, features: int) -> tuple[int, ...] | None:
+        """None if no flag gives them."""
+        sizes = self.num_embeddings_per_feature
+        if sizes is None:
+            return None if self.num_embeddings is None else (self.num_embeddings,) * features
+        if len(sizes) != features:
+            raise InputError(
+                f"--num-embeddings-per-feature has {len(sizes)} sizes. Give {features}, "
+                "one for each categorical feature."
+            )
+        return sizes
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,7 @@ _END_BYTES = 1 << 16
 
 def digests(manifest: Manifest | None, training: list[Path], world: World) -> dict[str, str | None]:
     """Collective."""
-    by_rank = world.allgather([_of_file(path) for path in training[world.rank :: world.size]])
-    files = [by_rank[i % world.size][i // world.size] for i in range(len(training))]
+    files = world.share(_of_file, training)
     encoding = None
     if manifest is not None:
         scaling = [(feature.mean, feature.std) for feature in manifest.dense]

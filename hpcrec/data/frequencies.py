@@ -1,8 +1,6 @@
 """How often ids occur in the training split. This steers the cache, never the result."""
 
 import contextlib
-import hashlib
-import json
 import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -17,14 +15,17 @@ from hpcrec.arrays import Array
 from hpcrec.atomic import atomic_path
 from hpcrec.comm.world import World
 from hpcrec.data.config import DEFAULT_COUNTED_ROWS
+from hpcrec.data.location import is_local
 from hpcrec.data.manifest import RESERVED_IDS, CategoricalFeature, Manifest, vocabulary_path
-from hpcrec.data.parquet import ParquetSource, reading
+from hpcrec.data.parquet import open_parquet, reading
+from hpcrec.data.remembered import fingerprint
+from hpcrec.data.source import FileSource
 from hpcrec.data.tally import Tally
 from hpcrec.schema import NO_ID
 
 SAVED_COUNTS = "hpcrec_counts.parquet"
 _SAVED_VERSION = 1
-_HASHED_ROWS = 1 << 20
+_UNORDERED_ROWS = 1 << 20
 
 
 class Frequencies(NamedTuple):
@@ -58,11 +59,11 @@ def merge_tables(tables: Iterable[tuple[Array, Array]], limit: int) -> Frequenci
 def from_vocabularies(folder: Path, manifest: Manifest, world: World, limit: int) -> Frequencies:
     def top(feature: CategoricalFeature) -> tuple[Array, Array]:
         path, best, first = vocabulary_path(folder, feature.name), NONE, 0
-        # Unless they are hashes, ids fall in frequency after the reserved ones.
-        rows = limit + (_HASHED_ROWS if feature.hashed else RESERVED_IDS)
-        with reading(path), pq.ParquetFile(path) as file:
+        # Unless the vocabulary was extended, ids fall in frequency after the reserved ones.
+        rows = limit + (_UNORDERED_ROWS if manifest.extends else RESERVED_IDS)
+        with reading(path), open_parquet(path) as file:
             batches = file.iter_batches(min(rows, file.metadata.num_rows), columns=["count"])
-            for batch in batches if feature.hashed else islice(batches, 1):
+            for batch in batches if manifest.extends else islice(batches, 1):
                 counts = batch["count"].to_numpy()
                 used = np.flatnonzero(counts)
                 best = best.joined(0, first + used, counts[used]).top(limit)
@@ -74,35 +75,45 @@ def from_vocabularies(folder: Path, manifest: Manifest, world: World, limit: int
 
 
 def from_sample(
-    folder: Path, train: ParquetSource, fraction: float | None, world: World, limit: int
+    folder: Path,
+    train: FileSource,
+    fraction: float | None,
+    world: World,
+    limit: int,
+    moduli: tuple[int, ...] = (),
 ) -> Frequencies:
-    """Counts ids in a sample of the rows, or takes the counts that an earlier run saved."""
+    """Counts ids in a sample of the rows, or takes the counts that an earlier run saved.
+
+    `moduli` are the table sizes, if the ids depend on them.
+    """
     rows = int(train.group_rows.sum())
     wanted = min(rows, DEFAULT_COUNTED_ROWS) if fraction is None else math.ceil(fraction * rows)
     if wanted == 0:
         return NONE
-    saved = None
-    if world.is_root:
-        saved = _load(folder / SAVED_COUNTS, _fingerprint(train.paths, wanted), limit)
+    saved, keeps = None, world.is_root and is_local(folder)
+    if keeps:
+        saved = _load(folder / SAVED_COUNTS, _fingerprint(train.paths, wanted, moduli), limit)
     if world.from_root(lambda: saved is not None):
         return saved or NONE
 
     tables = _count(train, wanted, world)
     counted = merge_tables(tables, wanted * train.dtype["ids"].shape[0])
-    if world.is_root:
+    if keeps:
         with contextlib.suppress(OSError):  # The dataset may be read-only.
-            save_counts(folder, train.paths, wanted, counted)
+            save_counts(folder, train.paths, wanted, counted, moduli)
     return Frequencies(*(column[:limit] for column in counted))
 
 
-def save_counts(folder: Path, paths: list[Path], rows: int, counted: Frequencies) -> None:
+def save_counts(
+    folder: Path, paths: list[Path], rows: int, counted: Frequencies, moduli: tuple[int, ...] = ()
+) -> None:
     """For later runs that would count so many rows of these files."""
-    table = pa.table(counted._asdict(), metadata={"fingerprint": _fingerprint(paths, rows)})
+    table = pa.table(counted._asdict(), metadata={"fingerprint": _fingerprint(paths, rows, moduli)})
     with atomic_path(folder / SAVED_COUNTS) as temporary:
         pq.write_table(table, temporary)
 
 
-def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Array, Array]]:
+def _count(train: FileSource, wanted: int, world: World) -> Iterator[tuple[Array, Array]]:
     """Each table's (ids, counts) on rank 0, from evenly spaced groups that the ranks share."""
     before = np.cumsum([0, *train.group_rows])
     groups = math.ceil(wanted / before[-1] * len(train.group_rows))
@@ -128,15 +139,14 @@ def _count(train: ParquetSource, wanted: int, world: World) -> Iterator[tuple[Ar
         yield world.gather(ids), world.gather(counts)
 
 
-def _fingerprint(paths: list[Path], rows: int) -> bytes:
-    files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    return hashlib.sha256(json.dumps([_SAVED_VERSION, rows, files]).encode()).hexdigest().encode()
+def _fingerprint(paths: list[Path], rows: int, moduli: tuple[int, ...]) -> bytes:
+    return fingerprint(paths, _SAVED_VERSION, rows, *moduli).encode()
 
 
-def _load(path: Path, fingerprint: bytes, limit: int) -> Frequencies | None:
+def _load(path: Path, expected: bytes, limit: int) -> Frequencies | None:
     """None if the file is absent, stale or damaged: counting again is always right."""
     with contextlib.suppress(OSError, pa.ArrowException), pq.ParquetFile(path) as file:
-        if (file.schema_arrow.metadata or {}).get(b"fingerprint") == fingerprint:
+        if (file.schema_arrow.metadata or {}).get(b"fingerprint") == expected:
             head = next(file.iter_batches(max(1, min(limit, file.metadata.num_rows))))
             return Frequencies(*(head[name].to_numpy()[:limit] for name in Frequencies._fields))
     return None

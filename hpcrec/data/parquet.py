@@ -13,9 +13,10 @@ from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
 from hpcrec.comm.world import World
 from hpcrec.data.columns import Columns
+from hpcrec.data.location import is_local
 from hpcrec.data.source import PIECE_ROWS
 from hpcrec.errors import InputError
-from hpcrec.schema import Schema
+from hpcrec.schema import LABEL, Schema
 
 _OPEN_FILES = 8
 _READ_BUFFER_BYTES = 1 << 18  # Without a buffer, Arrow loads a whole row group at once.
@@ -28,8 +29,7 @@ class ParquetSource:
         self.paths = paths
         self.schema = schema
         self._open = functools.lru_cache(_OPEN_FILES)(self._open_file)
-        by_rank = world.allgather([self._scan(path) for path in paths[world.rank :: world.size]])
-        by_file = [by_rank[i % world.size][i // world.size] for i in range(len(paths))]
+        by_file = world.share(self._scan, paths)
         self.file_rows = [sum(rows) for rows in by_file]
         self.group_rows: Array = np.array([n for rows in by_file for n in rows], np.int64)
         self._groups = [
@@ -41,15 +41,26 @@ class ParquetSource:
     def read(self, group: int) -> Iterator[Array]:
         return self._decode(*self._groups[group])
 
+    def labels(self, group: int) -> Iterator[Array]:
+        path, index, _ = self._groups[group]
+        with reading(path):
+            file, columns = self._open(path)
+            for batch in self._batches(path, file, index, [columns.names[LABEL]]):
+                yield batch.column(0).to_numpy(zero_copy_only=False)
+
     def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
-        file = pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
+        file = open_parquet(path)
         return file, Columns(self.schema, path, file.schema_arrow)
+
+    def _batches(
+        self, path: Path, file: pq.ParquetFile, index: int, names: list[str]
+    ) -> Iterator[pa.RecordBatch]:
+        return file.iter_batches(PIECE_ROWS, [index], names, use_threads=pa.cpu_count() > 1)
 
     def _decode(self, path: Path, index: int, first_row: int) -> Iterator[Array]:
         with reading(path):
             file, columns = self._open(path)
-            names, threaded = list(columns.names.values()), pa.cpu_count() > 1
-            for batch in file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded):
+            for batch in self._batches(path, file, index, list(columns.names.values())):
                 yield columns.decode(batch, first_row)
                 first_row += batch.num_rows
 
@@ -72,6 +83,11 @@ class ParquetSource:
                     pass
             rows.append(group.num_rows)
         return rows
+
+
+def open_parquet(path: Path) -> pq.ParquetFile:
+    source = path if is_local(path) else path.open("rb")
+    return pq.ParquetFile(source, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
 
 
 def is_parquet(path: Path) -> bool:

@@ -1,6 +1,7 @@
 """What the reader reads from: groups of rows that can be decoded independently."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +20,16 @@ class Source(Protocol):
 
     def read(self, group: int) -> Iterator[Array]:
         """The group's samples in order, at most PIECE_ROWS at a time."""
+
+
+class LabelledSource(Source, Protocol):
+    def labels(self, group: int) -> Iterator[Array]:
+        """The group's labels alone, in order."""
+
+
+class FileSource(LabelledSource, Protocol):
+    schema: Schema
+    paths: list[Path]
 
 
 class RandomSource:
@@ -41,3 +52,6 @@ class RandomSource:
             samples["dense"] = random.standard_normal(samples["dense"].shape)
             samples["ids"] = random.integers(self._id_limits, size=samples["ids"].shape)
             yield samples[: rows - start]
+
+    def labels(self, group: int) -> Iterator[Array]:
+        return (samples["label"] for samples in self.read(group))

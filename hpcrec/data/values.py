@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.schema import LABEL
+from hpcrec.schema import LABEL, MAX_TABLE_SIZE
 
 
 def first_fault(name: str, values: Array, limit: int | None) -> tuple[int, str] | None:
@@ -25,6 +25,8 @@ def _fault(name: str, value: float, limit: int | None) -> str:
         return f"the label is {value}, not 0 or 1. Recode the labels."
     if limit is None:
         return f"{name} is {value}, not a finite 32-bit number. Fill or clip such values first."
+    if value >= MAX_TABLE_SIZE:
+        return f"{name} has id {value}, more than any table holds. Encode it with `hpcrec prepare`."
     if value >= limit:
         return (
             f"{name} has id {value}, outside its table of {limit} rows. "

@@ -18,7 +18,7 @@ BAGS = [[2, 3, 2], [], [4], None, [0, 1]]
 MULTI_HOT = (3, 1, 2, 40) * 6 + (1, 5)
 
 
-def prepared_from(folder, columns, categorical, counts=()):
+def prepared_from(folder, columns, categorical, counts=(), **more):
     table = pa.table({"label": [0, 1, 0, 1, 1], **columns})
     for split in SPLITS:
         (folder / split).mkdir()
@@ -28,7 +28,7 @@ def prepared_from(folder, columns, categorical, counts=()):
         pq.write_table(pa.table({"count": column}), folder / f"vocabulary/{feature.name}.parquet")
     dense = [DenseFeature(name, 0, 1) for name in columns if name.startswith("int")]
     splits = {split: [Part("part_0.parquet", 5)] for split in SPLITS}
-    Manifest("table", [], dense, categorical, 1, None, splits).write(folder)
+    Manifest("table", [], dense, categorical, 1, None, splits, **more).write(folder)
     return folder
 
 
@@ -62,11 +62,11 @@ def test_a_dataset_may_have_no_categorical_features(tmp_path):
     assert len(dataset.most_frequent(9).ids) == 0
 
 
-def test_frequent_hashes_are_found_anywhere_in_their_table(tmp_path, monkeypatch):
-    monkeypatch.setattr(frequencies, "_HASHED_ROWS", 7)
+def test_frequent_ids_are_found_anywhere_in_an_extended_vocabulary(tmp_path, monkeypatch):
+    monkeypatch.setattr(frequencies, "_UNORDERED_ROWS", 7)
     counts = np.random.default_rng(0).permutation(100)
-    feature = CategoricalFeature("cat_0", 100, hashed=True)
-    prepared_from(tmp_path, {"cat_0": [1] * 5}, [feature], [counts])
+    feature = CategoricalFeature("cat_0", 100)
+    prepared_from(tmp_path, {"cat_0": [1] * 5}, [feature], [counts], extends=[[50]])
     assert counted(tmp_path, 3) == {(0, i): counts[i] for i in np.argsort(counts)[-3:]}
 
 

@@ -116,8 +116,6 @@ def test_random_data_of_any_length_starts_alike():
 
 
 def test_table_sizes_must_be_given_for_every_feature(encoded):
-    with pytest.raises(InputError, match="Give them in --num-embeddings-per-feature"):
-        open_alone(encoded)
     with pytest.raises(InputError, match=r"has 2 sizes\. Give 26"):
         open_alone(encoded, num_embeddings_per_feature=(5, 5))
 

@@ -1,0 +1,133 @@
+"""Which rows of which .npy files make each split, by TorchRec's and CachedEmbedding's names."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from hpcrec.data.config import DatasetConfig
+from hpcrec.data.manifest import in_numeric_order
+from hpcrec.data.npy_file import NpyFile
+from hpcrec.errors import InputError
+from hpcrec.schema import SPLITS
+
+_NAME = re.compile(r"(?![._])(.*?)(dense|sparse|label)(?:s|_contig_freq)?(.*)\.npy", re.IGNORECASE)
+_KINDS = ("dense", "sparse", "label")
+_LAST_KAGGLE_DAY = 6
+_AVAZU_WIDTHS = (8, 13)
+_NO_LABEL = -1  # What TorchRec writes for Kaggle's test set.
+
+
+class Part(NamedTuple):
+    dense: NpyFile
+    sparse: NpyFile
+    labels: NpyFile
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        return self.dense.width, self.sparse.width
+
+
+class Span(NamedTuple):
+    part: Part
+    start: int
+    stop: int
+
+
+def find_splits(folder: Path, config: DatasetConfig) -> dict[str, list[Span]] | None:
+    """None if the folder has no such files. No row is in two splits."""
+    named = _files_by_stem(folder)
+    if not named:
+        return None
+    days = {int(m[1]): stem for stem in named if (m := re.fullmatch(r"day_?(\d+)", stem))}
+    others = [stem for stem in named if stem not in days.values()]
+    kaggle = config.kaggle or config.dataset_name == "criteo_kaggle"
+    if days and not (kaggle and "train" in others):
+        _check_days(folder, sorted(days), config)
+        stems = [days[day] for day in sorted(days)]
+        by_split = [stems[:-1], stems[-1:], []] if len(stems) > 1 else [stems, [], []]
+    else:
+        by_split = _by_name(folder, others)
+    train, validation, test = ([_part(folder, s, named[s]) for s in stems] for stems in by_split)
+    test = [part for part in test if not _is_unlabelled(part)]
+    for part in (*train, *validation, *test):
+        if part.widths != train[0].widths:
+            raise InputError(
+                f"{part.dense.path} and {part.sparse.path.name} have {part.widths} columns, but "
+                f"{train[0].dense.path.name} and {train[0].sparse.path.name} have "
+                f"{train[0].widths}. Keep each dataset in a folder of its own."
+            )
+    return dict(zip(SPLITS, _cut(train, validation, test), strict=True))
+
+
+def _files_by_stem(folder: Path) -> dict[str, dict[str, Path]]:
+    named: dict[str, dict[str, Path]] = {}
+    for path in in_numeric_order(list(folder.iterdir())):
+        if match := _NAME.fullmatch(path.name):
+            stem = (match[1] + match[3]).strip("_-.").lower()
+            if (other := named.setdefault(stem, {}).setdefault(match[2].lower(), path)) != path:
+                raise InputError(f"{other} and {path.name} are for the same rows. Move one away.")
+    return named
+
+
+def _check_days(folder: Path, days: list[int], config: DatasetConfig) -> None:
+    if config.kaggle and days[-1] > _LAST_KAGGLE_DAY:
+        raise InputError(f"{folder} has day_{days[-1]}, and Kaggle ends at day_6. Drop --kaggle.")
+    for day, following in pairwise(days):
+        if following > day + 1 and not config.allow_missing_days:
+            raise InputError(
+                f"{folder} lacks the files of day_{day + 1}. Add them, or give "
+                "--allow-missing-days."
+            )
+
+
+def _by_name(folder: Path, stems: list[str]) -> list[list[str]]:
+    by_split: list[list[str]] = [[], [], []]
+    for stem in stems:
+        fits = [re.search(word, stem) is not None for word in ("train|^$", "val|dev", "test")]
+        if sum(fits) != 1:
+            raise InputError(
+                f"{folder} has .npy files named {stem!r}, which tells no split. Name them "
+                "day_N_*, train_*, val_* or test_*, or move them away."
+            )
+        by_split[fits.index(True)].append(stem)
+    if not by_split[0]:
+        raise InputError(f"{folder} lacks train_dense.npy and its sparse and labels. Add them.")
+    return by_split
+
+
+def _part(folder: Path, stem: str, paths: dict[str, Path]) -> Part:
+    if missing := [kind for kind in _KINDS if kind not in paths]:
+        name = f"{stem}_{missing[0].replace('label', 'labels')}.npy".lstrip("_")
+        raise InputError(f"{folder / name} is missing. Put the dense, sparse and labels together.")
+    part = Part(*(NpyFile.open(paths[kind]) for kind in _KINDS))
+    if len({file.rows for file in part}) > 1:
+        counts = ", ".join(f"{file.path.name} has {file.rows} rows" for file in part)
+        raise InputError(f"In {folder}, {counts}. Give files that were made together.")
+    if part.labels.width != 1:
+        raise InputError(f"{part.labels.path} has {part.labels.width} columns. Save only one.")
+    return part
+
+
+def _is_unlabelled(part: Part) -> bool:
+    return bool((part.labels.read(0, min(part.labels.rows, 1000)) == _NO_LABEL).all())
+
+
+def _cut(train: list[Part], validation: list[Part], test: list[Part]) -> list[list[Span]]:
+    """Rows that are held out under one name are halved. If there are none, the last ones are."""
+    parts = [*train, *validation, *test]
+    training, total = (sum(part.labels.rows for part in some) for some in (train, parts))
+    if not validation and not test:
+        training = total * 9 // 10 if train[0].widths == _AVAZU_WIDTHS else total // 7 * 6
+    testing = sum(part.labels.rows for part in test) if validation and test else None
+    borders = 0, training, total - (testing or (total - training) // 2), total
+    return [_spans(parts, *pair) for pair in pairwise(borders)]
+
+
+def _spans(parts: list[Part], start: int, stop: int) -> list[Span]:
+    spans = []
+    for part in parts:
+        rows = part.labels.rows
+        spans.append(Span(part, max(start, 0), min(stop, rows)))
+        start, stop = start - rows, stop - rows
+    return [span for span in spans if span.start < span.stop]
