@@ -81,7 +81,7 @@ def add_flags(parser: Parser, config: type[Options], booleans_take_values: bool 
     """Only flags that are given appear among the parsed values."""
     group = parser.add_argument_group(config.__doc__)
     for field in dataclasses.fields(config):
-        kind = _without_none(field.type)
+        kind = without_none(field.type)
         text = field.metadata["help"]
         if field.default not in (None, ()) and kind is not bool:
             text += f" (default: {as_text(field.default)})"
@@ -108,7 +108,7 @@ def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
 
 def convert(kind: Any, given: Any) -> Any:
     """Takes the text of a flag, or a value of a recipe."""
-    kind = _without_none(kind)
+    kind = without_none(kind)
     choices = typing.get_args(kind)
     if typing.get_origin(kind) is tuple:
         if given == [] and choices[0] is not str:
@@ -138,7 +138,7 @@ def as_text(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
-def _without_none(kind: Any) -> Any:
+def without_none(kind: Any) -> Any:
     if typing.get_origin(kind) in (UnionType, typing.Union):
         return reduce(or_, (one for one in typing.get_args(kind) if one is not NoneType))
     return kind

@@ -1,31 +1,25 @@
 """The settings of `train`, from its flags and a recipe."""
 
-import argparse
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from hpcrec.cli.cached_embedding import add_spellings, translate
 from hpcrec.cli.command import Values
 from hpcrec.cli.flags import (
-    OTHER_NAMES,
     Parser,
     add_flags,
     as_path,
     build,
-    convert,
     listing,
-    suggest,
 )
+from hpcrec.cli.recipe_files import SECTIONS, recipe_file, recipe_values
 from hpcrec.comm import launcher
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError, JobError
 from hpcrec.recipes import description, shipped_recipes
 from hpcrec.training.config import DeviceConfig, TrainConfig
-from hpcrec.training.recipe import read_recipe
 
-SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
 _SESSION_RECIPE = "yoochoose"
 
 Config = TypeVar("Config")
@@ -36,9 +30,13 @@ def add_train_flags(parser: Parser) -> None:
         "--out", type=as_path, metavar="RUN", help="folder for the results (default: runs/TIME)"
     )
     parser.add_argument("--overwrite", action="store_true", help="start again, not resume")
+    add_settings(parser)
+
+
+def add_settings(parser: Parser) -> None:
     parser.add_argument(
         "--recipe",
-        type=_recipe_file,
+        type=recipe_file,
         metavar="NAME|FILE.toml",
         help="settings, which flags override; the names are listed below",
     )
@@ -63,7 +61,7 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
 
 
 def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
-    recipe = _recipe_values(values["recipe"]) if values["recipe"] else {}
+    recipe = recipe_values(values["recipe"]) if values["recipe"] else {}
     translation = translate(values, recipe)
     config = _config(
         _for_sessions(values, recipe), translation.defaults, recipe, translation.values
@@ -84,7 +82,7 @@ def evaluate_config(values: Values) -> TrainConfig:
     if not path.exists():
         raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
     local = {"store_dir", "host_memory", *vars(DeviceConfig())}
-    return _config({k: v for k, v in _recipe_values(path).items() if k not in local}, values)
+    return _config({k: v for k, v in recipe_values(path).items() if k not in local}, values)
 
 
 def _for_sessions(values: Values, recipe: Values) -> Values:
@@ -93,38 +91,8 @@ def _for_sessions(values: Values, recipe: Values) -> Values:
     if values["recipe"] in shipped.values() or _SESSION_RECIPE not in shipped:
         return {}
     is_sessions = isinstance(folder, Path) and holds_sessions(folder)
-    return _recipe_values(shipped[_SESSION_RECIPE]) if is_sessions else {}
+    return recipe_values(shipped[_SESSION_RECIPE]) if is_sessions else {}
 
 
 def _config(*layers: Values) -> TrainConfig:
     return TrainConfig(**{name: build(kind, *layers) for name, kind in SECTIONS.items()})
-
-
-def _recipe_file(text: str) -> Path:
-    path, shipped = as_path(text), shipped_recipes()
-    name = text.lower().replace("_", "-")
-    if name in shipped and not path.is_file():
-        return shipped[name]
-    if not (path.exists() or path.suffix or "/" in text):
-        raise argparse.ArgumentTypeError(
-            f"there is no recipe {text}.{suggest(name, shipped)} Give a TOML file, or one of "
-            + ", ".join(shipped)
-        )
-    return path
-
-
-def _recipe_values(path: Path) -> dict[str, Any]:
-    kinds = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
-    values = {}
-    for key, value in read_recipe(path).items():
-        name = OTHER_NAMES.get(key.replace("-", "_"), key.replace("-", "_"))
-        if name not in kinds:
-            raise InputError(
-                f"{path}: unknown key {key}.{suggest(name, kinds)} Keys are the flags of "
-                "`hpcrec train`, without sections."
-            )
-        try:
-            values[name] = convert(kinds[name], value)
-        except argparse.ArgumentTypeError as error:
-            raise InputError(f"{path}: {key}: {error}.") from error
-    return values

@@ -1,6 +1,7 @@
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path
-from hpcrec.cli.settings import SECTIONS, evaluate_config, on_every_rank
+from hpcrec.cli.recipe_files import SECTIONS
+from hpcrec.cli.settings import evaluate_config, on_every_rank
 from hpcrec.imports import heavy_imports
 
 

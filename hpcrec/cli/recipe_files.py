@@ -1,0 +1,52 @@
+"""Finds a recipe, and turns its keys and values into those of flags."""
+
+import argparse
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hpcrec.cli.command import Values
+from hpcrec.cli.flags import OTHER_NAMES, as_path, convert, suggest
+from hpcrec.errors import InputError
+from hpcrec.recipes import shipped_recipes
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.recipe import read_recipe
+
+SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
+KINDS = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
+
+
+def recipe_file(text: str) -> Path:
+    path, shipped = as_path(text), shipped_recipes()
+    name = text.lower().replace("_", "-")
+    if name in shipped and not path.is_file():
+        return shipped[name]
+    if not (path.exists() or path.suffix or "/" in text):
+        raise argparse.ArgumentTypeError(
+            f"there is no recipe {text}.{suggest(name, shipped)} Give a TOML file, or one of "
+            + ", ".join(shipped)
+        )
+    return path
+
+
+def recipe_values(path: Path) -> Values:
+    values = {}
+    for key, value in read_recipe(path).items():
+        name = setting_name(key, KINDS, str(path))
+        try:
+            values[name] = convert(KINDS[name], value)
+        except argparse.ArgumentTypeError as error:
+            raise InputError(f"{path}: {key}: {error}.") from error
+    return values
+
+
+def setting_name(key: str, known: Mapping[str, Any], source: str) -> str:
+    name = key.replace("-", "_")
+    name = OTHER_NAMES.get(name, name)
+    if name not in known:
+        raise InputError(
+            f"{source}: unknown key {key}.{suggest(name, known)} Keys are the flags of "
+            "`hpcrec train`, without sections."
+        )
+    return name
