@@ -27,6 +27,8 @@ class Options:
     alternatives: ClassVar[tuple[tuple[str, ...], ...]] = ()
     # May be given together, but a flag for one drops a recipe's value for the others.
     rivals: ClassVar[tuple[tuple[str, ...], ...]] = ()
+    # A flag for the first drops a recipe's values for the others, which would outrank it.
+    covers: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

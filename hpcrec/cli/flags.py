@@ -102,6 +102,9 @@ def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
         for group in (*config.alternatives, *config.rivals):
             if any(layer.get(name, False) is not False for name in group):
                 values = {name: value for name, value in values.items() if name not in group}
+        for general, *particular in config.covers:
+            if layer.get(general, False) is not False:
+                values = {name: value for name, value in values.items() if name not in particular}
         values.update({name: value for name, value in layer.items() if name in names})
     return config(**values)
 

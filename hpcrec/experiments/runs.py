@@ -102,7 +102,7 @@ def read_run(folder: Path, name: str) -> Run:
         summary,
         _json(folder / "launches.json").get("launches", []),
         log,
-        _json_lines(folder / "validations.jsonl") or _validations_by_epoch(summary, log),
+        _validations(summary, log),
     )
 
 
@@ -116,7 +116,11 @@ def with_defaults(settings: Json) -> Json:
     }
 
 
-def _validations_by_epoch(summary: Json, log: list[Json]) -> list[Json]:
+def _validations(summary: Json, log: list[Json]) -> list[Json]:
+    """The first release kept them only by epoch, and only in the summary."""
+    logged = [line | line["val"] for line in log if line.get("val")]
+    if by_step := summary.get("val_by_step") or logged:
+        return by_step
     last_steps = {line.get("epoch"): line["step"] for line in log}
     by_epoch = enumerate(summary.get("val_by_epoch", []), 1)
     return [{"step": last_steps.get(epoch, 0), **figures} for epoch, figures in by_epoch]
