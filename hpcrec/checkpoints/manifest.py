@@ -11,7 +11,7 @@ from hpcrec.atomic import write_text
 from hpcrec.checkpoints.parts import Part, TensorLayout
 from hpcrec.errors import InputError
 
-_NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 1
+_NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 2
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Manifest:
     state: dict[str, Any]  # The training loop's own.
     layouts: list[TensorLayout]
     tensors: Part
-    columns: int  # Of each row.
+    columns: list[int]  # Of the rows in each of the files below.
     rows: list[Part]
 
     def write(self, folder: Path) -> None:
@@ -42,12 +42,13 @@ def read_manifest(folder: Path) -> Manifest | str:
             f"{folder} has format version {content['version']}, and this hpcrec reads up to "
             f"{_VERSION}. Upgrade hpcrec."
         )
+    columns = content["columns"]
     return Manifest(
         content["identity"],
         content["state"],
         [TensorLayout(*layout) for layout in content["layouts"]],
         Part(*content["tensors"]),
-        content["columns"],
+        [columns] * len(content["rows"]) if content["version"] == 1 else columns,
         [Part(*part) for part in content["rows"]],
     )
 

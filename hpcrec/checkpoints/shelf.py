@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +34,10 @@ class Checkpoint:
         return parts.read_tensors(self.folder / self.manifest.tensors.name, self.manifest.layouts)
 
     def rows(self, world: World) -> Iterator[tuple[Array, Array]]:
-        """This rank's share of the files. Their rows may belong to any rank."""
-        for part in self.manifest.rows[world.rank :: world.size]:
-            yield from parts.read_rows(self.folder / part.name, self.manifest.columns)
+        """This rank's share of the files. Their rows may belong to any rank, and vary in width."""
+        files = list(zip(self.manifest.rows, self.manifest.columns, strict=True))
+        for part, columns in files[world.rank :: world.size]:
+            yield from parts.read_rows(self.folder / part.name, columns)
 
 
 class Shelf:
@@ -76,14 +79,13 @@ class Shelf:
         state: dict[str, Any],
         tensors: Mapping[str, Array],
         rows: Rows,
-        columns: int,
     ) -> Checkpoint:
-        """All but the rows are taken from rank 0."""
+        """All but the rows are taken from rank 0. Rows of one width should come together."""
         world = self.world
         folder = world.from_root(lambda: self._folder / f"{_UNFINISHED}{uuid.uuid4().hex[:8]}")
         self._on_all(folder, lambda: folder.mkdir(parents=True) if world.is_root else None)
-        path = folder / f"rows_{world.rank}.bin"
-        row_parts = self._on_all(folder, lambda: parts.write_rows(path, self._beating(rows)))
+        files = list(chain(*self._on_all(folder, lambda: self._write_rows(folder, rows))))
+        columns, row_parts = [columns for columns, _ in files], [part for _, part in files]
 
         def publish() -> Checkpoint:
             layouts = parts.layouts_of(tensors)
@@ -128,6 +130,19 @@ class Shelf:
         own = [*manifest.rows, manifest.tensors][world.rank :: world.size]
         found = (parts.damage(folder, part, world.meter.beat) for part in own)
         return world.first_problem(next(filter(None, found), None)) or Checkpoint(folder, manifest)
+
+    def _write_rows(self, folder: Path, rows: Rows) -> list[tuple[int, parts.Part]]:
+        """A file for each width, with its columns."""
+        files: list[tuple[int, parts.Part]] = []
+        pieces = self._beating(rows)
+        try:
+            for columns, alike in groupby(pieces, lambda piece: piece[1].shape[1]):
+                name = f"rows_{self.world.rank}" + (f"_{len(files)}" if files else "")
+                files.append((columns, parts.write_rows(folder / f"{name}.bin", alike)))
+        except OSError:
+            deque(pieces, maxlen=0)  # The other ranks may need this one to make their rows.
+            raise
+        return files
 
     def _beating(self, rows: Rows) -> Rows:
         for piece in rows:

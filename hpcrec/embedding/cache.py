@@ -104,17 +104,24 @@ class DeviceRows:
 
     def changed_rows(self) -> Iterator[tuple[Array, Array]]:
         """Every key that training has changed, once, with its row, in small pieces."""
-        device = self._device
         self._transfers.settle()
-        device.follow(self._moved)
         for piece in item_pieces(self._planner.allocated, self.layout.columns):
             keys, slots = self._planner.changed_in(np.arange(piece.start, piece.stop))
             if len(keys):
-                rows = self.table.read(device.put_index(slots))
-                yield keys, device.collect(device.download(rows)).numpy()
+                yield keys, self._download(slots)
         for keys, stored in self._store.items():
             current = ~self._planner.holds_changed(keys)
             yield keys[current], stored[current]
+
+    def peek(self, keys: Array) -> Array:
+        """The keys' rows as they are now, wherever they are."""
+        self._transfers.settle()
+        rows = np.empty((len(keys), self.layout.columns), np.float32)
+        slots = self._planner.find(keys)
+        stored = rows[slots < 0]
+        self._store.read(keys[slots < 0], stored)
+        rows[slots < 0], rows[slots >= 0] = stored, self._download(slots[slots >= 0])
+        return rows
 
     def restore(self, keys: Array, rows: Array) -> None:
         """Takes what `changed_rows` gave, before the warm-up."""
@@ -135,6 +142,11 @@ class DeviceRows:
             planner.evictions,
             len(self._store),
         )
+
+    def _download(self, slots: Array) -> Array:
+        device = self._device
+        device.follow(self._moved)
+        return device.collect(device.download(self.table.read(device.put_index(slots)))).numpy()
 
     def _grow(self, slots: int) -> None:
         self._device.follow(self._moved)

@@ -1,5 +1,6 @@
 """Settings of the tables, the cache and the optimizer."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,10 +10,12 @@ from hpcrec.options import Options, Size, option
 
 DEFAULT_CACHE_RATIO = 0.01
 DEFAULT_HOST_MEMORY = 1 << 30
-_LEAST_HOST_MEMORY = 1 << 20
-ADAGRAD_EPSILON = 1e-8
+LEAST_HOST_MEMORY = 1 << 20
+ADAGRAD_EPSILON = 1e-8  # Adam's too.
+ADAM_BETAS = (0.9, 0.999)
+FBGEMM_WIDTH_STEP = 4
 
-Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad"]
+Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad", "adam", "adamw"]
 Kernels = Literal["auto", "numba", "fbgemm", "torch"]
 Sharding = Literal["row", "table", "column"]
 StorePrecision = Literal["fp32", "fp16", "bf16"]
@@ -85,7 +88,7 @@ class CacheConfig(Options):
         super().__post_init__()
         if self.host_memory is None:
             return
-        if self.host_memory < _LEAST_HOST_MEMORY:
+        if self.host_memory < LEAST_HOST_MEMORY:
             raise InputError(
                 f"--host-memory is {self.host_memory} bytes. Give 1M or more, with its unit."
             )
@@ -109,7 +112,26 @@ class RowLayout:
 
     width: int
     optimizer: Optimizer
+    eps: float = ADAGRAD_EPSILON
+    betas: tuple[float, float] = ADAM_BETAS
+    weight_decay: float = 0.0  # Only adamw has one.
+
+    @property
+    def is_adam(self) -> bool:
+        return self.optimizer in ("adam", "adamw")
 
     @property
     def columns(self) -> int:
+        if self.is_adam:
+            return 3 * self.width  # The mean gradient, then the mean square.
         return self.width + {"sgd": 0, "adagrad": self.width, "rowwise-adagrad": 1}[self.optimizer]
+
+    def stored_words(self, precision: StorePrecision) -> int:
+        return self.columns if precision == "fp32" else math.ceil(self.columns / 2)
+
+    def adam_step(self, rate: float, step: int) -> tuple[float, float]:
+        """The rate after bias correction, and the share of a weight that decay leaves."""
+        assert step > 0, "Adam counts steps from 1"
+        first, second = (1 - beta**step for beta in self.betas)
+        decay = self.weight_decay if self.optimizer == "adamw" else 0
+        return rate * math.sqrt(second) / first, 1 - rate * decay

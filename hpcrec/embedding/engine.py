@@ -1,34 +1,34 @@
-"""Embedding rows of one width, partitioned over the ranks.
+"""Embedding tables, partitioned over the ranks.
 
 Every rank makes the same calls in the same order: `request` some batches ahead, then for each
-request in turn `fetch`, and later either `send_gradients` and `update`, or `release`.
+request `fetch`, and later either `send_gradients` and `update`, or `release`.
+Tables may differ in width. Narrower rows are padded with zeros only once they have arrived.
 """
 
-from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.comm.transport import RowTransport
-from hpcrec.comm.world import Arrival, Exchange, World
+from hpcrec.comm.world import World
 from hpcrec.device import Device
-from hpcrec.embedding.cache import DeviceRows, Pinned, Usage
+from hpcrec.embedding.cache import Usage
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.group import Asked, Pieces, RowGroup, Served, in_step
 from hpcrec.embedding.kernels import RowKernels
-from hpcrec.embedding.keys import deduplicate, owners_of, route
+from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.table import Table
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Request:
     """One batch's keys on their way to their owners."""
 
     inverse: Array  # From each key to its place among this rank's distinct keys.
-    exchange: Exchange
-    arrival: Arrival
-    owned: tuple[Array, Array] | None = None  # The keys that arrived, deduplicated.
+    parts: list[Asked]  # One for each width.
 
 
 @dataclass(frozen=True)
@@ -37,115 +37,141 @@ class Lookup:
 
     weights: torch.Tensor  # [distinct keys, width], a leaf that collects the gradient.
     inverse: torch.Tensor
-    exchange: Exchange
-    pinned: Pinned  # This rank's part as an owner.
-    served: tuple[torch.Tensor, torch.Tensor]  # Its slots, and each arrived key's place in them.
+    request: Request
+    parts: Sequence[Served]
 
 
 class EmbeddingEngine:
     def __init__(
         self,
-        rows: DeviceRows,
+        tables: Sequence[Table],
+        layout: RowLayout,
+        groups: list[RowGroup],
         kernels: RowKernels,
-        transport: RowTransport,
         world: World,
         device: Device,
     ) -> None:
-        self.layout = rows.layout
-        self._rows = rows
-        self._kernels = kernels
-        self._transport = transport
+        self.layout = layout
+        self.kernels = kernels
+        self._widths = np.array([table.width for table in tables])
+        self._uniform = bool((self._widths == layout.width).all())
+        self._groups = groups
         self._world = world
-        self._meter = world.meter
         self._device = device
-        self._waiting: deque[Request] = deque()
-        self._planned: deque[tuple[Pinned, Array]] = deque()
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes the dataset's most frequent keys, each from any one rank."""
-        keys, counts = self._world.send_to(owners_of(keys, self._world.size), keys, counts)
-        by_count = np.argsort(-counts, kind="stable")
-        self._rows.warm_up(keys[by_count], counts[by_count])
+        for group, own in self._by_group(keys):
+            group.warm_up(keys[own], counts[own])
 
     def request(self, keys: Array) -> Request:
         """Sends a batch's distinct keys to their owners, and prefetches for earlier requests."""
-        # Whether a batch fits differs between ranks, so planning must issue no collective.
-        while self._waiting and self._plan_next(may_borrow=False):
-            pass
-        with self._meter.phase("routing"):
-            distinct, inverse, counts = route(keys, self._world.size)
-        exchange = self._world.agree_on(counts)
-        self._world.count("keys", exchange, distinct.itemsize)
-        request = Request(inverse, exchange, self._world.start_alltoall(distinct, exchange))
-        self._waiting.append(request)
+        if self._uniform:
+            asked = self._groups[0].request(keys)
+            return Request(asked.inverse, [asked])
+        request, before = Request(np.empty(len(keys), np.int64), []), 0
+        for group, own in self._by_group(keys):
+            request.parts.append(asked := group.request(keys[own]))
+            request.inverse[own], before = before + asked.inverse, before + asked.distinct
         return request
 
     def fetch(self, request: Request) -> Lookup:
-        """Takes the oldest request that has not been fetched."""
-        if not self._planned:
-            self._plan_next(may_borrow=True)
-        device, (pinned, arrived) = self._device, self._planned.popleft()
-        self._meter.handled("keys", len(pinned.slots))
-        self._meter.handled("misses", pinned.misses)
-        with self._meter.phase("cache"):
-            inverse = device.put_index(request.inverse)
-            served = device.put_index(pinned.slots), device.put_index(arrived)
-            device.follow(pinned.loaded)
-            outgoing = self._rows.table.lookup(*served)
-        weights = self._transport.send(outgoing, request.exchange.reversed(), "rows")
-        return Lookup(weights.requires_grad_(), inverse, request.exchange, pinned, served)
+        """Once for each request. Taking the oldest first spares the cache."""
+        rows, parts = zip(*map(RowGroup.fetch, self._groups, request.parts), strict=True)
+        with self._world.meter.phase("cache"):
+            weights = rows[0] if self._uniform else torch.cat(list(map(self._padded, rows)))
+            inverse = self._device.put_index(request.inverse)
+        return Lookup(weights.requires_grad_(), inverse, request, parts)
+
+    def cancel(self, request: Request) -> None:
+        """In place of `fetch`."""
+        for group, asked in zip(self._groups, request.parts, strict=True):
+            group.cancel(asked)
 
     def expand(self, lookup: Lookup) -> torch.Tensor:
         """[keys, width]: one differentiable row of weights for each key of the request."""
-        expanded: torch.Tensor = _Expand.apply(lookup.weights, lookup.inverse, self._kernels)
+        expanded: torch.Tensor = _Expand.apply(lookup.weights, lookup.inverse, self.kernels)
         return expanded
 
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
-        """Returns those that arrive for this rank's own rows, which the caller may scale."""
+        """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
         assert lookup.weights.grad is not None, "this comes after backward()"
-        return self._transport.send(lookup.weights.grad, lookup.exchange, "gradients")
+        own = lookup.weights.grad.split([asked.distinct for asked in lookup.request.parts])
+        arrived = [
+            group.send_gradients(served, rows[:, : group.layout.width].contiguous()).view(-1)
+            for group, served, rows in zip(self._groups, lookup.parts, own, strict=True)
+        ]
+        return arrived[0] if self._uniform else torch.cat(arrived)
 
-    def update(self, lookup: Lookup, gradients: torch.Tensor, learning_rate: float) -> None:
-        with self._meter.phase("cache"):
-            self._rows.table.update(*lookup.served, gradients, learning_rate)
-            self._rows.release(lookup.pinned.slots, changed=True)
+    def squared_norm(self, lookup: Lookup, gradients: torch.Tensor) -> torch.Tensor:
+        """Of the gradients that `update` would apply on this rank, once each row's are summed."""
+        norms = [
+            self.kernels.sum_by_index(own, served.places, len(served.slots)).square_().sum()
+            for _, served, own in self._arrived(lookup, gradients)
+        ]
+        return sum(norms[1:], norms[0])
+
+    def update(
+        self, lookup: Lookup, gradients: torch.Tensor, learning_rate: float, step: int = 0
+    ) -> None:
+        """Adam needs the `step`, which counts updates from 1."""
+        with self._world.meter.phase("cache"):
+            for group, served, own in self._arrived(lookup, gradients):
+                group.rows.table.update(served.slots, served.places, own, learning_rate, step)
+                group.rows.release(served.pinned.slots, changed=True)
 
     def release(self, lookup: Lookup) -> None:
-        self._rows.release(lookup.pinned.slots, changed=False)
+        for group, served in zip(self._groups, lookup.parts, strict=True):
+            group.rows.release(served.pinned.slots, changed=False)
 
-    def changed_rows(self) -> Iterator[tuple[Array, Array]]:
-        """This rank's keys and rows that differ from their first values."""
-        return self._rows.changed_rows()
+    def read(self, keys: Array) -> Array:
+        """[keys, width]: the weights as they are now, on the host. The cache stays as it is."""
+        weights = np.zeros((len(keys), self.layout.width), np.float32)
+        for group, own in self._by_group(keys):
+            weights[own, : group.layout.width] = group.read(keys[own])[:, : group.layout.width]
+        return weights
+
+    def changed_rows(self) -> Pieces:
+        """This rank's share of the whole rows that differ from their first values, by width.
+
+        Collective, so every rank must run it to its end.
+        """
+        for group in self._groups:
+            yield from group.changed_rows()
 
     def bytes_in_use(self) -> int:
-        return self._rows.bytes_in_use()
+        return sum(group.rows.bytes_in_use() for group in self._groups)
 
-    def restore(self, pieces: Iterator[tuple[Array, Array]]) -> None:
+    def restore(self, pieces: Pieces) -> None:
         """Takes saved rows, each from any one rank, before the warm-up."""
-        world = self._world
-        nothing = np.empty(0, np.int64), np.empty((0, self.layout.columns), np.float32)
-        while world.largest((piece := next(pieces, None)) is not None):
-            keys, rows = piece or nothing
-            keys, rows = world.send_to(owners_of(keys, world.size), keys, rows)
-            world.meter.beat()
-            if len(keys):
-                self._rows.restore(keys, rows)
+        for keys, rows in in_step(pieces, self._world):
+            for group, own in self._by_group(keys):
+                group.restore(keys[own], rows[own].reshape(len(own), group.layout.columns))
 
     def usage(self) -> Usage:
-        return self._rows.usage()
+        usages = [group.usage() for group in self._groups]
+        total = Usage(*map(sum, zip(*map(astuple, usages), strict=True)))
+        if all(usage.peak_needed <= usage.slots for usage in usages):
+            return total
+        # Each width gets an equal share, so all must have what the neediest does.
+        needed = len(usages) * max(usage.peak_needed for usage in usages)
+        return replace(total, peak_needed=max(needed, total.slots + 1))
 
-    def _plan_next(self, may_borrow: bool) -> bool:
-        request = self._waiting[0]
-        if request.owned is None:
-            with self._meter.phase("routing"):
-                request.owned = deduplicate(request.arrival.wait())
-        keys, inverse = request.owned
-        with self._meter.phase("cache"):
-            pinned = self._rows.pin(keys, may_borrow)
-        if pinned is not None:
-            self._waiting.popleft()
-            self._planned.append((pinned, inverse))
-        return pinned is not None
+    def _by_group(self, keys: Array) -> Iterator[tuple[RowGroup, Array]]:
+        widths = self._widths[keys >> ID_BITS]
+        return ((group, np.flatnonzero(widths == group.layout.width)) for group in self._groups)
+
+    def _padded(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(rows, (0, self.layout.width - rows.shape[1]))
+
+    def _arrived(
+        self, lookup: Lookup, gradients: torch.Tensor
+    ) -> Iterator[tuple[RowGroup, Served, torch.Tensor]]:
+        end = 0
+        for group, served in zip(self._groups, lookup.parts, strict=True):
+            shape = len(served.places), group.rows.layout.width
+            start, end = end, end + shape[0] * shape[1]
+            yield group, served, gradients[start:end].view(shape)
 
 
 class _Expand(torch.autograd.Function):

@@ -8,7 +8,7 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
     SplitTableBatchedEmbeddingBagsCodegen,
 )
 
-from hpcrec.embedding.config import ADAGRAD_EPSILON, RowLayout
+from hpcrec.embedding.config import FBGEMM_WIDTH_STEP, RowLayout
 from hpcrec.embedding.kernels import RowTable
 from hpcrec.embedding.torch_kernels import TorchKernels
 
@@ -23,6 +23,8 @@ class FbgemmKernels(TorchKernels):
     name = "fbgemm"
 
     def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
+        if layout.width % FBGEMM_WIDTH_STEP:  # A column slice, or a narrowed table.
+            return super().table(slots, layout, device)
         return _Table(slots, layout, device)
 
 
@@ -36,7 +38,7 @@ class _Table:
         self._bags = SplitTableBatchedEmbeddingBagsCodegen(
             [(max(slots, 1), layout.width, *place)],  # It refuses an empty table.
             optimizer=_OPTIMIZERS[layout.optimizer],
-            eps=ADAGRAD_EPSILON,
+            eps=layout.eps,
             stochastic_rounding=False,
             bounds_check_mode=BoundsCheckMode.NONE,  # Slots come from the planner, not from users.
             device=device,
@@ -63,7 +65,12 @@ class _Table:
             return self._forward(slots, inverse)
 
     def update(
-        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
+        self,
+        slots: torch.Tensor,
+        inverse: torch.Tensor,
+        gradients: torch.Tensor,
+        rate: float,
+        step: int = 0,
     ) -> None:
         # Its optimizer runs only in a backward pass. The lookup's own graph is not kept for that,
         # since borrowing may replace the table in between.

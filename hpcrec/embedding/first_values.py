@@ -7,6 +7,7 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.table import Table
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 
@@ -17,12 +18,30 @@ def default_scales(table_sizes: Sequence[int]) -> Array:
 
 
 class FirstValues:
-    """Weights are uniform in [-scale, scale), and optimizer state is zero."""
+    """Weights are uniform in centre + [-scale, scale), and optimizer state is zero."""
 
-    def __init__(self, layout: RowLayout, scales: Array, seed: int) -> None:
+    def __init__(
+        self,
+        layout: RowLayout,
+        scales: Array,
+        seed: int,
+        centres: Array | None = None,
+        first_column: int = 0,
+    ) -> None:
         self.layout = layout
-        self._scales = scales
+        self._ranges = np.stack([scales, 0 * scales if centres is None else centres], 1)
         self._seed = seed
+        self._columns = first_column, layout.width
+
+    @staticmethod
+    def of(
+        tables: Sequence[Table], layout: RowLayout, seed: int, first_column: int = 0
+    ) -> "FirstValues":
+        """For keys of those tables that are as wide as `layout`, or for a slice of their rows."""
+        defaults = default_scales([table.rows for table in tables])
+        scales = [d if t.scale is None else t.scale for t, d in zip(tables, defaults, strict=True)]
+        centres = np.array([table.centre for table in tables], np.float32)
+        return FirstValues(layout, np.array(scales, np.float32), seed, centres, first_column)
 
     def make(self, keys: Array) -> Array:
         rows = np.empty((len(keys), self.layout.columns), np.float32)
@@ -30,17 +49,20 @@ class FirstValues:
         return rows
 
     def fill(self, rows: Array, targets: Array, keys: Array) -> None:
-        _fill(rows, targets, keys, self._scales, self.layout.width, self._seed)
+        _fill(rows, targets, keys, self._ranges, *self._columns, self._seed)
 
 
 @kernel
-def _fill(rows: Array, targets: Array, keys: Array, scales: Array, width: int, seed: int) -> None:
+def _fill(
+    rows: Array, targets: Array, keys: Array, ranges: Array, first: int, width: int, seed: int
+) -> None:
     for i in range(len(keys)):
         row = rows[targets[i]]
-        stream = mix(mix(seed) ^ np.uint64(keys[i]))
-        step = scales[keys[i] >> ID_BITS] * np.float32(2.0**-23)
+        stream = mix(mix(seed) ^ np.uint64(keys[i])) + np.uint64(first)
+        table = keys[i] >> ID_BITS
+        step, centre = ranges[table, 0] * np.float32(2.0**-23), ranges[table, 1]
         for column in range(width):
             draw = np.int32(mix(stream + np.uint64(column)) >> np.uint64(40)) - (1 << 23)
-            row[column] = np.float32(draw) * step
+            row[column] = np.float32(draw) * step + centre
         for column in range(width, len(row)):
             row[column] = 0

@@ -6,13 +6,11 @@ from collections.abc import Callable
 import torch
 
 from hpcrec.comm.world import World
-from hpcrec.embedding.config import Kernels, RowLayout
+from hpcrec.embedding.config import FBGEMM_WIDTH_STEP, Kernels, RowLayout
 from hpcrec.embedding.kernels import RowKernels
 from hpcrec.embedding.numba_kernels import NumbaKernels
 from hpcrec.embedding.torch_kernels import TorchKernels
 from hpcrec.errors import InputError
-
-_FBGEMM_WIDTH_STEP = 4
 
 
 def choose_kernels(
@@ -29,6 +27,9 @@ def choose_kernels(
         return NumbaKernels()
     if wanted == "numba":
         raise InputError("--kernels numba runs only on CPUs. Leave it out, or give --device cpu.")
+    if layout.is_adam:
+        say("FBGEMM's Adam is not PyTorch's. This run uses plain torch kernels instead.")
+        return TorchKernels()
     fbgemm = _try_fbgemm(layout, device)
     problem = world.first_problem(fbgemm if isinstance(fbgemm, str) else None)
     if problem is None and not isinstance(fbgemm, str):
@@ -42,8 +43,8 @@ def choose_kernels(
 def _try_fbgemm(layout: RowLayout, device: torch.device) -> RowKernels | str:
     """Takes one step, since a build for another device imports well and fails only then."""
     fix = f"`make install DEVICE={device.type}` installs the right build"
-    if layout.width % _FBGEMM_WIDTH_STEP:
-        return f"FBGEMM needs an --embedding-dim that is a multiple of {_FBGEMM_WIDTH_STEP}"
+    if layout.width % FBGEMM_WIDTH_STEP:
+        return f"FBGEMM needs an --embedding-dim that is a multiple of {FBGEMM_WIDTH_STEP}"
     if importlib.util.find_spec("fbgemm_gpu") is None:
         return f"FBGEMM is not installed; {fix}"
     try:

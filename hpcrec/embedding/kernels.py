@@ -21,9 +21,14 @@ class RowTable(Protocol):
         """[inverse, width]: weights alone."""
 
     def update(
-        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
+        self,
+        slots: torch.Tensor,
+        inverse: torch.Tensor,
+        gradients: torch.Tensor,
+        rate: float,
+        step: int = 0,
     ) -> None:
-        """Sums each slot's gradients in their order, and takes one optimizer step."""
+        """Sums each slot's gradients in their order, and takes optimizer step number `step`."""
 
 
 class RowKernels(Protocol):

@@ -1,5 +1,6 @@
 """Keys: how they are packed, who owns them, and which of a batch's are distinct."""
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,20 @@ def pack_keys(tables: Array, ids: Array) -> Array:
     return np.add(tables.astype(np.int64) << ID_BITS, ids, dtype=np.int64)
 
 
-def route(keys: Array, ranks: int) -> Route:
+def by_table(pieces: Iterable[tuple[Array, Array]]) -> Iterator[tuple[int, Array, Array]]:
+    """Pieces of keys and rows, such as a checkpoint's, as pieces of one table's ids and rows."""
+    for keys, rows in pieces:
+        tables = keys >> ID_BITS
+        for table in np.unique(tables).tolist():
+            own = tables == table
+            yield table, keys[own] & (MAX_TABLE_SIZE - 1), rows[own]
+
+
+def route(keys: Array, ranks: int, owners: Callable[[Array], Array] | None = None) -> Route:
+    """The owners are those of `owners_of`, unless others are given."""
     distinct, inverse = deduplicate(keys)
-    return Route(*_group_by_owner(distinct, inverse, owners_of(distinct, ranks), ranks))
+    chosen = owners(distinct) if owners else owners_of(distinct, ranks)
+    return Route(*_group_by_owner(distinct, inverse, chosen, ranks))
 
 
 @kernel

@@ -4,14 +4,12 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.config import ADAGRAD_EPSILON, RowLayout
+from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.kernels import RowTable
+from hpcrec.embedding.numba_optimizers import update_rows
 from hpcrec.embedding.streaming import gather_streaming, worth_streaming
 from hpcrec.jit import kernel
 from hpcrec.prefetch import ROWS_AHEAD, prefetch
-
-_SGD, _ADAGRAD, _ROWWISE_ADAGRAD = range(3)
-_OPTIMIZERS = {"sgd": _SGD, "adagrad": _ADAGRAD, "rowwise-adagrad": _ROWWISE_ADAGRAD}
 
 
 class NumbaKernels:
@@ -50,10 +48,15 @@ class _Table:
         return _gathered(self._rows, slots.numpy()[inverse.numpy()], self._layout.width)
 
     def update(
-        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
+        self,
+        slots: torch.Tensor,
+        inverse: torch.Tensor,
+        gradients: torch.Tensor,
+        rate: float,
+        step: int = 0,
     ) -> None:
         arrays = slots.numpy(), inverse.numpy(), gradients.numpy()
-        _update(self._rows, *arrays, np.float32(rate), _OPTIMIZERS[self._layout.optimizer])
+        update_rows(self._rows, *arrays, self._layout, rate, step)
 
 
 def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
@@ -100,51 +103,3 @@ def _sum_by_index(rows: Array, index: Array, sums: Array) -> None:
         if not started[target]:
             for column in range(rows.shape[1]):
                 sums[target, column] = 0
-
-
-@kernel
-def _update(
-    table: Array, slots: Array, inverse: Array, gradients: Array, rate: np.float32, optimizer: int
-) -> None:
-    """Sums one slot's gradients at a time, by a list that links them in order."""
-    first, following = np.full(len(slots), -1), np.empty(len(inverse), np.int64)
-    for i in range(len(inverse) - 1, -1, -1):
-        following[i], first[inverse[i]] = first[inverse[i]], i
-    width = gradients.shape[1]
-    total = np.empty(width, np.float32)
-    for i in range(len(slots)):
-        prefetch(table, slots[min(i + ROWS_AHEAD, len(slots) - 1)])
-        coming = first[min(i + ROWS_AHEAD, len(slots) - 1)]
-        prefetch(gradients, coming)
-        prefetch(gradients, max(following[coming], coming))
-        slot, term = slots[i], first[i]
-        for column in range(width):
-            total[column] = 0
-        while term >= 0:
-            for column in range(width):
-                total[column] += gradients[term, column]
-            term = following[term]
-        if optimizer == _ADAGRAD:
-            _adagrad(table[slot], total, rate)
-        else:
-            step = rate if optimizer == _SGD else _rowwise_rate(table[slot], total, rate)
-            for column in range(width):
-                table[slot, column] -= step * total[column]
-
-
-@kernel
-def _adagrad(row: Array, gradient: Array, rate: np.float32) -> None:
-    weights, squares = row[: len(gradient)], row[len(gradient) :]
-    for column in range(len(gradient)):
-        squares[column] += gradient[column] * gradient[column]
-        spread = np.sqrt(squares[column]) + np.float32(ADAGRAD_EPSILON)
-        weights[column] -= rate * gradient[column] / spread
-
-
-@kernel
-def _rowwise_rate(row: Array, gradient: Array, rate: np.float32) -> np.float32:
-    squares = np.float32(0)
-    for column in range(len(gradient)):
-        squares += gradient[column] * gradient[column]
-    row[-1] += squares / np.float32(len(gradient))
-    return rate / (np.sqrt(row[-1]) + np.float32(ADAGRAD_EPSILON))

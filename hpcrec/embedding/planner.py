@@ -70,13 +70,17 @@ class SlotPlanner:
     def release(self, slots: Array, changed: bool) -> None:
         self._pinned -= self._slots.unpin(slots, changed)
 
+    def find(self, keys: Array) -> Array:
+        """Each key's slot, or -1."""
+        return self._slots.find(keys)[0]
+
     def changed_in(self, slots: Array) -> tuple[Array, Array]:
         """The keys and slots of the rows that are newer than the store's."""
         changed, keys = self._slots.changed_among(slots)
         return keys, slots[changed]
 
     def holds_changed(self, keys: Array) -> Array:
-        return self._slots.changed_among(self._slots.find(keys)[0])[0]
+        return self._slots.changed_among(self.find(keys))[0]
 
     def _evict(self, count: int) -> tuple[Array, Array]:
         """Empties `count` slots. Returns the keys and slots of the rows to write back."""

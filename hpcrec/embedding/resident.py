@@ -41,10 +41,13 @@ class ResidentPlanner:
         if changed:
             self._changed.array[slots] = True
 
+    def find(self, keys: Array) -> Array:
+        return self._slot_of.find(keys)
+
     def changed_in(self, slots: Array) -> tuple[Array, Array]:
         slots = slots[slots < self.peak_rows]
         slots = slots[self._changed.array[slots]]
         return self._keys.array[slots], slots
 
     def holds_changed(self, keys: Array) -> Array:
-        return self._slot_of.find(keys) != MISSING
+        return self.find(keys) != MISSING

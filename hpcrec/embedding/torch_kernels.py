@@ -2,7 +2,7 @@
 
 import torch
 
-from hpcrec.embedding.config import ADAGRAD_EPSILON, RowLayout
+from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.kernels import RowTable
 
 
@@ -43,14 +43,26 @@ class _Table:
         return self.read(slots)[:, : self._layout.width].index_select(0, inverse)
 
     def update(
-        self, slots: torch.Tensor, inverse: torch.Tensor, gradients: torch.Tensor, rate: float
+        self,
+        slots: torch.Tensor,
+        inverse: torch.Tensor,
+        gradients: torch.Tensor,
+        rate: float,
+        step: int = 0,
     ) -> None:
         layout, rows = self._layout, self.read(slots)
         gradients = TorchKernels.sum_by_index(gradients, inverse, len(slots))
-        weights, squares = rows[:, : layout.width], rows[:, layout.width :]
-        if layout.optimizer != "sgd":
+        weights, state = rows[:, : layout.width], rows[:, layout.width :]
+        if layout.is_adam:
+            (means, squares), (first, second) = state.chunk(2, 1), layout.betas
+            means += (gradients - means) * (1 - first)
+            squares += (gradients.square() - squares) * (1 - second)
+            gradients = means / (squares.sqrt() + layout.eps)
+            rate, kept = layout.adam_step(rate, step)
+            weights *= kept
+        elif layout.optimizer != "sgd":
             square = gradients.square()
-            squares += square if layout.optimizer == "adagrad" else square.mean(1, keepdim=True)
-            gradients /= squares.sqrt() + ADAGRAD_EPSILON
+            state += square if layout.optimizer == "adagrad" else square.mean(1, keepdim=True)
+            gradients /= state.sqrt() + layout.eps
         weights -= rate * gradients
         self.write(slots, rows)

@@ -9,12 +9,14 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.device import Device
-from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import JobError
 from hpcrec.metrics import ClickMetrics
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm import Dlrm
 from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.tasks.feature_vectors import FeatureVectors
 from hpcrec.tasks.task import Evaluation, Figures
 
 _FLUSH_ROWS = 1 << 19
@@ -22,25 +24,30 @@ _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
 
 class ClickTask:
-    def __init__(self, schema: Schema, config: DlrmConfig, device: Device) -> None:
+    def __init__(
+        self, schema: Schema, config: DlrmConfig, device: Device, tables: TableConfig | None = None
+    ) -> None:
         self.model: torch.nn.Module = Dlrm(len(schema.dense), len(schema.categorical), config)
+        self.tables = FeatureTables(schema, config.embedding_dim, tables or TableConfig())
+        # A part of the model, so that its projections are trained and saved.
+        self.model.features = self._features = FeatureVectors(self.tables)
         self.model.to(device.target)
         self.width = config.embedding_dim
         self.headlines = {"auroc": "AUROC", "accuracy": "Accuracy"}
         self._config = config
-        self._tables = np.arange(len(schema.categorical))
         self._device = device
 
     def describe(self) -> str:
         bottom, top = self._config.dense_arch_layer_sizes, self._config.over_arch_layer_sizes
         weights = sum(parameter.numel() for parameter in self.model.parameters())
         return (
-            f"DLRM with dot interaction, dense layers {','.join(map(str, bottom))}, "
+            f"DLRM with {self._config.interaction_kind} interaction, "
+            f"dense layers {','.join(map(str, bottom))}, "
             f"over layers {','.join(map(str, top))}, {weights:,} dense weights"
         )
 
     def keys(self, samples: Array) -> Array:
-        return pack_keys(self._tables, samples["ids"]).reshape(-1)
+        return self.tables.keys(samples["ids"])
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         logits = self._logits(samples, embedded).float()
@@ -56,7 +63,7 @@ class ClickTask:
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         dense = self._device.put(samples["dense"])
-        by_feature = embedded.view(len(samples), len(self._tables), self.width)
+        by_feature = self._features(samples["ids"], embedded, self._device.put_index)
         logits: torch.Tensor = self.model(dense, by_feature)
         return logits
 

@@ -34,8 +34,8 @@ class Saver:
             name: device.collect(device.download(tensor)).numpy()
             for name, tensor in _shared_tensors(trainer).items()
         }
-        rows = trainer.engine.changed_rows(), trainer.engine.layout.columns
-        checkpoint = self._shelf.save(trainer.steps, self._identity, state, tensors, *rows)
+        rows = trainer.engine.changed_rows()
+        checkpoint = self._shelf.save(trainer.steps, self._identity, state, tensors, rows)
         self._last_seconds = time.monotonic() - started
         self._last_bytes = trainer.engine.bytes_in_use()
         return checkpoint

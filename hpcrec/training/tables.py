@@ -1,23 +1,22 @@
 """Builds a rank's share of the embedding tables from the settings. All of it is collective."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+
+import numpy as np
 
 from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import Dataset
 from hpcrec.device import Device
-from hpcrec.embedding.cache import DeviceRows
-from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, CacheConfig, RowLayout
+from hpcrec.embedding.config import RowLayout, TableConfig
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
-from hpcrec.embedding.first_values import FirstValues, default_scales
 from hpcrec.embedding.kernel_choice import choose_kernels
-from hpcrec.embedding.keys import pack_keys
-from hpcrec.embedding.stores.file import FileStore
-from hpcrec.embedding.stores.host import HostStore
-from hpcrec.embedding.stores.store import Store
+from hpcrec.embedding.keys import deduplicate
+from hpcrec.embedding.opening import open_engine
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
 
 
@@ -32,28 +31,36 @@ def open_tables(
     say: Callable[[str], None],
 ) -> Iterator[tuple[EmbeddingEngine, dict[str, int | str]]]:
     """Also gives the choices that were made, under their names in the summary."""
-    cache, sizes = config.cache, dataset.schema.table_sizes
+    cache, settings = config.cache, TableConfig()
     layout = RowLayout(config.model.embedding_dim, config.optimizer.kind)
+    features = FeatureTables(dataset.schema, layout.width, settings)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
-    first_values = FirstValues(layout, default_scales(sizes), config.run.seed)
-    with closing(_open_store(cache, first_values, sum(sizes) // world.size)) as store:
-        slots = (cache.total_slots(sum(sizes)) + world.rank) // world.size
-        rows = DeviceRows(slots, cache, layout, store, kernels, device, world.meter)
-        engine = EmbeddingEngine(rows, kernels, transport, world, device)
+    with open_engine(
+        features.tables,
+        layout,
+        cache,
+        config.run.seed,
+        kernels,
+        transport,
+        world,
+        device,
+        sharding=settings.sharding,
+        batch=config.reader.global_batch(world.size),
+        store_precision=settings.store_precision,
+    ) as engine:
         if start is not None:
             engine.restore(start.rows(world))
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
-            _warm_up(engine, dataset, cache.total_slots(sum(sizes)))
-        yield engine, {"kernels": kernels.name}
+            _warm_up(engine, features, dataset, cache.total_slots(features.rows))
+        yield engine, {"kernels": kernels.name, "sharding": settings.sharding}
 
 
-def _warm_up(engine: EmbeddingEngine, dataset: Dataset, slots: int) -> None:
+def _warm_up(
+    engine: EmbeddingEngine, features: FeatureTables, dataset: Dataset, slots: int
+) -> None:
     tables, ids, counts = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
-    engine.warm_up(pack_keys(tables, ids), counts)
-
-
-def _open_store(config: CacheConfig, first_values: FirstValues, share: int) -> Store:
-    if config.store_dir is None or config.no_cache:
-        return HostStore(first_values)
-    memory = config.host_memory or DEFAULT_HOST_MEMORY
-    return FileStore(first_values, config.store_dir, memory, share)
+    keys, sources = features.keys_of_features(tables, ids)
+    if features.split:  # Several ids then share a key.
+        keys, inverse = deduplicate(keys)
+        counts = np.bincount(inverse, counts[sources], len(keys)).astype(np.int64)
+    engine.warm_up(keys, counts)

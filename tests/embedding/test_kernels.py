@@ -47,6 +47,40 @@ def test_training_equals_torch_and_torchrec(name, width, optimizer):
     torch.testing.assert_close(table.read(everything), torch.cat([weights.detach(), *state], 1))
 
 
+@pytest.mark.parametrize("name", ["numba", "torch"])
+@pytest.mark.parametrize("optimizer", ["adam", "adamw"])
+def test_adam_equals_sparse_adam(name, optimizer):
+    torch.manual_seed(0)
+    layout = RowLayout(5, optimizer, eps=1e-3, betas=(0.8, 0.95), weight_decay=0.2)
+    rows = torch.nn.Embedding(30, 5, sparse=True)
+    reference = torch.optim.SparseAdam(rows.parameters(), 0.1, layout.betas, layout.eps)
+    table = chosen(name, layout).table(30, layout, CPU)
+    table.write(torch.arange(30), torch.nn.functional.pad(rows.weight.detach(), (0, 10)))
+    for step, lookups in enumerate((40, 0, 1, 25, 40), 1):
+        index, gradient = torch.randint(30, (lookups,)), torch.randn(lookups, 5)
+        slots, inverse = index.unique(return_inverse=True)
+        reference.zero_grad()
+        rows(index).backward(gradient)
+        if optimizer == "adamw":
+            rows.weight.data[slots] *= 1 - 0.1 * 0.2
+        reference.step()
+        table.update(slots, inverse, gradient, 0.1, step)
+    state = reference.state[rows.weight]
+    expected = torch.cat([rows.weight.detach(), state["exp_avg"], state["exp_avg_sq"]], 1)
+    torch.testing.assert_close(table.read(torch.arange(30)), expected)
+
+
+def test_fbgemm_hands_over_what_it_cannot_do():
+    said = []
+    assert chosen("fbgemm", RowLayout(8, "adam"), say=said.append).name == "torch"
+    assert "Adam" in said[0]
+    table = chosen("fbgemm", RowLayout(8, "sgd")).table(1, RowLayout(3, "sgd"), CPU)
+    slot = torch.zeros(1, dtype=torch.int64)
+    table.write(slot, torch.ones(1, 3))
+    table.update(slot, slot, torch.ones(1, 3), 0.25)
+    assert table.read(slot).tolist() == [[0.75] * 3]
+
+
 @pytest.mark.parametrize("name", ["numba", "torch", "fbgemm"])
 @pytest.mark.parametrize("optimizer", REFERENCES)
 def test_a_rows_slot_does_not_change_its_update(name, optimizer):

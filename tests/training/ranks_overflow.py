@@ -23,7 +23,7 @@ def overflowing(engine, lookup):
 
 def checked(trainer, batch, lookup, pipeline):
     def weights():
-        rows = trainer.engine._rows.table.read(lookup.served[0])
+        rows = trainer.engine._groups[0].rows.table.read(lookup.parts[0].slots)
         return [
             rows,
             *(parameter.detach().clone() for parameter in trainer.task.model.parameters()),

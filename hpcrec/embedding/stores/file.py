@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.embedding.config import StorePrecision
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.stores.cached_records import CachedRecords
 from hpcrec.embedding.stores.file_index import FileIndex, index_bytes
 from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.record_file import RecordFile
 from hpcrec.embedding.stores.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
 from hpcrec.errors import InputError, JobError
@@ -35,20 +37,26 @@ class FileStore:
     """
 
     def __init__(
-        self, first_values: FirstValues, folder: Path, memory_bytes: int, most_rows: int
+        self,
+        first_values: FirstValues,
+        folder: Path,
+        memory_bytes: int,
+        most_rows: int,
+        precision: StorePrecision = "fp32",
     ) -> None:
         self._first_values = first_values
-        self._columns = first_values.layout.columns
+        self._packing = Packing(first_values.layout, precision)
+        self._words = self._packing.words
         self._folder = folder
         most_rows += most_rows // 16
         index_memory = min(memory_bytes // 2, index_bytes(most_rows))
         swept = min(most_rows, memory_bytes // 4 // _SWEPT_ROW_MEMORY, MOST_SWEPT)
-        self._swept_rows = swept if self._columns < _PAGE_COLUMNS else 0
+        self._swept_rows = swept if self._words < _PAGE_COLUMNS else 0
         row_memory = memory_bytes - index_memory - self._swept_rows * _SWEPT_ROW_MEMORY
         try:
             folder.mkdir(parents=True, exist_ok=True)
             index_file, self._key_file = RecordFile(folder), RecordFile(folder)
-            self._row_file = SweptFile(folder, self._columns, self._swept_rows)
+            self._row_file = SweptFile(folder, self._words, self._swept_rows)
         except OSError as error:
             raise InputError(
                 f"cannot create files in --store-dir {folder}: {error.strerror}. "
@@ -56,7 +64,7 @@ class FileStore:
             ) from error
         self._files = (index_file, self._key_file, self._row_file.swept, self._row_file.fixed)
         self._index = FileIndex(index_file, index_memory)
-        self._rows = CachedRecords(self._row_file, self._columns, row_memory)
+        self._rows = CachedRecords(self._row_file, self._words, row_memory)
         # Keys by place, for `items`, which meets swept rows in any order and the others in order.
         self._swept_keys = GrowingArray(np.int64, limit=self._swept_rows)
 
@@ -86,24 +94,25 @@ class FileStore:
             for places, records in self._row_file.scan(len(self)):
                 if len(places):
                     self._rows.read_frames(places, records)
-                    yield self._keys_at(places), records.view(np.float32)
+                    yield self._keys_at(places), self._packing.unpacked(records.view(np.float32))
 
     def close(self) -> None:
         for file in self._files:
             file.close()
 
     def _read_piece(self, keys: Array, rows: Array) -> None:
-        places = self._index.find(keys)
+        places, records = self._index.find(keys), self._packing.records_for(rows)
+        self._rows.read(places, records)
+        self._packing.unpack(records, rows)
         unwritten = np.flatnonzero(places == MISSING)
         self._first_values.fill(rows, unwritten, keys[unwritten])
-        self._rows.read(places, rows)
 
     def _write_piece(self, keys: Array, rows: Array) -> None:
         places = self._index.find(keys)
         new = np.flatnonzero(places == MISSING)
         places[new] = self._index.add(keys[new])
         self._append_keys(keys[new])
-        self._rows.write(places, rows)
+        self._rows.write(places, self._packing.pack(rows))
 
     def _append_keys(self, keys: Array) -> None:
         start = len(self) - len(keys)
@@ -126,7 +135,7 @@ class FileStore:
             yield
         except OSError as error:
             fix = _FIXES.get(error.errno or 0, "Check the disk, or give --store-dir another.")
-            megabytes = len(self) * 4 * self._columns / 1e6
+            megabytes = len(self) * 4 * self._words / 1e6
             raise JobError(
                 f"the store in {self._folder} failed with {len(self):,} rows "
                 f"({megabytes:,.0f} MB) on this rank: {error.strerror}. {fix}"

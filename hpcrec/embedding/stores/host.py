@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.embedding.config import StorePrecision
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.memory_index import MemoryIndex
+from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.jit import kernel
 from hpcrec.keymap import MISSING
@@ -19,31 +21,33 @@ class HostStore:
 
     bytes_read = bytes_written = 0
 
-    def __init__(self, first_values: FirstValues) -> None:
+    def __init__(self, first_values: FirstValues, precision: StorePrecision = "fp32") -> None:
         self._first_values = first_values
         self._columns = first_values.layout.columns
+        self._packing = Packing(first_values.layout, precision)
         self._index = MemoryIndex()
-        self._rows = GrowingArray(np.float32, self._columns)
+        self._rows = GrowingArray(np.float32, self._packing.words)
 
     def __len__(self) -> int:
         return len(self._index)
 
     def read(self, keys: Array, rows: Array) -> None:
-        places = self._index.find(keys)
+        places, records = self._index.find(keys), self._packing.records_for(rows)
+        _copy(self._rows.array, places, records, False)
+        self._packing.unpack(records, rows)
         unwritten = np.flatnonzero(places == MISSING)
         self._first_values.fill(rows, unwritten, keys[unwritten])
-        _copy(self._rows.array, places, rows, False)
 
     def write(self, keys: Array, rows: Array) -> None:
         places = self._index.find(keys)
         new = np.flatnonzero(places == MISSING)
         places[new] = self._index.add(keys[new])
         self._rows.reserve(len(self))
-        _copy(self._rows.array, places, np.ascontiguousarray(rows), True)
+        _copy(self._rows.array, places, self._packing.pack(rows), True)
 
     def items(self) -> Iterator[tuple[Array, Array]]:
         for piece in item_pieces(len(self), self._columns):
-            yield self._index.keys_at(piece), self._rows.array[piece].copy()
+            yield self._index.keys_at(piece), self._packing.unpacked(self._rows.array[piece].copy())
 
     def close(self) -> None:
         """There is no file, and the memory goes with the object."""

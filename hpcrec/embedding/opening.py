@@ -1,0 +1,72 @@
+"""Builds a rank's engine from a list of tables."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+
+from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
+from hpcrec.device import Device
+from hpcrec.embedding.cache import DeviceRows
+from hpcrec.embedding.config import (
+    DEFAULT_HOST_MEMORY,
+    LEAST_HOST_MEMORY,
+    CacheConfig,
+    RowLayout,
+    Sharding,
+    StorePrecision,
+)
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.group import RowGroup
+from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.placement import Placement
+from hpcrec.embedding.sharding import ColumnSlices, WholeRows
+from hpcrec.embedding.stores.file import FileStore
+from hpcrec.embedding.stores.host import HostStore
+from hpcrec.embedding.stores.store import Store
+from hpcrec.embedding.table import Table
+
+
+@contextmanager
+def open_engine(
+    tables: Sequence[Table],
+    layout: RowLayout,
+    cache: CacheConfig,
+    seed: int,
+    kernels: RowKernels,
+    transport: RowTransport,
+    world: World,
+    device: Device,
+    *,
+    sharding: Sharding = "row",
+    batch: int = 1024,
+    store_precision: StorePrecision = "fp32",
+) -> Iterator[EmbeddingEngine]:
+    """Lookups are as wide as `layout`. The global `batch` only steers table-wise sharding."""
+    tables = tables or [Table(1, layout.width)]  # Lookups of no keys still need a group.
+    placement = Placement(tables, sharding, world.size, batch)
+    placement.check(layout.optimizer)
+    held = {width: int(placement.held_rows(width)[world.rank]) for width in placement.widths}
+    floats = max(1, sum(width * rows for width, rows in held.items()))
+    kind = ColumnSlices if placement.by_column else WholeRows
+    with ExitStack() as stores:
+        groups = []
+        for width, slots in placement.slots(cache).items():
+            shards = kind(replace(layout, width=width), placement)
+            first = FirstValues.of(tables, shards.held, seed, shards.first_column(world.rank))
+            memory = (cache.host_memory or DEFAULT_HOST_MEMORY) * width * held[width] // floats
+            store = _open_store(cache, first, memory, held[width], store_precision)
+            stores.enter_context(closing(store))
+            own = int(slots[world.rank])
+            rows = DeviceRows(own, cache, shards.held, store, kernels, device, world.meter)
+            groups.append(RowGroup(rows, shards, transport, world, device))
+        yield EmbeddingEngine(tables, layout, groups, kernels, world, device)
+
+
+def _open_store(
+    cache: CacheConfig, first: FirstValues, memory: int, rows: int, precision: StorePrecision
+) -> Store:
+    if cache.store_dir is None or cache.no_cache:
+        return HostStore(first, precision)
+    return FileStore(first, cache.store_dir, max(memory, LEAST_HOST_MEMORY), rows, precision)

@@ -1,0 +1,120 @@
+"""On every rank: engines of every sharding, against whole tables in plain PyTorch."""
+
+import sys
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from hpcrec.comm.transport import RowTransport
+from hpcrec.device import Device
+from hpcrec.embedding.config import CacheConfig, RowLayout
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.keys import by_table, pack_keys
+from hpcrec.embedding.numba_kernels import NumbaKernels
+from hpcrec.embedding.opening import open_engine
+from hpcrec.embedding.table import Table
+
+WIDTH, STEPS, RATE = 7, 12, 0.1
+# Three ranks pad the slices of all three widths, and one rank has none of the narrowest.
+TABLES = [Table(90, 7), Table(3, 7, 0.5), Table(200, 4, centre=1), Table(40, 2), Table(30, 4)]
+EVERY_KEY = np.concatenate([(i << 40) + np.arange(t.rows) for i, t in enumerate(TABLES)])
+
+
+def batch(step, rank):
+    """Some are empty."""
+    random = np.random.default_rng([step, rank])
+    count = 40 * ((step + rank) % 4 > 0)
+    tables = random.integers(len(TABLES), size=count)
+    ids = random.zipf(1.3, count) % np.array([table.rows for table in TABLES])[tables]
+    targets = torch.from_numpy(random.standard_normal((count, WIDTH), np.float32))
+    return tables, ids, targets
+
+
+def padded(rows):
+    return torch.nn.functional.pad(rows, (0, WIDTH - rows.shape[1]))
+
+
+def train_plainly(optimizer, ranks):
+    """The last weights of every key, and each step's squared norm."""
+    weights, norms = [], []
+    for i, table in enumerate(TABLES):
+        first = FirstValues.of(TABLES, RowLayout(table.width, "sgd"), seed=3)
+        weights.append(torch.tensor(first.make((i << 40) + np.arange(table.rows))))
+        weights[i].requires_grad_()
+    kind = {"adam": torch.optim.SparseAdam, "adagrad": torch.optim.Adagrad}[optimizer]
+    reference = kind(weights, RATE, eps=1e-8)
+    for step in range(STEPS):
+        reference.zero_grad()
+        for tables, ids, targets in (batch(step, rank) for rank in range(ranks)):
+            for i, table in enumerate(weights):
+                own = torch.from_numpy(ids[tables == i])
+                rows = padded(torch.nn.functional.embedding(own, table, sparse=True))
+                (rows - targets[tables == i]).square().sum().backward()
+        norms.append(sum(float(table.grad.to_dense().square().sum()) for table in weights))
+        with torch.sparse.check_sparse_tensor_invariants():
+            reference.step()
+    return torch.cat([padded(table.detach()) for table in weights]).numpy(), norms
+
+
+def opened(world, optimizer, sharding, **cache):
+    device = Device(torch.device("cpu"), world.meter)
+    parts = NumbaKernels(), RowTransport(None, world, device, False), world, device
+    layout = RowLayout(WIDTH, optimizer)
+    return open_engine(TABLES, layout, CacheConfig(**cache), 3, *parts, sharding=sharding, batch=9)
+
+
+def train(engine, world, steps):
+    frequent = EVERY_KEY[world.rank :: 5 * world.size]
+    engine.warm_up(frequent, np.ones_like(frequent))
+    batches, requests, norms = [batch(step, world.rank) for step in steps], deque(), []
+    for done, step in enumerate(steps):
+        for tables, ids, _ in batches[done + len(requests) : done + 3]:
+            requests.append(engine.request(pack_keys(tables, ids)))
+        # Neither a lookup out of turn nor a dropped request may leave a trace.
+        dropped, early = engine.request(EVERY_KEY[step::9]), engine.request(EVERY_KEY[step::11])
+        lookup = engine.fetch(early)
+        assert np.array_equal(engine.expand(lookup).detach(), engine.read(EVERY_KEY[step::11]))
+        engine.release(lookup)
+        engine.cancel(dropped)
+
+        lookup = engine.fetch(requests.popleft())
+        (engine.expand(lookup) - batches[done][2]).square().sum().backward()
+        gradients = engine.send_gradients(lookup)
+        norms.append(sum(world.allgather(float(engine.squared_norm(lookup, gradients)))))
+        engine.update(lookup, gradients, RATE, step + 1)
+    return norms
+
+
+def check(world, optimizer, folder):
+    expected, expected_norms = train_plainly(optimizer, world.size)
+    caches = [{"no_cache": True}, {"cache_rows": 0}, {"cache_rows": 100, "store_dir": folder}]
+    results = []
+    for sharding, other in (("row", "table"), ("table", "column"), ("column", "row")):
+        for cache, later in zip(caches, [*caches[1:], {"no_cache": True}], strict=True):
+            with opened(world, optimizer, sharding, **cache) as engine:
+                norms = train(engine, world, range(STEPS // 2))
+                saved = list(engine.changed_rows())
+                slots = sum(world.allgather(engine.usage().slots))
+                assert slots == cache.get("cache_rows", len(EVERY_KEY))
+            ids = [(table, i) for table, ids, _ in by_table(saved) for i in ids.tolist()]
+            ids = [pair for own in world.allgather(ids) for pair in own]
+            used = (batch(step, rank) for step in range(STEPS // 2) for rank in range(world.size))
+            assert sorted(ids) == sorted({p for b in used for p in zip(*b[:2], strict=True)})
+            with opened(world, optimizer, other, **later) as engine:
+                engine.restore(iter(saved))
+                norms += train(engine, world, range(STEPS // 2, STEPS))
+                results.append(engine.read(EVERY_KEY))
+            np.testing.assert_allclose(norms, expected_norms, rtol=1e-4)
+    np.testing.assert_allclose(results[0], expected, atol=1e-5)
+    assert all(np.array_equal(results[0], result) for result in results)
+
+
+if __name__ == "__main__":
+    from mpi4py import MPI
+
+    from hpcrec.comm.world import World
+
+    for optimizer in ("adam", "adagrad"):
+        check(World(MPI.COMM_WORLD), optimizer, Path(sys.argv[1]))
