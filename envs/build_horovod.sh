@@ -72,6 +72,19 @@ configure_for_host() {
     # Beside a CUDA torch, Horovod would otherwise compile CUDA code unasked.
     sed -i 's/torch.version.cuda is not None/False/' cmake/Modules/FindPytorch.cmake
     sed -i '/^check_language(CUDA)/,/^macro(ADD_CUDA)/{/^macro/!d}' CMakeLists.txt
+    shorten_compilation
+}
+
+# Most of the time goes to parsing the same headers for each file, and to optimizing glue.
+shorten_compilation() {
+    sed -i 's|<torch/extension.h>|<torch/csrc/utils/pybind.h>|; s|<torch/torch.h>|<torch/types.h>|' \
+        horovod/torch/{adapter_v2.h,mpi_ops_v2.cc}
+    cat >>horovod/torch/CMakeLists.txt <<'END'
+set_target_properties(pytorch PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${SOURCES} PROPERTIES UNITY_GROUP core)
+set_source_files_properties(${PYTORCH_SOURCES} PROPERTIES UNITY_GROUP bindings)
+target_compile_options(pytorch PRIVATE -O1)
+END
 }
 
 configure_for_nccl() {
