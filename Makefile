@@ -4,7 +4,8 @@ export VENV
 
 SHELL := bash
 IN_VENV := PATH="$$(realpath -ms "$$VENV")/bin:$$PATH"
-SCRIPTS = $(wildcard envs/*.sh wrappers/*.sh slurm/*.sh slurm/*.sbatch tests/*/*.sh) .ci/run
+SCRIPTS = $(wildcard envs/*.sh wrappers/*.sh slurm/*.sh slurm/*.sbatch tests/*/*.sh \
+	examples/*.sh examples/*.sbatch) .ci/run
 
 # Lets two ranks start as root, on one core or on one GPU. As variables, not flags,
 # since Open MPI 4, Open MPI 5 and MPICH each refuse the others' flags.
@@ -24,8 +25,9 @@ demo: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) mpirun -np 2 wrappers/rank_to_device.sh \
 		hpcrec train --dataset-dir demo/data --out demo/run --overwrite --cache-ratio 0.05
 
+# One more worker than CI has cores, since many tests wait for Slurm or for a timeout.
 test: install
-	@$(IN_VENV) pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	@$(IN_VENV) pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 20
 
 bench: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)

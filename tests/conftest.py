@@ -8,6 +8,19 @@ from tests.encoded import write_dataset
 # Criteo's terms keep its rows out of the project, so these tests run where a sample is given.
 collect_ignore = [] if os.environ.get("HPCREC_CRITEO_SAMPLES") else ["real_data"]
 
+# These start first, so that no worker is left to run one of them alone at the end.
+LONGEST = (
+    "tests/slurm/",
+    "tests/training/test_exactness.py",
+    "tests/checkpoints/",
+    "tests/training/",
+    "tests/comm/",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: [not item.nodeid.startswith(start) for start in LONGEST])
+
 
 @pytest.fixture(scope="session")
 def raw_log(tmp_path_factory):

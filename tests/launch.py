@@ -21,6 +21,7 @@ MPIRUN_ON_ANY_MACHINE = {
 }
 QUICK_MPIRUN = {
     "OMPI_MCA_pml": "ob1",  # The others search for network cards.
+    "OMPI_MCA_hwloc_base_binding_policy": "none",  # Or all jobs would start on the first core.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",  # Ends a failed job without pauses.
 }
 

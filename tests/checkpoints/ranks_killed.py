@@ -9,14 +9,19 @@ import signal
 import sys
 from itertools import count
 
-from hpcrec.checkpoints import manifest, parts, shelf
-from hpcrec.cli.main import main
-from hpcrec.comm.launcher import launched_rank
-from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.embedding.planner import SlotPlanner
-from hpcrec.embedding.stores.host import HostStore
-from hpcrec.tasks.click import ClickTask
-from hpcrec.training.run_folder import RunFolder
+from hpcrec.imports import heavy_imports
+
+with heavy_imports():
+    import numba
+
+    from hpcrec.checkpoints import manifest, parts, shelf
+    from hpcrec.cli.main import main
+    from hpcrec.comm.launcher import launched_rank
+    from hpcrec.embedding.engine import EmbeddingEngine
+    from hpcrec.embedding.planner import SlotPlanner
+    from hpcrec.embedding.stores.host import HostStore
+    from hpcrec.tasks.click import ClickTask
+    from hpcrec.training.run_folder import RunFolder
 
 MOMENTS = {
     "update": (EmbeddingEngine, "update"),
@@ -46,6 +51,10 @@ def train_until_killed(moment, call, rank):
 
 
 *earlier, last = json.loads(sys.argv[1])
+if earlier:  # What each fork would load for itself.
+    import pandas  # noqa: F401
+
+    numba.njit(lambda: 0)()
 for kill in earlier:
     if not (child := os.fork()):
         train_until_killed(*kill)

@@ -36,8 +36,7 @@ def test_kills_change_nothing(prepared, tmp_path, ranks):
     command = ["train", "--dataset-dir", prepared, "--out", killed, *flags.split()]
     for launch in [[kill] for kill in kills] if ranks else [kills + last]:
         program = [sys.executable, "-m", "tests.checkpoints.ranks_killed", json.dumps(launch)]
-        quick = {"OMPI_MCA_odls_base_sigkill_timeout": "0"}
-        result = run([*program, *command], ranks, check=False, **quick)
+        result = run([*program, *command], ranks, check=False)
         assert result.returncode == (128 + 9 if ranks else -9), result.stdout + result.stderr
         assert "damaged" not in result.stdout
 

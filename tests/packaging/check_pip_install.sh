@@ -5,7 +5,8 @@
 set -euo pipefail
 
 readonly MPICH=mpich==5.0.2
-readonly OPTIONAL_MODULES=(horovod torchrec fbgemm_gpu pandas sklearn nvidia)
+readonly OPTIONAL_MODULES=(horovod torchrec fbgemm_gpu pandas sklearn nvidia
+    petastorm safetensors tensorboard transformers)
 readonly SECONDS_PER_COMMAND=300
 
 repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
@@ -13,9 +14,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 venv=$scratch/venv
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
-# Most of the installed modules are never imported, so pip need not compile them.
+# Most of the installed modules are never imported, so Python compiles them, not pip.
 export PIP_COMPILE=0 PIP_DISABLE_PIP_VERSION_CHECK=1
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
@@ -28,6 +29,8 @@ check_installed_files() {
     for program in hpcrec rank_to_device.sh; do
         [[ -x $venv/bin/$program ]] || fail "pip did not install $program. List it in setup.cfg."
     done
+    [[ $(hpcrec train --help) == *criteo-kaggle* ]] ||
+        fail "pip did not install the recipes. List them in setup.cfg."
     for module in "${OPTIONAL_MODULES[@]}"; do
         python -c "import importlib.util as u, sys; sys.exit(bool(u.find_spec('$module')))" ||
             fail "pip brought $module along. Keep it out of install_requires in setup.cfg."
@@ -39,14 +42,15 @@ run_main_job() {
     mkdir "$folder"
     "${limited[@]}" hpcrec synth criteo "$folder/clicks.tsv" --rows 5000
     "${limited[@]}" hpcrec prepare criteo "$folder/clicks.tsv" --out "$folder/data"
+    # Alone first, so that the kernels are compiled once, not by each rank.
+    "${limited[@]}" hpcrec train --dataset-dir "$folder/data" --out "$folder/alone"
     "${limited[@]}" mpirun -np 2 rank_to_device.sh \
         hpcrec train --dataset-dir "$folder/data" --out "$folder/run"
     python "$repository/.ci/check_summary.py" "$folder/run" mpi
 }
 
 command -v mpirun >/dev/null || fail "there is no mpirun. Install an MPI (Debian: openmpi-bin)."
-[[ -x $repository/.venv/bin/python ]] || fail "there is no .venv. Run \`make install\` first."
-"$repository/.venv/bin/python" -m venv "$venv"
+PATH=$repository/.venv/bin:$PATH python3 -m venv "$venv"
 export PATH=$venv/bin:$PATH
 "$repository/envs/install_cpu_torch.sh" python
 # pip builds inside the source folder, so it gets a clone.

@@ -1,79 +1,14 @@
 """The unedited templates on a real Slurm, with small data and CPU ranks."""
 
-import os
 import shutil
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
 
 import pytest
 
-from tests.launch import ROOT, SMALL_MODEL, TIMEOUT_SECONDS, probabilities, run, summary
+from tests.launch import ROOT, SMALL_MODEL, probabilities, run, summary
+from tests.slurm.jobs import Job
 
 FLAGS = f"{SMALL_MODEL} --global-batch-size 100 --epochs 12 --save-predictions --log-every 1"
 FLAGS += " --checkpoint-every 20 --dense-backend mpi"
-
-
-def wait_for(condition, explain):
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, explain()
-        time.sleep(0.1)
-
-
-@pytest.fixture(scope="module")
-def slurm():
-    if os.geteuid() or not shutil.which("slurmctld"):
-        pytest.skip("needs root, and Slurm's daemons")
-    namespaces = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(
-            [*namespaces, Path(__file__).parent / "cluster.sh", folder], stdin=subprocess.PIPE
-        ) as cluster,
-    ):
-
-        def call(*command, cwd, check=True, **variables):
-            inside = ["nsenter", f"--net=/proc/{cluster.pid}/ns/net"]
-            settings = {"SLURM_CONF": f"{folder}/slurm.conf", "HPCREC_HOME": str(ROOT)}
-            settings |= {"VENV": sys.prefix, **variables}
-            return run([*inside, *command], cwd=cwd, check=check, **settings)
-
-        try:
-            wait_for(
-                Path(folder, "ready").exists,
-                lambda: "".join(log.read_text() for log in Path(folder).glob("*.log")),
-            )
-            yield call
-        finally:
-            cluster.kill()
-
-
-class Job:
-    def __init__(self, slurm, folder, *command, **variables):
-        self.call = lambda *command, **more: slurm(*command, cwd=folder, **more)
-        self.id = self.call(*command, **variables).stdout.split()[-1]
-        self.folder = folder
-
-    def log(self):
-        return "".join(path.read_text() for path in self.folder.glob(f"*-{self.id}.log"))
-
-    def field(self, name):
-        words = self.call("scontrol", "show", "job", self.id).stdout.split()
-        return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
-
-    def wait_for_line(self, text, times=1):
-        wait_for(lambda: self.log().count(text) >= times, self.log)
-
-    def wait_for_state(self, *states):
-        wait_for(lambda: self.field("JobState") in (*states, "FAILED"), self.log)
-        assert self.field("JobState") in states, self.log()
-
-    def start_again(self):
-        self.wait_for_state("PENDING")
-        self.call("scontrol", "update", f"jobid={self.id}", "StartTime=now")
 
 
 def test_requeues_with_and_without_warning_change_nothing(slurm, prepared, tmp_path):
