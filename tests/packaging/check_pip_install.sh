@@ -42,8 +42,6 @@ run_main_job() {
     mkdir "$folder"
     "${limited[@]}" hpcrec synth criteo "$folder/clicks.tsv" --rows 5000
     "${limited[@]}" hpcrec prepare criteo "$folder/clicks.tsv" --out "$folder/data"
-    # Alone first, so that the kernels are compiled once, not by each rank.
-    "${limited[@]}" hpcrec train --dataset-dir "$folder/data" --out "$folder/alone"
     "${limited[@]}" mpirun -np 2 rank_to_device.sh \
         hpcrec train --dataset-dir "$folder/data" --out "$folder/run"
     python "$repository/.ci/check_summary.py" "$folder/run" mpi
