@@ -4,6 +4,7 @@ Its own sharding and shuffling depend on the rank count and on timing. So it is 
 group at a time, and the order of samples stays the reader's.
 """
 
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -51,7 +52,6 @@ class PetastormSource(ParquetSource):
     def _batches(
         self, path: Path, file: pq.ParquetFile, index: int, names: list[str]
     ) -> Iterator[pa.RecordBatch]:
-        import fsspec
         from petastorm import TransformSpec, make_batch_reader
 
         if file.metadata.row_group(index).num_rows == 0:
@@ -59,10 +59,8 @@ class PetastormSource(ParquetSource):
         found = file.schema_arrow
         bags = [name for name in names if is_list(found.field(name).type)]
         reader = make_batch_reader(
-            # A file, never its folder, whose _common_metadata petastorm would unpickle.
-            # Of a file:// URL it would drop what follows a # or a ?.
-            f"local://{path.absolute()}" if is_local(path) else str(path),
-            filesystem=fsspec.filesystem("file") if is_local(path) else path.fs,  # type: ignore
+            "file:///rows.parquet",
+            filesystem=_one_file_system()(path),
             schema_fields=[re.escape(name) for name in names],
             cur_shard=index,
             shard_count=file.num_row_groups,
@@ -92,3 +90,27 @@ def _keep_ragged(rows: Any, bags: list[str]) -> Any:
     for name in bags:
         rows[name] = ArrowExtensionArray(pa.array(rows[name]).cast(_RAGGED))
     return rows
+
+
+@functools.cache
+def _one_file_system() -> Any:
+    """petastorm works only with file systems of pyarrow's old kind, which fsspec's no longer are.
+
+    One that holds a single file also hides _common_metadata, which petastorm would unpickle.
+    """
+    from pyarrow.filesystem import FileSystem
+
+    class OneFile(FileSystem):  # type: ignore[misc]
+        def __init__(self, file: Path) -> None:
+            self._file = file
+
+        def isdir(self, path: str) -> bool:
+            return False
+
+        def isfile(self, path: str) -> bool:
+            return True
+
+        def open(self, path: str, mode: str = "rb") -> Any:
+            return pa.OSFile(str(self._file)) if is_local(self._file) else self._file.open("rb")
+
+    return OneFile
