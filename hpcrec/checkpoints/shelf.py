@@ -55,9 +55,11 @@ class Shelf:
 
         return self.world.from_root(find)
 
-    def newest_whole(self, say: Callable[[str], None]) -> Checkpoint | None:
+    def newest_whole(
+        self, say: Callable[[str], None], step: int | None = None
+    ) -> Checkpoint | None:
         problems: list[str] = []
-        for folder in reversed(self.world.from_root(self._list)):
+        for folder in reversed(self.world.from_root(lambda: self._list(step))):
             found = self._checked(folder)
             if isinstance(found, Checkpoint):
                 for problem in problems:
@@ -101,15 +103,20 @@ class Shelf:
         saved: Checkpoint = self._on_all(folder, publish if world.is_root else lambda: None)[0]
         return saved
 
-    def tidy(self, keep: int | None = None) -> None:
-        """Sets damaged ones aside, and removes unfinished ones and all but the newest `keep`."""
+    def tidy(self, keep: int | None = None, spared_step: int | None = None) -> None:
+        """Sets damaged ones aside, and removes unfinished ones and all but the newest `keep`.
+
+        The newest one of `spared_step` stays too.
+        """
 
         def tidy_up() -> None:
             for folder in self._damaged:
                 folder.rename(folder.with_name(f"damaged_{folder.name}_{uuid.uuid4().hex[:4]}"))
             whole = self._list()
+            spared = [] if spared_step is None else self._list(spared_step)[-1:]
             for folder in [] if keep is None else whole[: max(0, len(whole) - keep)]:
-                folder.rename(folder.with_name(_UNFINISHED + uuid.uuid4().hex[:8]))
+                if folder not in spared:
+                    folder.rename(folder.with_name(_UNFINISHED + uuid.uuid4().hex[:8]))
             for folder in self._folder.glob(f"{_UNFINISHED}*"):
                 shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):
@@ -118,8 +125,9 @@ class Shelf:
         self.world.from_root(tidy_up)
         self._damaged = []
 
-    def _list(self) -> list[Path]:
-        whole = (path for path in self._folder.glob("*") if _WHOLE.fullmatch(path.name))
+    def _list(self, step: int | None = None) -> list[Path]:
+        pattern = "*" if step is None else f"*_step_{step}"
+        whole = (path for path in self._folder.glob(pattern) if _WHOLE.fullmatch(path.name))
         return sorted(whole, key=_number)
 
     def _checked(self, folder: Path) -> Checkpoint | str:

@@ -50,12 +50,6 @@ class DlrmConfig(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.dense_arch_layer_sizes[-1] != self.embedding_dim:
-            raise InputError(
-                f"the last dense layer has {self.dense_arch_layer_sizes[-1]} units, but the "
-                f"embedding dimension is {self.embedding_dim}. Make --dense-arch-layer-sizes end "
-                "in the value of --embedding-dim."
-            )
         if self.over_arch_layer_sizes[-1] != 1:
             raise InputError(
                 f"--over-arch-layer-sizes ends in {self.over_arch_layer_sizes[-1]}. "
@@ -67,6 +61,15 @@ class DlrmConfig(Options):
                     f"{flag(name)} ends in {last}. End it in a multiple of --embedding-dim, "
                     f"which is {self.embedding_dim}."
                 )
+
+    def check_dense_width(self) -> None:
+        """Apart from the other checks, since a model that is no DLRM takes --embedding-dim too."""
+        if self.dense_arch_layer_sizes[-1] != self.embedding_dim:
+            raise InputError(
+                f"the last dense layer has {self.dense_arch_layer_sizes[-1]} units, but the "
+                f"embedding dimension is {self.embedding_dim}. Make --dense-arch-layer-sizes end "
+                "in the value of --embedding-dim."
+            )
 
     @property
     def interaction_kind(self) -> Interaction:

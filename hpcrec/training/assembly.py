@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 
@@ -25,6 +26,7 @@ from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
 from hpcrec.training.tables import open_tables
 from hpcrec.training.trainer import Trainer
+from hpcrec.training.update import Update
 
 Say = Callable[[str], None]
 Setup = dict[str, int | str]
@@ -52,8 +54,12 @@ def open_readers(config: TrainConfig, dataset: Dataset, world: World) -> dict[st
     reading = config.reader
     if config.device.no_overlap:
         reading = dataclasses.replace(reading, num_workers=0)
+    whole_steps = dataclasses.replace(
+        reading, batch_size=None, global_batch_size=config.step_batch(world.size)
+    )
+    seed = config.run.seed
     return {
-        split: Reader(source, split, reading, config.run.seed, world)
+        split: Reader(source, split, whole_steps if split == "train" else reading, seed, world)
         for split, source in dataset.splits.items()
     }
 
@@ -78,19 +84,18 @@ def _open_trainer(
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
     task = ClickTask(dataset.schema, config.model, device)
-    dense = DenseOptimizer(task.model, optimizer.kind, optimizer.rate, allreduce)
+    dense = DenseOptimizer(task.model, optimizer, allreduce)
 
     with open_tables(config, dataset, start, transport, world, device, say) as (engine, chosen):
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
-        batch = config.reader.global_batch(world.size)
+        batch = config.step_batch(world.size)
         lookahead = 0 if config.device.no_overlap else config.cache.lookahead
-        yield (
-            Trainer(
-                task, engine, dense, precision, optimizer.rate, batch, lookahead, world, device
-            ),
-            choices | chosen,
-        )
+        steps = config.run.most_steps(open_readers(config, dataset, world)["train"].steps)
+        schedule = partial(config.schedule.factor, total_steps=steps)
+        update = Update(optimizer, schedule, dense, engine, precision, world, device)
+        trainer = Trainer(task, engine, dense, precision, update, batch, lookahead, world, device)
+        yield trainer, choices | chosen
 
 
 def _open_device(config: DeviceConfig, world: World) -> Device:

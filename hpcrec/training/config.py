@@ -1,60 +1,63 @@
 """Settings of `train`."""
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.durations import Duration
-from hpcrec.embedding.config import CacheConfig, Kernels, Optimizer
+from hpcrec.embedding.config import CacheConfig, Kernels, TableConfig
 from hpcrec.models.config import DlrmConfig
 from hpcrec.options import Options, option
-
-DEFAULT_LEARNING_RATES = {"sgd": 1.0, "adagrad": 0.005, "rowwise-adagrad": 0.005}
+from hpcrec.training.optimizer_config import OptimizerConfig
+from hpcrec.training.schedule import ScheduleConfig
 
 PrecisionName = Literal["fp32", "tf32", "bf16", "fp16"]
 Section = TypeVar("Section", bound=Options)
 
 
 @dataclass(frozen=True)
-class OptimizerConfig(Options):
-    """Optimizer"""
-
-    optimizer: Optimizer | None = option(
-        None,
-        "for the rows; dense layers take Adagrad beside either Adagrad "
-        "(default: adagrad, or sgd if only a learning rate is given)",
-    )
-    learning_rate: float | None = option(
-        None,
-        f"(default: {DEFAULT_LEARNING_RATES['sgd']} for sgd, else "
-        f"{DEFAULT_LEARNING_RATES['adagrad']})",
-        at_least=0,
-        at_most=1e38,
-    )
-
-    @property
-    def kind(self) -> Optimizer:
-        return self.optimizer or ("adagrad" if self.learning_rate is None else "sgd")
-
-    @property
-    def rate(self) -> float:
-        given = self.learning_rate
-        return DEFAULT_LEARNING_RATES[self.kind] if given is None else given
-
-
-@dataclass(frozen=True)
 class RunConfig(Options):
     """Run"""
 
-    epochs: int = option(1, "passes over the training rows", at_least=1)
+    epochs: int | None = option(
+        None,
+        "passes over the training rows (default: 1, or as many as --max-steps needs)",
+        at_least=1,
+    )
+    max_steps: int | None = option(None, "most steps, over all epochs", at_least=1)
+    eval_every: int = option(
+        0, "steps between validations, beside those after each epoch; 0 counts none", at_least=0
+    )
+    target_auroc: float | None = option(
+        None, "end at the first validation that reaches it", at_least=0, at_most=1
+    )
+    early_stopping_patience: int | None = option(
+        None,
+        "end after this many validations without a better AUROC, and keep and test the best step",
+        at_least=1,
+    )
     seed: int = option(
         0, "seed of the first weights and the shuffle", at_least=0, at_most=2**63 - 1
     )
     log_every: int = option(100, "steps between lines of the log and metrics.jsonl", at_least=1)
     save_predictions: bool = option(False, "write RUN/test_predictions.parquet")
     profile_dir: Path | None = option(None, "write a torch profiler trace for each rank there")
+
+    @property
+    def epoch_limit(self) -> float:
+        return self.epochs or (math.inf if self.max_steps else 1)
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.early_stopping_patience is not None
+
+    def most_steps(self, steps_per_epoch: int) -> int:
+        if not steps_per_epoch:
+            return 0
+        return int(min(self.epoch_limit * steps_per_epoch, self.max_steps or math.inf))
 
 
 @dataclass(frozen=True)
@@ -109,25 +112,38 @@ class TrainConfig:
     dataset: DatasetConfig
     reader: ReaderConfig
     model: DlrmConfig
+    tables: TableConfig
     optimizer: OptimizerConfig
+    schedule: ScheduleConfig
     cache: CacheConfig
     run: RunConfig
     checkpoints: CheckpointConfig
     device: DeviceConfig
 
+    def __post_init__(self) -> None:
+        self.model.check_dense_width()
+
+    def step_batch(self, ranks: int) -> int:
+        """The samples of one training step, on all ranks."""
+        return self.reader.global_batch(ranks) * self.optimizer.gradient_accumulation_steps
+
     def pinned(self, ranks: int) -> "TrainConfig":
         """The same run, spelled so that no rank count, working folder or default can change it."""
+        epochs = self.run.epochs or (None if self.run.max_steps else 1)
         return dataclasses.replace(
             self,
+            model=dataclasses.replace(
+                self.model, interaction=self.model.interaction_kind, interaction_type=None
+            ),
             dataset=_with_absolute_paths(self.dataset),
             cache=_with_absolute_paths(self.cache),
             # The time that was left says nothing of the next launch.
             checkpoints=dataclasses.replace(self.checkpoints, time_limit=None),
-            run=_with_absolute_paths(self.run),
+            run=dataclasses.replace(_with_absolute_paths(self.run), epochs=epochs),
             reader=dataclasses.replace(
                 self.reader, batch_size=None, global_batch_size=self.reader.global_batch(ranks)
             ),
-            optimizer=OptimizerConfig(self.optimizer.kind, self.optimizer.rate),
+            optimizer=self.optimizer.pinned(),
         )
 
 

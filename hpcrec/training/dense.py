@@ -3,7 +3,8 @@
 import torch
 
 from hpcrec.comm.allreduce import Allreduce, Wait
-from hpcrec.embedding.config import ADAGRAD_EPSILON, Optimizer
+from hpcrec.embedding.config import ADAM_BETAS
+from hpcrec.training.optimizer_config import OptimizerConfig
 
 _ALIGNMENT = 64  # Floats. Matrix products are slower on weights that start elsewhere.
 
@@ -15,7 +16,7 @@ class DenseOptimizer:
     """
 
     def __init__(
-        self, model: torch.nn.Module, optimizer: Optimizer, rate: float, allreduce: Allreduce
+        self, model: torch.nn.Module, config: OptimizerConfig, allreduce: Allreduce
     ) -> None:
         self._parameters = dict(model.named_parameters())
         self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self._parameters.values()]
@@ -26,28 +27,41 @@ class DenseOptimizer:
         for name, parameter in self._parameters.items():
             parameter.data = weights[name].copy_(parameter.detach())
             parameter.grad = gradients[name]
-        self._squares = None if optimizer == "sgd" else torch.zeros_like(self._weights)
-        self._rate = rate
+        kind = config.dense_kind
+        self._squares = None if kind == "sgd" else torch.zeros_like(self._weights)
+        self._means = torch.zeros_like(self._weights) if kind in ("adam", "adamw") else None
+        self._epsilon = config.eps
+        self._decay = config.decay if kind == "adamw" else 0.0
         self._allreduce = allreduce
 
     def start_sum(self, loss: torch.Tensor) -> Wait:
         self._buffer[-1].copy_(loss.detach())
         return self._allreduce.start(self._buffer)
 
-    def step(self) -> torch.Tensor:
-        """Comes after the sum. Returns the loss of all ranks."""
-        gradients, loss = self.gradients, self._buffer[-1:].clone()
-        if self._squares is None:
-            self._weights.add_(gradients, alpha=-self._rate)
+    def summed_loss(self) -> torch.Tensor:
+        return self._buffer[-1:].clone()
+
+    def step(self, rate: float, count: int) -> None:
+        """Comes after the sum, and clears the gradients. `count` includes this update."""
+        weights, gradients, squares = self._weights, self.gradients, self._squares
+        if squares is None:
+            weights.add_(gradients, alpha=-rate)
+        elif self._means is None:
+            spread = squares.addcmul_(gradients, gradients).sqrt().add_(self._epsilon)
+            weights.addcdiv_(gradients, spread, value=-rate)
         else:
-            spread = self._squares.addcmul_(gradients, gradients).sqrt().add_(ADAGRAD_EPSILON)
-            self._weights.addcdiv_(gradients, spread, value=-self._rate)
+            # What torch.optim.AdamW(fused=True) calls: one pass, and no slow import of torch.optim.
+            tensors = [weights], [gradients], [self._means], [squares]
+            torch._fused_adamw_(
+                *tensors, [], [weights.new_full((), count)], lr=rate, beta1=ADAM_BETAS[0],
+                beta2=ADAM_BETAS[1], weight_decay=self._decay, eps=self._epsilon, amsgrad=False,
+                maximize=False,
+            )  # fmt: skip
         self._buffer.zero_()
-        return loss
 
     def state(self) -> dict[str, torch.Tensor]:
         """Views, through which it can also be restored."""
-        flats = {"weights": self._weights, "squares": self._squares}
+        flats = {"weights": self._weights, "squares": self._squares, "means": self._means}
         return {
             f"{kind}.{name}": view
             for kind, flat in flats.items()

@@ -1,8 +1,8 @@
-"""The loop over epochs, which pauses to save, and may stop early."""
+"""The loop over epochs, which pauses to validate and to save, and may stop early."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
 from hpcrec.training.pauses import Pauses
 from hpcrec.training.progress import Progress
+from hpcrec.training.stopping import Ending, Position
 from hpcrec.training.tracing import traced
 from hpcrec.training.trainer import Trainer
 
@@ -23,11 +24,14 @@ class Stopped(Exception):
     """Raised on all ranks together, with no work in flight."""
 
 
-@dataclass
-class Position:
-    epoch: int = 1
-    step: int = 0  # Those done in this epoch. It ends with its validation.
-    validations: list[Figures] = field(default_factory=list)
+def score(
+    trainer: Trainer, reader: Reader, pauses: Pauses, predictions: Path | None = None
+) -> Figures:
+    with closing(reader.batches()) as batches:
+        figures = trainer.evaluate(pauses.until_pause(batches, saving=False), predictions)
+    if figures["samples"] != reader.rows:
+        raise Stopped
+    return figures
 
 
 @dataclass
@@ -40,52 +44,71 @@ class Epochs:
     pauses: Pauses
     console: Console
     save: Callable[[], Any]
+    _traced: bool = False
 
-    def run(self) -> None:
-        position, trace = self.position, self.config.run.profile_dir
-        while position.epoch <= self.config.run.epochs:
+    def run(self) -> Ending:
+        position, reader = self.position, self.readers["train"]
+        while not (ending := self._ending()):
             if position.step == 0:
                 self.progress.start_epoch()
-            with closing(self.readers["train"].batches(position.epoch, position.step)) as batches:
-                while position.step < self.readers["train"].steps:
-                    self._train_until_pause(batches, trace)
-                    trace = None
-            self.progress.end_epoch(position.epoch)
-            position.validations.append(self.evaluate("validation", "val"))
-            position.epoch, position.step = position.epoch + 1, 0
-            if position.epoch <= self.config.run.epochs:
-                self._pause_between_epochs()
+            with closing(reader.batches(position.epoch, position.step)) as batches:
+                self._train_until_pause(batches)
+                while position.step < reader.steps and self._pause():
+                    self._train_until_pause(batches)
+            if position.step == reader.steps:
+                self._pause()
+        return ending
 
-    def evaluate(self, split: str, title: str, predictions: Path | None = None) -> Figures:
-        reader = self.readers[split]
-        with closing(reader.batches()) as batches:
-            until_pause = self.pauses.until_pause(batches, saving=False)
-            figures = self.trainer.evaluate(until_pause, predictions)
-        if figures["samples"] != reader.rows:
-            raise Stopped
-        self.console.say("\n".join(report.result_lines(self.trainer.task, title, figures)))
-        return figures
+    def _ending(self) -> Ending | None:
+        return self.position.ending(self.config.run, self.trainer.steps)
 
-    def _train_until_pause(self, batches: Iterator[Batch], trace: Path | None) -> None:
-        trainer, position = self.trainer, self.position
-        count = left = self.readers["train"].steps - position.step
+    def _next_validation(self) -> int:
+        run, steps = self.config.run, self.trainer.steps
+        due = steps + self.readers["train"].steps - self.position.step
+        if run.eval_every:
+            earliest = max(steps, self.position.validated_step + 1)
+            due = min(due, earliest + -earliest % run.eval_every)
+        return min(due, run.max_steps or due)
+
+    def _train_until_pause(self, batches: Iterator[Batch]) -> None:
+        trainer, before, validation = self.trainer, self.trainer.steps, self._next_validation()
+        count = validation - before
         if every := self.config.checkpoints.checkpoint_every:
-            count = min(left, every - trainer.steps % every)
-        before = trainer.steps
+            count = min(count, every - before % every)
+        if not count:
+            return
         steps = trainer.train(islice(self.pauses.until_pause(batches, saving=True), count))
-        if trace:
-            steps = traced(steps, count, trace, trainer.world)
-        self.progress.follow(position.epoch, steps)
-        position.step += trainer.steps - before
+        if self.config.run.profile_dir and not self._traced:
+            steps = traced(steps, count, self.config.run.profile_dir, trainer.world)
+            self._traced = True
+        self.progress.follow(self.position.epoch, steps, validation)
+        self.position.step += trainer.steps - before
         if self.pauses.stops:
             raise Stopped
-        if trainer.steps - before < left:
-            self.save()
 
-    def _pause_between_epochs(self) -> None:
-        """A save that falls on an epoch's last step has waited for the validation."""
-        every, paused = self.config.checkpoints.checkpoint_every, self.pauses.due_between_epochs()
-        if self.pauses.stops:
-            raise Stopped
-        if paused or (every and self.trainer.steps % every == 0):
-            self.save()
+    def _pause(self) -> bool:
+        """Validates and saves, as far as each is due. Returns whether training goes on."""
+        if self.trainer.steps == self._next_validation():
+            is_best = self._validate()
+            if self._ending():
+                return False
+            every, paused = self.config.checkpoints.checkpoint_every, self.pauses.due_now()
+            if self.pauses.stops:
+                raise Stopped
+            keeps_best = is_best and self.config.run.keeps_best
+            if not (paused or keeps_best or (every and self.trainer.steps % every == 0)):
+                return True
+        self.save()
+        return True
+
+    def _validate(self) -> bool:
+        """Returns whether this is the best step so far."""
+        trainer, position = self.trainer, self.position
+        figures = score(trainer, self.readers["validation"], self.pauses)
+        self.progress.validated(position.epoch, figures)
+        self.console.say("\n".join(report.result_lines(trainer.task, "val", figures)))
+        position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
+        if position.step == self.readers["train"].steps:
+            position.validations.append(figures)
+            position.epoch, position.step = position.epoch + 1, 0
+        return position.best() is position.history[-1]

@@ -1,4 +1,4 @@
-"""`evaluate`: scores the validation and test rows with a run's newest checkpoint."""
+"""`evaluate`: scores the validation and test rows with a run's best or newest checkpoint."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,8 @@ from hpcrec.training import machine, report
 from hpcrec.training.assembly import open_readers, open_trainer
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
-from hpcrec.training.identity import FOR_SCORING, identity_of, refuse_differences
+from hpcrec.training.identity import for_scoring, identity_of, refuse_differences
+from hpcrec.training.resuming import final_checkpoint
 from hpcrec.training.run_folder import EVALUATION
 
 _VERSION = 1
@@ -22,13 +23,12 @@ def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> 
     machine.use_huge_pages()
     say = Console(world.is_root).say
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
-    checkpoint = Shelf(run, world).newest_whole(say)
+    checkpoint = final_checkpoint(Shelf(run, world), say)
     if checkpoint is None:
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
-    identity = identity_of(config, dataset, world.size)
-    needed = {name: identity[name] for name in FOR_SCORING}
+    needed = for_scoring(config, identity_of(config, dataset, world.size))
     advice = "Give a dataset that is encoded like the one it trained on."
     refuse_differences(checkpoint.manifest.identity, needed, run, advice)
 

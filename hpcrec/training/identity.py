@@ -4,17 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.data.dataset import Dataset
+from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.optimizer_config import OptimizerConfig
+from hpcrec.training.schedule import ScheduleConfig
 
 Identity = dict[str, Any]
 
-# What scoring needs to be the same. Training needs all of it.
-FOR_SCORING = (
-    "embedding_dim", "dense_arch_layer_sizes", "over_arch_layer_sizes", "optimizer", "seed",
-    "table_sizes", "encoding",
-)  # fmt: skip
+# What scoring needs to be the same, beside the model. Training needs all of it.
+_FOR_SCORING = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
 _DATA = {
     "table_sizes": "the table sizes",
     "encoding": "the dataset's vocabularies or numeric scaling",
@@ -26,23 +26,53 @@ _DIGESTS = ("encoding", "training_files")
 
 def identity_of(config: TrainConfig, dataset: Dataset, ranks: int) -> Identity:
     """Collective. In JSON's types, so that it compares equal to a stored one."""
+    run, reader = config.run, config.reader
+    validation = {"eval_every": run.eval_every, "limit_val_batches": reader.limit_val_batches}
+    length = {"epochs": config.pinned(ranks).run.epochs, "max_steps": run.max_steps}
     return {
-        "embedding_dim": config.model.embedding_dim,
-        "dense_arch_layer_sizes": list(config.model.dense_arch_layer_sizes),
-        "over_arch_layer_sizes": list(config.model.over_arch_layer_sizes),
-        "optimizer": config.optimizer.kind,
-        "learning_rate": config.optimizer.rate,
-        "seed": config.run.seed,
-        "global_batch_size": config.reader.global_batch(ranks),
-        "shuffle_batches": config.reader.shuffle_batches,
-        "limit_train_batches": config.reader.limit_train_batches,
+        **_model(config),
+        **config.optimizer.identity(),
+        **config.schedule.identity(),
+        **(length if config.schedule.lr_decay_to_end else {}),
+        "early_stopping": run.keeps_best,
+        **(validation if run.keeps_best else {}),  # They decide which step is the best.
+        "seed": run.seed,
+        "global_batch_size": reader.global_batch(ranks),
+        "shuffle_batches": reader.shuffle_batches,
+        "limit_train_batches": reader.limit_train_batches,
         "table_sizes": list(dataset.schema.table_sizes),
         "training_rows": int(dataset.splits["train"].group_rows.sum()),
         **dataset.digests(),
     }
 
 
+def for_scoring(config: TrainConfig, identity: Identity) -> Identity:
+    return _model(config) | {name: identity[name] for name in _FOR_SCORING}
+
+
+def _model(config: TrainConfig) -> Identity:
+    return {
+        "embedding_dim": config.model.embedding_dim,
+        "dense_arch_layer_sizes": list(config.model.dense_arch_layer_sizes),
+        "over_arch_layer_sizes": list(config.model.over_arch_layer_sizes),
+        **config.model.interaction_settings(),
+        **config.tables.identity(),
+    }
+
+
+def _implied(stored: Identity) -> Identity:
+    """What a run had that is older than these settings."""
+    return {
+        "interaction": "dot",
+        **TableConfig().identity(),
+        **OptimizerConfig(stored["optimizer"], stored["learning_rate"]).identity(),
+        **ScheduleConfig().identity(),
+        "early_stopping": False,
+    }
+
+
 def refuse_differences(stored: Identity, own: Identity, run: Path, advice: str) -> None:
+    stored = _implied(stored) | stored
     differences = [
         _describe(name, stored[name], value)
         for name, value in own.items()
@@ -55,6 +85,8 @@ def refuse_differences(stored: Identity, own: Identity, run: Path, advice: str) 
 def _describe(name: str, stored: Any, own: Any) -> str:
     if name in _DIGESTS:
         return f"It differs in {_DATA[name]}"
+    if name == "early_stopping":
+        return f"It began {'with' if stored else 'without'} --early-stopping-patience"
     if name == "table_sizes" and len(stored) == len(own):
         table = next(i for i, size in enumerate(stored) if size != own[i])
         return f"Table {table} had {stored[table]:,} rows, and now has {own[table]:,}"

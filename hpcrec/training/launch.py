@@ -1,20 +1,18 @@
-"""One launch of a run: from where it stands to its summary, or to a checkpoint."""
+"""One launch of a run: from where it stands to the end of training, or to a checkpoint."""
 
-import copy
 import dataclasses
-import shlex
 from typing import Any
 
 from hpcrec import __version__
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
 from hpcrec.data.dataset import Dataset
-from hpcrec.errors import STOPPED_EARLY, JobError
-from hpcrec.tasks.task import Figures
+from hpcrec.errors import JobError
 from hpcrec.training import report, resuming
 from hpcrec.training.assembly import open_readers
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
-from hpcrec.training.epochs import Epochs, Position, Stopped
+from hpcrec.training.epochs import Epochs, Stopped
+from hpcrec.training.finishing import Trained, say_stopped
 from hpcrec.training.fitting import MemoryWatch
 from hpcrec.training.identity import Identity
 from hpcrec.training.pauses import Pause, Pauses
@@ -22,6 +20,7 @@ from hpcrec.training.progress import Progress
 from hpcrec.training.recipe import format_recipe
 from hpcrec.training.run_folder import RunFolder
 from hpcrec.training.saving import Saver
+from hpcrec.training.stopping import Ending, Position, Validation, figures_of
 from hpcrec.training.trainer import Trainer
 
 _SUMMARY_VERSION = 1
@@ -44,14 +43,17 @@ class Launch:
         self._newest = start
         world, run = trainer.world, config.run
         self._readers = open_readers(config, dataset, world)
-        steps = run.epochs * self._readers["train"].steps
-        self._progress = Progress(steps, run.log_every, console, folder, world)
+        steps = run.most_steps(self._readers["train"].steps)
+        self._progress = Progress(
+            steps, run.log_every, trainer.update.rates, console, folder, world
+        )
         self._position, self._restarts = Position(), 0
         if start is not None:
             state = start.manifest.state
-            self._position = Position(**copy.deepcopy(state["position"]))
+            self._position, trainer.steps = resuming.position_in(start.manifest)
             self._progress.restore(state["progress"])
-            self._restarts, trainer.steps = state["restarts"] + 1, self._progress.run.steps
+            self._restarts = state["restarts"] + 1
+            trainer.update.count = state.get("updates", trainer.steps)
         self._saver = Saver(shelf, trainer, identity)
         grows = not (config.cache.store_dir or config.cache.no_cache)
         watch = MemoryWatch(trainer.engine.bytes_in_use if grows else lambda: 0, world)
@@ -59,12 +61,13 @@ class Launch:
             config.checkpoints, trainer.lookahead, self._saver.seconds_needed, watch.is_full, world
         )
 
-    def run(self, setup: dict[str, Any]) -> int:
-        config, keep = self._config, self._config.checkpoints.keep_checkpoints
+    def run(self, setup: dict[str, Any]) -> Trained | None:
+        """Returns None if it stopped early, with a checkpoint."""
+        config, trainer, say = self._config, self._trainer, self._console.say
         self._begin(setup)
         epochs = Epochs(
             config,
-            self._trainer,
+            trainer,
             self._readers,
             self._position,
             self._progress,
@@ -73,26 +76,37 @@ class Launch:
             self._save,
         )
         try:
-            epochs.run()
-            cache = report.cache_figures(self._trainer.engine, self._trainer.world)
+            ending = epochs.run()
+            for line in report.ending_lines(ending, config.run, self._position):
+                say(line)
+            cache = report.cache_figures(trainer.engine, trainer.world)
             if cache["borrowed"]:
-                self._console.say(report.borrowing_notice(cache, self._dataset.schema))
-            if keep:
+                say(report.borrowing_notice(cache, self._dataset.schema))
+            best_step = self._best_step()
+            if config.checkpoints.keep_checkpoints or best_step is not None:
                 self._save()
-            with self._folder.predictions(config.run.save_predictions) as path:
-                test = epochs.evaluate("test", "test", path)
+            summary = self._summary(setup, ending, cache)
+            trained = Trained(summary, self._progress.timed.reading, best_step)
+            if best_step in (None, trainer.steps):
+                reader = self._readers["test"]
+                trained.test(config, trainer, reader, self._pauses, self._folder, say)
         except Stopped:
             self._stop()
-            return STOPPED_EARLY
-        self._folder.finish(self._summary(setup, test))
-        self._shelf.tidy(keep)
-        return 0
+            return None
+        return trained
+
+    def _best(self) -> Validation | None:
+        return self._position.best() if self._config.run.keeps_best else None
+
+    def _best_step(self) -> int | None:
+        return best["step"] if (best := self._best()) else None
 
     def _begin(self, setup: dict[str, Any]) -> None:
         """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
         config, say, trainer = self._config, self._console.say, self._trainer
         self._shelf.tidy(keep=None if self._newest else 0)
-        self._folder.start(format_recipe(config.pinned(trainer.world.size)), trainer.steps)
+        recipe = format_recipe(config.pinned(trainer.world.size))
+        self._folder.start(recipe, self._progress.logged_steps)
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         say(f"Run: {self._folder.path}, {', '.join(shown)}")
         schema = self._dataset.schema
@@ -101,18 +115,17 @@ class Launch:
             say(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
 
     def _save(self) -> None:
-        position = dataclasses.asdict(self._position)
-        saved = self._newest.manifest.state["position"] if self._newest else None
-        if position != saved:
+        if not self._newest or self._position != resuming.position_in(self._newest.manifest)[0]:
             self._folder.check_lock()
             state = {
-                "position": position,
+                "position": dataclasses.asdict(self._position),
+                "updates": self._trainer.update.count,
                 "progress": self._progress.state(),
                 "restarts": self._restarts,
                 "slurm_job": resuming.slurm_job(),
             }
             self._newest = self._saver.save(state)
-            self._shelf.tidy(self._config.checkpoints.kept_while_running)
+            self._shelf.tidy(self._config.checkpoints.kept_while_running, self._best_step())
             self._console.log(f"Saved {self._newest.folder}.")
         self._pauses.saved()
 
@@ -123,13 +136,11 @@ class Launch:
                 f"the rows in use have filled the memory, so the run was saved after step "
                 f"{self._trainer.steps}. Go on with --store-dir on a local disk, or more memory."
             )
-        why = "a signal" if self._pauses.reason == Pause.SIGNAL else "the time limit"
-        self._console.say(
-            f"Stopped for {why} after step {self._trainer.steps}. To go on, run the same command "
-            f"with --out {shlex.quote(str(self._folder.path))} and without --overwrite."
-        )
+        say_stopped(self._pauses, self._trainer.steps, self._folder, self._console.say)
 
-    def _summary(self, setup: dict[str, Any], test: Figures) -> dict[str, Any]:
+    def _summary(
+        self, setup: dict[str, Any], ending: Ending, cache: dict[str, Any]
+    ) -> dict[str, Any]:
         trainer, progress, world = self._trainer, self._progress, self._trainer.world
         return {
             "format_version": _SUMMARY_VERSION,
@@ -137,6 +148,8 @@ class Launch:
             "dataset_name": self._config.dataset.dataset_name,
             **setup,
             "restarts": self._restarts,
+            "ended_by": ending,
+            "best_step": self._best_step(),
             "train": {
                 "steps": progress.run.steps,
                 "timed_steps": progress.timed.steps,
@@ -146,11 +159,9 @@ class Launch:
                 "samples_per_second": progress.samples_per_second,
                 "rows_decoded": world.allgather(self._readers["train"].rows_decoded),
             },
-            "cache": report.cache_figures(trainer.engine, world)
-            | {"hit_rate": progress.run.hit_rate(world)},
-            "val": self._position.validations[-1],
+            "cache": cache | {"hit_rate": progress.run.hit_rate(world)},
+            "val": figures_of(self._best() or self._position.history[-1]),
             "val_by_epoch": self._position.validations,
-            "test": test,
-            **report.resource_figures(progress.timed.reading, trainer.device, world),
+            "val_by_step": self._position.history,
             "identity": self._identity,
         }

@@ -54,8 +54,8 @@ class Pauses:
     def saved(self) -> None:
         self._saved_at = time.time()
 
-    def due_between_epochs(self) -> Pause:
-        """Collective. An epoch of one batch has no other place to pause."""
+    def due_now(self) -> Pause:
+        """Collective. A single step between validations has no other place to pause."""
         self.reason = Pause(self._world.largest(self._due(saving=True)))
         return self.reason
 

@@ -35,8 +35,9 @@ class Precision:
     def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
         """Takes this rank's gradients."""
 
-    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
-        """Takes the gradients that are about to be applied."""
+    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> torch.Tensor | None:
+        """Takes the gradients that are about to be applied. Returns whether they overflowed."""
+        return None
 
     def skipped_steps(self) -> int:
         return 0
@@ -63,16 +64,16 @@ class _ScaledPrecision(Precision):
     def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
         dense[:1].masked_fill_(~rows.isfinite().all(), torch.nan)
 
-    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
+    def unscale(self, rows: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
         overflow = ~dense.isfinite().all()
         for gradients in (rows, dense):
-            # A zero gradient changes nothing under SGD or Adagrad, which skips the step.
             gradients.div_(self._scale).masked_fill_(overflow, 0)
         self._skipped += overflow
         self._good_steps.add_(1).masked_fill_(overflow, 0)
         due = self._good_steps == _STEPS_PER_DOUBLING
         self._good_steps.masked_fill_(due, 0)
         self._scale *= torch.where(overflow, 0.5, torch.where(due, 2.0, 1.0))
+        return overflow
 
     def skipped_steps(self) -> int:
         return int(self._skipped)

@@ -1,11 +1,12 @@
 """Keeps the figures of training, and shows them as it goes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hpcrec.comm.world import World
 from hpcrec.meter import Load, Reading
+from hpcrec.tasks.task import Figures
 from hpcrec.training.console import Console
 from hpcrec.training.run_folder import RunFolder
 
@@ -72,7 +73,13 @@ def _hit_rate(loads: list[dict[Load, int]]) -> float | None:
 
 class Progress:
     def __init__(
-        self, total_steps: int, log_every: int, console: Console, folder: RunFolder, world: World
+        self,
+        total_steps: int,
+        log_every: int,
+        rates: Callable[[int], dict[str, float]],
+        console: Console,
+        folder: RunFolder,
+        world: World,
     ) -> None:
         self.run = Totals()
         self.epoch = Totals()
@@ -82,6 +89,7 @@ class Progress:
         self._earlier_speed: float | None = None
         self._total_steps = total_steps
         self._log_every = log_every
+        self._rates = rates
         self._console = console
         self._folder = folder
         self._world = world
@@ -95,10 +103,14 @@ class Progress:
     def samples_per_second(self) -> float | None:
         return self.timed.samples_per_second or self._earlier_speed
 
+    @property
+    def logged_steps(self) -> int:
+        return self.run.steps - self._recent.steps
+
     def start_epoch(self) -> None:
         self.epoch = Totals()
 
-    def follow(self, epoch: int, steps: Iterator[Step]) -> None:
+    def follow(self, epoch: int, steps: Iterator[Step], next_validation: int) -> None:
         """Collective."""
         for step in steps:
             timed = [self._timed] if self._launched.steps >= UNTIMED_STEPS else []
@@ -107,13 +119,13 @@ class Progress:
             # Rank 0's own hit rate, which saves a collective on every step.
             text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]) or 0)
             self._console.bar(step.number / self._total_steps, text)
-            if step.number % self._log_every == 0:
+            if step.number % self._log_every == 0 and step.number != next_validation:
                 self._log(epoch)
 
-    def end_epoch(self, epoch: int) -> None:
-        """Collective. An epoch's last step is always logged."""
+    def validated(self, epoch: int, figures: Figures) -> None:
+        """Collective. A step that is validated is always logged, on one line with its figures."""
         if self._recent.steps:
-            self._log(epoch)
+            self._log(epoch, val=figures)
 
     def state(self) -> dict[str, Any]:
         """Collective."""
@@ -127,7 +139,7 @@ class Progress:
         )
         self._earlier_speed = state["samples_per_second"]
 
-    def _log(self, epoch: int) -> None:
+    def _log(self, epoch: int, **more: Figures) -> None:
         recent, self._recent = self._recent, Totals()
         hit_rate = recent.hit_rate(self._world)
         self._console.log(self._describe(epoch, recent, hit_rate or 0))
@@ -138,6 +150,8 @@ class Progress:
                 "loss": recent.loss,
                 "samples_per_second": recent.samples_per_second,
                 "hit_rate": hit_rate,
+                **self._rates(self.run.steps),
+                **more,
             }
         )
 

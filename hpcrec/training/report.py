@@ -9,14 +9,17 @@ from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.meter import Load, Phase, Reading, Traffic
 from hpcrec.schema import Schema
 from hpcrec.tasks.task import Figures, Task
-from hpcrec.training.config import TrainConfig
+from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.machine import peak_memory_bytes
+from hpcrec.training.stopping import WATCHED, Ending, Position
 
 
 def opening_lines(
     config: TrainConfig, schema: Schema, task: Task, readers: dict[str, Reader]
 ) -> list[str]:
-    dataset, cache, optimizer = config.dataset, config.cache, config.optimizer
+    dataset, cache = config.dataset, config.cache
+    steps = config.run.most_steps(readers["train"].steps)
+    pieces = config.optimizer.gradient_accumulation_steps
     name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
     rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in readers.items())
     table_rows = sum(schema.table_sizes)
@@ -28,9 +31,37 @@ def opening_lines(
         f"Model: {task.describe()}",
         f"Tables: {len(schema.table_sizes)} with {table_rows:,} rows of dimension {task.width}, "
         + ("all on the device" if cache.no_cache else held),
-        f"Optimizer: {optimizer.kind}, learning rate {optimizer.rate:g}",
-        f"Global batch: {readers['train'].global_batch:,}",
+        f"Optimizer: {_describe_optimizers(config, steps)}",
+        f"Global batch: {readers['train'].global_batch // pieces:,}"
+        + (f", {pieces} of them in each step" if pieces > 1 else ""),
     ]
+
+
+def _describe_optimizers(config: TrainConfig, steps: int) -> str:
+    optimizer, schedule = config.optimizer.pinned(), config.schedule
+    parts = [f"{optimizer.kind}, learning rate {optimizer.rate:g}"]
+    if optimizer.dense_optimizer or optimizer.dense_learning_rate is not None:
+        parts[0] += " for the rows"
+        parts.append(f"{optimizer.dense_kind}, {optimizer.dense_rate:g} for the dense layers")
+    if schedule.lr_warmup_steps:
+        parts.append(f"warm-up until step {schedule.lr_warmup_steps:,}")
+    if schedule.decays:
+        parts.append(f"decay from step {schedule.decay_start:,} to {schedule.decay_end(steps):,}")
+    if optimizer.clip_grad_norm:
+        parts.append(f"gradients clipped to norm {optimizer.clip_grad_norm:g}")
+    return "; ".join(parts)
+
+
+def ending_lines(ending: Ending, run: RunConfig, position: Position) -> list[str]:
+    lines, step, best = [], position.validated_step, position.best()
+    if run.target_auroc is not None:
+        verb = "Reached" if ending == "target_auroc" else "Did not reach"
+        lines.append(f"{verb} the target AUROC of {run.target_auroc:g} by step {step}.")
+    if ending == "early_stopping":
+        lines.append(f"Stopping early after step {step}, as the AUROC no longer improves.")
+    if run.keeps_best and best is not None:
+        lines.append(f"The best step was {best['step']}, with an AUROC of {best[WATCHED]:.6f}.")
+    return lines
 
 
 def result_lines(task: Task, split: str, figures: Figures) -> list[str]:

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
+from hpcrec.checkpoints.manifest import Manifest
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
 from hpcrec.errors import InputError
+from hpcrec.training.config import RunConfig
 from hpcrec.training.identity import Identity, refuse_differences
 from hpcrec.training.run_folder import RunFolder
+from hpcrec.training.stopping import Position
 
 _ADVICE = "Give the earlier settings to go on with it, --overwrite to replace it, or another --out."
 
@@ -26,7 +29,7 @@ def wants_overwrite(asked: bool, shelf: Shelf) -> bool:
 
 
 def starting_point(
-    folder: RunFolder, shelf: Shelf, identity: Identity, epochs: int, say: Callable[[str], None]
+    folder: RunFolder, shelf: Shelf, identity: Identity, run: RunConfig, say: Callable[[str], None]
 ) -> Checkpoint | Literal["start", "finished"]:
     """Collective."""
     summary = shelf.world.from_root(folder.earlier_summary)
@@ -36,7 +39,7 @@ def starting_point(
                 f"{folder.path} holds a finished run. Give --overwrite, or another --out."
             )
         refuse_differences(summary["identity"], identity, folder.path, _ADVICE)
-        if epochs == len(summary["val_by_epoch"]):
+        if _is_finished(summary, run):
             return "finished"
     if manifest := shelf.newest_manifest():
         refuse_differences(manifest.identity, identity, folder.path, _ADVICE)
@@ -44,14 +47,54 @@ def starting_point(
     if checkpoint is None:
         if summary is not None:
             raise InputError(
-                f"{folder.path} holds a finished run of {len(summary['val_by_epoch'])} epochs, "
+                f"{folder.path} holds a finished run of {summary['train']['steps']} steps, "
                 "and no checkpoint to go on from. Give --overwrite, or another --out."
             )
         return "start"
-    position = checkpoint.manifest.state["position"]
-    begun = position["epoch"] - (position["step"] == 0)
-    if begun > epochs:
+    if overshoot := _overshoot(*position_in(checkpoint.manifest), run):
+        raise InputError(f"{folder.path} has reached {overshoot}. {_ADVICE}")
+    return checkpoint
+
+
+def position_in(manifest: Manifest) -> tuple[Position, int]:
+    """Also gives the steps over all epochs."""
+    steps = manifest.state["progress"]["run"]["steps"]
+    return Position.restored(manifest.state["position"], steps), steps
+
+
+def final_checkpoint(shelf: Shelf, say: Callable[[str], None]) -> Checkpoint | None:
+    """Collective. The run's model: its best step with early stopping, and else its newest."""
+    manifest = shelf.newest_manifest()
+    if manifest is None or not manifest.identity.get("early_stopping"):
+        return shelf.newest_whole(say)
+    best = position_in(manifest)[0].best()
+    return shelf.newest_whole(say) if best is None else checkpoint_of(best["step"], shelf, say)
+
+
+def checkpoint_of(best_step: int, shelf: Shelf, say: Callable[[str], None]) -> Checkpoint:
+    """Collective."""
+    checkpoint = shelf.newest_whole(say, best_step)
+    if checkpoint is None:
         raise InputError(
-            f"{folder.path} has reached epoch {begun}, past --epochs {epochs}. {_ADVICE}"
+            f"the checkpoint of step {best_step}, the run's best, is missing. Restore it from a "
+            "copy, or start again with `hpcrec train --overwrite`."
         )
     return checkpoint
+
+
+def _is_finished(summary: dict[str, Any], run: RunConfig) -> bool:
+    steps, by_epoch = summary["train"]["steps"], summary["val_by_epoch"]
+    history = summary.get("val_by_step")
+    stored = {"epoch": len(by_epoch) + 1, "step": 0, "validations": by_epoch, "history": history}
+    position = Position.restored(stored, steps)
+    return position.ending(run, steps) is not None and not _overshoot(position, steps, run)
+
+
+def _overshoot(position: Position, steps: int, run: RunConfig) -> str | None:
+    validated = position.history[-1]["epoch"] if position.history else 0
+    begun = position.epoch if position.step else validated
+    if begun > run.epoch_limit:
+        return f"epoch {begun}, past --epochs {run.epoch_limit}"
+    if run.max_steps is not None and steps > run.max_steps:
+        return f"step {steps}, past --max-steps {run.max_steps}"
+    return None

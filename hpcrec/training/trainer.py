@@ -1,14 +1,17 @@
 """The training and scoring passes, for any task."""
 
+import dataclasses
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.comm.world import World
 from hpcrec.device import Device, Download
@@ -21,6 +24,7 @@ from hpcrec.training.machine import return_freed_memory
 from hpcrec.training.pipeline import Pipeline
 from hpcrec.training.precision import Precision
 from hpcrec.training.progress import Step
+from hpcrec.training.update import Update
 
 _SECONDS_BETWEEN_TRIMS = 30
 
@@ -31,18 +35,19 @@ class Trainer:
     engine: EmbeddingEngine
     dense: DenseOptimizer
     precision: Precision
-    learning_rate: float
-    global_batch: int
+    update: Update
+    global_batch: int  # Of a whole step.
     lookahead: int
     world: World
     device: Device
     steps: int = 0
+    _step_in_hand: int = 0  # Its number. On a device, `steps` follows late.
     _trimmed_at: float = field(default_factory=time.monotonic)
 
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
         self.task.model.train()
         self.precision.begin_pass(training=True)
-        meter, pipeline = self.world.meter, self._pipeline(batches)
+        meter, pipeline = self.world.meter, self._pipeline(batches, self._training_keys)
         # A device's loss is read a step late, so that the host never waits for the step in hand.
         unread: deque[tuple[Batch, Download, Reading]] = deque()
         delay = 0 if self.device.is_host else 1
@@ -51,6 +56,7 @@ class Trainer:
             if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
                 return_freed_memory()
                 self._trimmed_at = time.monotonic()
+            self._step_in_hand = self.steps + len(unread) + 1
             unread.append((batch, self._step(batch, lookup, pipeline), meter.take()))
             if len(unread) > delay:
                 yield self._checked(*unread.popleft())
@@ -62,7 +68,7 @@ class Trainer:
         self.task.model.eval()
         self.precision.begin_pass(training=False)
         evaluation = self.task.evaluation(predictions if self.world.is_root else None)
-        pipeline = self._pipeline(batches)
+        pipeline = self._pipeline(batches, self.task.keys)
         for batch, lookup in pipeline:
             self.engine.release(lookup)
             pipeline.advance()
@@ -73,38 +79,56 @@ class Trainer:
                 evaluation.add(scores)
         return self.world.from_root(evaluation.finish)
 
-    def _pipeline(self, batches: Iterator[Batch]) -> Pipeline:
-        return Pipeline(batches, self.task.keys, self.engine, self.lookahead, self.world.meter)
+    def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Array]) -> Pipeline:
+        return Pipeline(batches, keys_of, self.engine, self.lookahead, self.world.meter)
 
     def _step(self, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
-        meter, precision = self.world.meter, self.precision
-        meter.handled("samples", len(batch.samples))
-        with meter.phase("dense"):
-            with precision.autocast():
-                own_loss = self.task.loss(batch.samples, self.engine.expand(lookup))
-            # Plain sums over ranks then give the mean's gradient. A short last batch is divided
-            # by the full size too, or its few samples would end the epoch with a wild step.
-            precision.scale(own_loss / self.global_batch).backward()
+        self.world.meter.handled("samples", len(batch.samples))
+        with self.world.meter.phase("dense"):
+            first, *others = (self._backward(*piece) for piece in self._pieces(batch, lookup))
             assert lookup.weights.grad is not None
-            precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
-        summed = self.dense.start_sum(own_loss)
+            self.precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
+        summed = self.dense.start_sum(sum(others, first))
         pipeline.advance()
         row_gradients = self.engine.send_gradients(lookup)
         summed()
-        with meter.phase("dense"):
-            precision.unscale(row_gradients, self.dense.gradients)
-            loss = self.device.download(self.dense.step())
-        self.engine.update(lookup, row_gradients, self.learning_rate)
-        return loss
+        return self.update.apply(self._step_in_hand, lookup, row_gradients)
+
+    def _backward(self, samples: Array, lookup: Lookup) -> torch.Tensor:
+        """Adds to the gradients, and returns the samples' summed loss."""
+        with self.precision.autocast():
+            loss = self.task.loss(samples, self.engine.expand(lookup))
+        # Plain sums over ranks then give the mean's gradient. A short last batch is divided
+        # by the full size too, or its few samples would end the epoch with a wild step.
+        self.precision.scale(loss / self.global_batch).backward()
+        return loss.detach()
+
+    def _split(self, samples: Array) -> list[Array]:
+        """With accumulation a step has one lookup, and only its dense pass runs in pieces."""
+        return np.array_split(samples, self.update.config.gradient_accumulation_steps)
+
+    def _training_keys(self, samples: Array) -> Array:
+        keys = [self.task.keys(piece) for piece in self._split(samples)]
+        return keys[0] if len(keys) == 1 else np.concatenate(keys)
+
+    def _pieces(self, batch: Batch, lookup: Lookup) -> list[tuple[Array, Lookup]]:
+        pieces = self._split(batch.samples)
+        if len(pieces) == 1:
+            return [(batch.samples, lookup)]
+        inverses = lookup.inverse.split([len(self.task.keys(piece)) for piece in pieces])
+        lookups = (dataclasses.replace(lookup, inverse=inverse) for inverse in inverses)
+        return list(zip(pieces, lookups, strict=True))
 
     def _checked(self, batch: Batch, download: Download, reading: Reading) -> Step:
         self.steps += 1
         loss = float(self.device.collect(download)) / batch.global_size
         if not math.isfinite(loss):
             wider = " Or try --precision bf16." if self.precision.name == "fp16" else ""
+            config = self.update.config
+            rates = " and ".join(f"{r:g}" for r in dict.fromkeys((config.dense_rate, config.rate)))
             raise JobError(
                 f"the loss is {'NaN' if math.isnan(loss) else 'infinite (about to turn NaN)'} "
-                f"at step {self.steps}. Lower --learning-rate from {self.learning_rate:g}, "
+                f"at step {self.steps}. Lower --learning-rate from {rates}, "
                 f"and check that the numeric features are normalized.{wider}"
             )
         return Step(self.steps, batch.global_size, loss, reading)

@@ -1,0 +1,61 @@
+"""When a run has trained enough, and which of its steps was best. Its validations decide both."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hpcrec.tasks.task import Figures
+from hpcrec.training.config import RunConfig
+
+Ending = Literal["target_auroc", "early_stopping", "max_steps", "epochs"]
+Validation = dict[str, Any]  # `step`, `epoch` and the figures.
+
+WATCHED = "auroc"
+
+
+@dataclass
+class Position:
+    epoch: int = 1
+    step: int = 0  # Those done in this epoch. It ends with its validation.
+    validations: list[Figures] = field(default_factory=list)  # Those that ended an epoch.
+    history: list[Validation] = field(default_factory=list)  # All of them.
+
+    @staticmethod
+    def restored(stored: dict[str, Any], steps: int) -> "Position":
+        """`steps` counts over all epochs."""
+        epoch, step, validations = stored["epoch"], stored["step"], list(stored["validations"])
+        # Runs from before --eval-every have no history, as they validated only after each epoch.
+        history = stored.get("history") or [
+            {"step": (steps - step) // len(validations) * number, "epoch": number, **figures}
+            for number, figures in enumerate(validations, 1)
+        ]
+        return Position(epoch, step, validations, list(history))
+
+    @property
+    def validated_step(self) -> int:
+        return self.history[-1]["step"] if self.history else 0
+
+    def best(self) -> Validation | None:
+        """The earliest among equals."""
+        return max(self._defined(), key=lambda one: one[WATCHED], default=None)
+
+    def ending(self, config: RunConfig, steps: int) -> Ending | None:
+        """Why the run ends here, if it does. It ends only on a validation."""
+        best = self.best()
+        if best is not None and self.validated_step == steps:
+            defined, patience = self._defined(), config.early_stopping_patience
+            if config.target_auroc is not None and defined[-1][WATCHED] >= config.target_auroc:
+                return "target_auroc"
+            if patience is not None and len(defined) - defined.index(best) > patience:
+                return "early_stopping"
+        if config.max_steps is not None and self.validated_step >= config.max_steps:
+            return "max_steps"
+        # Epochs without a step would never reach --max-steps.
+        limit = config.epoch_limit if steps else config.epochs or 1
+        return "epochs" if self.epoch > limit else None
+
+    def _defined(self) -> list[Validation]:
+        return [one for one in self.history if one.get(WATCHED) is not None]
+
+
+def figures_of(validation: Validation) -> Figures:
+    return {name: value for name, value in validation.items() if name not in ("step", "epoch")}
