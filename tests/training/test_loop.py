@@ -78,7 +78,7 @@ def lab(prepared, tmp_path_factory):
         return [*arguments, *f"{COMMON} {flags}".split()], options
 
     def cases(ranks):
-        return {name: train(f"{name} {ranks}", case[0]) for name, case in CASES.items()}
+        return {name: train(f"{name}_{ranks}", case[0]) for name, case in CASES.items()}
 
     def stop(method, call):
         return {"signal": (method, 0, "SIGUSR1", call)}
@@ -103,16 +103,16 @@ def lab(prepared, tmp_path_factory):
         "extended": train("extended", ADAMW),
         "epochs first": train("epochs first", f"{BATCH} --epochs 1 --target-auroc 1"),
         "no steps": train("no steps", f"{BATCH} --limit-train-batches 0"),
-        "again": (["train", "--recipe", folder / "adamw 1/config.toml", "--out", folder / "again"], {}),
-        "finished by steps": train("adamw 1", ADAMW),
+        "again": train("again", f"--recipe {folder}/adamw_1/config.toml"),
+        "finished by steps": train("adamw_1", ADAMW),
         "finished by patience": train("patient", PATIENT),
-        "fewer steps": train("adamw 1", f"{ADAMW} --max-steps 5"),
-        "other clip": train("adamw 1", f"{ADAMW} --clip-grad-norm 1"),
-        "longer decay": train("projection 1", f"{CASES['projection'][0]} --max-steps 20"),
-        "late patience": train("adamw 1", f"{ADAMW} --early-stopping-patience 1"),
+        "fewer steps": train("adamw_1", f"{ADAMW} --max-steps 5"),
+        "other clip": train("adamw_1", f"{ADAMW} --clip-grad-norm 1"),
+        "longer decay": train("projection_1", f"{CASES['projection'][0]} --max-steps 20"),
+        "late patience": train("adamw_1", f"{ADAMW} --early-stopping-patience 1"),
         "other validations": train("patient", f"{PATIENT} --eval-every 5"),
         "nothing to watch": train("nothing", f"{PATIENT} --limit-val-batches 0"),
-    }  # fmt: skip
+    }
     return SimpleNamespace(folder=folder, said=said | run_script(None, folder, one), target=target)
 
 
@@ -133,7 +133,7 @@ def logged(run):
 @pytest.mark.parametrize("case", CASES)
 def test_training_agrees_with_torchrec_under_torchs_optimizers(lab, prepared, case, ranks):
     model, expected_losses, norms = plainly(prepared, case)
-    run = lab.folder / f"{case} {ranks}"
+    run = lab.folder / f"{case}_{ranks}"
     np.testing.assert_allclose(losses(run), expected_losses, atol=1e-5, rtol=0)
     expected = Samples(prepared / "test").logits(model).detach().sigmoid()
     np.testing.assert_allclose(probabilities(run), expected, atol=2e-5, rtol=0)
@@ -142,7 +142,7 @@ def test_training_agrees_with_torchrec_under_torchs_optimizers(lab, prepared, ca
 
 
 def test_validations_are_logged_with_their_steps(lab, prepared):
-    run = lab.folder / "adamw 2"
+    run = lab.folder / "adamw_2"
     lines, figures = logged(run), summary(run)
     validated = [{"step": v["step"], "epoch": v["epoch"], **v["val"]} for v in lines if "val" in v]
     assert [line["step"] for line in lines] == list(range(1, STEPS + 1))
@@ -166,10 +166,10 @@ def test_validations_are_logged_with_their_steps(lab, prepared):
 @pytest.mark.parametrize(
     ("name", "reference", "restarts"),
     [
-        ("pieces", "adamw 2", 2),
+        ("pieces", "adamw_2", 2),
         ("patient pieces", "patient", 1),
-        ("extended", "adamw 1", 1),
-        ("again", "adamw 1", 0),
+        ("extended", "adamw_1", 1),
+        ("again", "adamw_1", 0),
     ],
 )
 def test_resumed_and_repeated_runs_are_bit_identical(lab, name, reference, restarts):
