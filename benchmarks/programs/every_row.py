@@ -25,7 +25,7 @@ def _touch_and_train(trainer: Trainer, batches: Iterator[Batch]) -> Iterator[Ste
             ids = np.arange(start + world.rank, min(size, start + _KEYS_PER_STEP), world.size)
             lookup = engine.fetch(engine.request(pack_keys(np.array(table), ids)))
             lookup.weights.grad = torch.full_like(lookup.weights, 1e-4)
-            engine.update(lookup, engine.send_gradients(lookup), trainer.learning_rate)
+            engine.update(lookup, engine.send_gradients(lookup), trainer.update.config.rate)
     yield from _train(trainer, batches)
     usages = world.allgather(engine.usage())
     assert sum(usage.stored_rows + usage.slots for usage in usages) >= sum(sizes)

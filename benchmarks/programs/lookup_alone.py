@@ -24,7 +24,7 @@ def _step(trainer: Trainer, batch: Batch, lookup: Lookup, pipeline: Pipeline) ->
         expanded = engine.expand(lookup)
         expanded.backward(_gradient(expanded.shape, expanded.device))
     pipeline.advance()
-    engine.update(lookup, engine.send_gradients(lookup), trainer.learning_rate)
+    engine.update(lookup, engine.send_gradients(lookup), trainer.update.config.rate)
     return trainer.device.download(expanded.new_zeros(1))
 
 

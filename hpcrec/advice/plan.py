@@ -25,7 +25,8 @@ def plan(config: TrainConfig, job: PlanConfig) -> list[str]:
         raise InputError("there are no training rows. Check the dataset and --limit-train-batches.")
     keys = KeysInUse(source, samples, sizes)
     # Shuffled epochs that are cut short each take other samples.
-    seen = min(rows, samples * config.run.epochs) if config.reader.shuffle_batches else samples
+    most = samples * config.run.epoch_limit
+    seen = min(rows, most) if config.reader.shuffle_batches else samples
     resized = config.dataset.num_embeddings or config.dataset.num_embeddings_per_feature
     # A prepared dataset's tables hold just the values of its training rows.
     uses_all = config.dataset.dataset_dir and not resized and seen == rows

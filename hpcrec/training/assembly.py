@@ -83,7 +83,7 @@ def _open_trainer(
     }
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
-    task = ClickTask(dataset.schema, config.model, device)
+    task = ClickTask(dataset.schema, config.model, device, config.tables)
     dense = DenseOptimizer(task.model, optimizer, allreduce)
 
     with open_tables(config, dataset, start, transport, world, device, say) as (engine, chosen):

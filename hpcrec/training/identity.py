@@ -17,9 +17,9 @@ Identity = dict[str, Any]
 _FOR_SCORING = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
 _DATA = {
     "table_sizes": "the table sizes",
-    "encoding": "the dataset's vocabularies or numeric scaling",
+    "encoding": "the dataset's vocabularies or numeric scaling, or --multi-hot-sizes",
     "training_rows": "the number of training rows",
-    "training_files": "the content of the training files",
+    "training_files": "the content of the training files, or --undersampling-rate",
 }
 _DIGESTS = ("encoding", "training_files")
 

@@ -27,7 +27,7 @@ def opening_lines(
     if cache.store_dir:
         held += f", the others in {cache.store_dir}"
     return [
-        f"Data: {dataset.dataset_dir or 'random (no --dataset-dir)'}{name}: {rows} rows",
+        f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
         f"Model: {task.describe()}",
         f"Tables: {len(schema.table_sizes)} with {table_rows:,} rows of dimension {task.width}, "
         + ("all on the device" if cache.no_cache else held),

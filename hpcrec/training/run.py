@@ -27,7 +27,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
         identity = identity_of(config, dataset, world.size)
         if not identity["training_rows"] and config.reader.limit_train_batches != 0:
-            raise InputError(f"{config.dataset.dataset_dir} has no training rows. Check its files.")
+            raise InputError(f"{config.dataset.location} has no training rows. Check its files.")
         _check_goals(config, dataset)
         if config.run.profile_dir:
             check_trace_folder(config.run.profile_dir)

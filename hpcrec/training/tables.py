@@ -10,7 +10,7 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import Dataset
 from hpcrec.device import Device
-from hpcrec.embedding.config import RowLayout, TableConfig
+from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.kernel_choice import choose_kernels
@@ -31,8 +31,9 @@ def open_tables(
     say: Callable[[str], None],
 ) -> Iterator[tuple[EmbeddingEngine, dict[str, int | str]]]:
     """Also gives the choices that were made, under their names in the summary."""
-    cache, settings = config.cache, TableConfig()
-    layout = RowLayout(config.model.embedding_dim, config.optimizer.kind)
+    cache, settings = config.cache, config.tables
+    optimizer, width = config.optimizer, config.model.embedding_dim
+    layout = RowLayout(width, optimizer.kind, optimizer.eps, weight_decay=optimizer.decay)
     features = FeatureTables(dataset.schema, layout.width, settings)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     with open_engine(
@@ -45,7 +46,7 @@ def open_tables(
         world,
         device,
         sharding=settings.sharding,
-        batch=config.reader.global_batch(world.size),
+        batch=config.step_batch(world.size),
         store_precision=settings.store_precision,
     ) as engine:
         if start is not None:

@@ -37,5 +37,7 @@ def checked(trainer, batch, lookup, pipeline):
 
 
 EmbeddingEngine.expand, Trainer._step = overflowing, checked
-assert main(sys.argv[1:]) == 0
-assert scales == [1024, 1024, 2048, 1024, 1024, 2048]
+for optimizer in ("adagrad", "adamw"):  # The second would move on a zero gradient.
+    scales.clear()
+    assert main([*sys.argv[1:], "--optimizer", optimizer, "--overwrite"]) == 0
+    assert scales == [1024, 1024, 2048, 1024, 1024, 2048]

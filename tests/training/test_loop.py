@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from sklearn.metrics import roc_auc_score
 from torch.optim import SGD, Adagrad, Adam, AdamW, SparseAdam
 
@@ -158,8 +157,8 @@ def test_validations_are_logged_with_their_steps(lab, prepared):
     assert (lines[1]["dense_learning_rate"], lines[1]["sparse_learning_rate"]) == (0.005, 0.01)
 
     samples = Samples(prepared / "validation")
-    with torch.no_grad():
-        expected = roc_auc_score(samples.labels, samples.logits(plainly(prepared, "adamw", 4)[0]))
+    logits = samples.logits(plainly(prepared, "adamw", 4)[0]).detach()
+    expected = roc_auc_score(samples.labels, logits)
     assert validated[0]["auroc"] == pytest.approx(expected, abs=2e-4)
 
 

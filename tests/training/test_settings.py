@@ -39,7 +39,8 @@ def test_the_two_optimizers_and_their_config_toml(flags, expected, tmp_path):
     recipe.write_text(format_recipe(config(flags).pinned(ranks=1)))
     assert resolved(f"--recipe {recipe}") == expected
     assert resolved(f"--recipe {recipe} --sparse-learning-rate 7") == (*expected[:3], 7)
-    assert resolved(f"--recipe {recipe} --optimizer sgd --learning-rate 7") == ("sgd", 7) * 2
+    both = "--optimizer adamw --learning-rate 7"
+    assert resolved(f"--recipe {recipe} {both}") == ("adamw", 7) * 2
 
 
 @pytest.mark.parametrize(
