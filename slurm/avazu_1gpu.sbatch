@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Avazu on one GPU. `prepare` cannot read its log, so DATA must be encoded as docs/data.md describes.
+# Avazu on one GPU.
 #
-#   DATA=/path/to/dataset sbatch slurm/avazu_1gpu.sbatch --num-embeddings-per-feature N,... [FLAG...]
+#   hpcrec prepare avazu train.gz --out /path/to/dataset
+#   DATA=/path/to/dataset sbatch slurm/avazu_1gpu.sbatch [FLAG...]
 #
 #SBATCH --job-name=avazu_1gpu
 #SBATCH --nodes=1

@@ -26,6 +26,12 @@ existing_part() {
     echo "$path"
 }
 
+is_dataset() {
+    local part
+    for part in "$1"/train "$1"/*.npy "$1"/*/train.parquet; do [[ ! -e $part ]] || return 0; done
+    return 1
+}
+
 # Outside a job, the checks have cost no time in the queue, and the template submits itself.
 check_and_submit() {
     if [[ -n ${IMAGE:-} ]]; then
@@ -86,8 +92,8 @@ requeue() {
 # Takes flags of `hpcrec train`. A later one overrides an earlier one.
 train() {
     [[ -n ${DATA:-} ]] || refuse "set DATA to a dataset: DATA=/path/to/dataset sbatch ..."
-    [[ -d $DATA/train ]] ||
-        refuse "DATA=$DATA has no train folder. slurm/prepare_criteo.sbatch makes a dataset."
+    is_dataset "$DATA" ||
+        refuse "DATA=$DATA has no train folder, .npy files or days. \`hpcrec prepare\` makes a dataset."
     command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
     [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
     check_and_submit

@@ -30,8 +30,14 @@ def _size(text: str) -> int:
     return int(Fraction(number) * unit)
 
 
-# Transformers4Rec's names for our settings.
-OTHER_NAMES = {"path": "dataset_dir", "per_device_train_batch_size": "batch_size"}
+# Transformers4Rec's and MLPerf's names for our settings.
+OTHER_NAMES = {
+    "path": "dataset_dir",
+    "per_device_train_batch_size": "batch_size",
+    "shuffle_training_set": "shuffle_batches",
+    "validation_auroc": "target_auroc",
+    "validation_freq_within_epoch": "eval_every",
+}
 
 _LOCATION = Path | str  # A URL stays text, since Path would drop one of its slashes.
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

@@ -69,20 +69,21 @@ def mean_of(values: list[Any]) -> float | None:
 
 def find_runs(paths: list[Path]) -> list[Run]:
     """Each path is a run, or a folder with runs in it, such as a sweep's."""
-    folders = {folder.resolve(): folder for path in paths for folder in _runs_in(path, 0)}
-    if not folders:
-        raise InputError(
-            f"there is no run in {', '.join(map(str, paths))}. Give the --out of `hpcrec train` "
-            "or `hpcrec sweep`, once a job has started there."
-        )
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        if not (found := list(_runs_in(path, 0))):
+            problem = f"there is no run in {path}" if path.exists() else f"{path} does not exist"
+            raise InputError(
+                f"{problem}. Give the --out of `hpcrec train` or `hpcrec sweep`, once a job has "
+                "started there."
+            )
+        folders |= {folder.resolve(): folder for folder in found}
     absolute = [Path(os.path.normpath(folder.absolute())) for folder in folders.values()]
     shared = os.path.commonpath([folder.parent for folder in absolute])
     return [read_run(folder, str(folder.relative_to(shared))) for folder in absolute]
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[Path]:
-    if depth == 0 and not path.exists():
-        raise InputError(f"{path} does not exist. Give the --out of `hpcrec train` or `sweep`.")
     if (path / "config.toml").is_file() and (path / "metrics.jsonl").is_file():
         yield path
     elif path.is_dir() and depth < _DEEPEST_SEARCH:
