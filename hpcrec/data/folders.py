@@ -8,7 +8,8 @@ from hpcrec.errors import InputError
 
 def list_files(top: Path) -> list[Path]:
     """Follows links, and leaves out what writers and file managers hide behind `_` or `.`."""
-    files, folders, seen = [], [top], set()
+    files: list[Path] = []
+    folders, seen = [top], set()
     while folders:
         folder = folders.pop()
         if folder.resolve() in seen:

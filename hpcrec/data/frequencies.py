@@ -147,6 +147,8 @@ def _load(path: Path, expected: bytes, limit: int) -> Frequencies | None:
     """None if the file is absent, stale or damaged: counting again is always right."""
     with contextlib.suppress(OSError, pa.ArrowException), pq.ParquetFile(path) as file:
         if (file.schema_arrow.metadata or {}).get(b"fingerprint") == expected:
+            if file.metadata.num_rows == 0:
+                return NONE
             head = next(file.iter_batches(max(1, min(limit, file.metadata.num_rows))))
             return Frequencies(*(head[name].to_numpy()[:limit] for name in Frequencies._fields))
     return None

@@ -19,6 +19,8 @@ Features = tuple[tuple[str, ...], tuple[str, ...]]
 
 def find_files(folder: Path) -> dict[str, list[Path]]:
     entries = list(folder.iterdir())
+    if (folder / "train").is_dir():  # Then a test.parquet beside it may well be the raw log.
+        entries = [path for path in entries if path.is_dir()]
     files = {}
     for split, names in _SPLIT_NAMES.items():
         places = [path for path in entries if path.name == split] or [
@@ -74,7 +76,9 @@ def _listed(path: Path, present: list[Path]) -> list[Path]:
     """The list holds the paths at which the files were written, so files beside it come first."""
     lines = path.read_bytes().decode("utf-8-sig", "replace").splitlines()
     entries = [line.strip() for line in lines if line.strip()]
-    if entries and entries[0].isdecimal() and (count := int(entries.pop(0))) != len(entries):
+    if not entries:
+        raise InputError(f"{path} is empty. Copy it again, or delete it to read every file there.")
+    if entries[0].isdecimal() and (count := int(entries.pop(0))) != len(entries):
         raise InputError(f"{path} announces {count} files and lists {len(entries)}. Copy it again.")
     here = {file.parts[len(path.parent.parts) :]: file for file in present}
     files: dict[Path, None] = {}

@@ -64,6 +64,15 @@ def test_a_split_may_be_one_file_with_few_features_and_lists(tmp_path):
     ]  # fmt: skip
 
 
+def test_numeric_features_alone_open_twice(tmp_path):
+    write(tmp_path, TABLE.select(NAMES[:3]))
+    (tmp_path / "test.parquet").write_text("Not a split, since the others are folders")
+    for _ in range(2):
+        dataset = open_alone(tmp_path)
+        assert np.array_equal(read_all(dataset)["dense"], VALUES[:300, 1:3])
+        assert len(dataset.most_frequent(9).ids) == 0
+
+
 def test_the_list_chooses_and_orders_the_files(tmp_path, capsys):
     elsewhere = (write(tmp_path) / "train/part_0.parquet").rename(tmp_path / "moved.parquet")
     text = f"\ufeff2\r\n./train/part_2.parquet\r\n\r\n{elsewhere} \r\n"
@@ -90,6 +99,7 @@ def listing(text):
     ("damage", "message"),
     [
         (lambda train: (train / "part_1.parquet").unlink(), "lists .*part_1.parquet but there is"),
+        (listing(""), "_file_list.txt is empty"),
         (listing("3\npart_0.parquet\n"), "announces 3 files and lists 1"),
         (listing("a/part_0.parquet\nb/part_0.parquet"), "b/part_0.parquet twice"),
         (lambda train: shutil.copytree(train, train.with_name("val")), "are both validation"),
