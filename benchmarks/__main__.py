@@ -11,8 +11,10 @@ from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
 from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
+from benchmarks.sharding import measure_sharding
 from benchmarks.sheet import Sheet
 from benchmarks.sides import has
+from benchmarks.smaller_tables import measure_smaller_tables
 from benchmarks.step import measure_lookup, measure_small_cache, measure_step
 from benchmarks.store import measure_cold_store, measure_store
 from hpcrec.cli.flags import Parser, add_flags, build, with_dashes
@@ -31,6 +33,8 @@ _PARTS = {
     "batches": measure_batches,
     "memory": measure_memory,
     "host": measure_host,
+    "sharding": measure_sharding,
+    "smaller-tables": measure_smaller_tables,
 }
 
 

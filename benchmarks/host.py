@@ -11,7 +11,9 @@ from benchmarks.sides import Summary, hpcrec
 from benchmarks.workload import COUNTED_ROWS, TERABYTE, skewed_ids
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
-from hpcrec.embedding.keys import owners_of, pack_keys
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.placement import Placement
+from hpcrec.embedding.table import Table
 from hpcrec.models.dlrm import Dlrm
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, Schema
 
@@ -52,13 +54,12 @@ def _keys(samples: int, seed: int) -> Array:
 def _project(ranks: int, run: Summary, cached: Array, sheet: Sheet) -> None:
     """Routes a real batch for every rank, and prices the counts at the measured costs."""
     batches = list(map(np.unique, np.split(_keys(ranks * _PROJECTED_BATCH, seed=ranks), ranks)))
-    leaving = np.mean([np.sum(owners_of(keys, ranks) != own) for own, keys in enumerate(batches)])
+    tables = [Table(size, TERABYTE_MODEL.embedding_dim) for size in TERABYTE]
+    per_rank = Placement(tables, "row", ranks, ranks * _PROJECTED_BATCH).keys_per_rank
+    leaving = np.mean([len(keys) - per_rank(keys)[own] for own, keys in enumerate(batches)])
     sent = np.concatenate(batches)
     distinct = np.unique(sent)
-    received, owned, missed = (
-        np.bincount(owners_of(keys, ranks))
-        for keys in (sent, distinct, distinct[~np.isin(distinct, cached)])
-    )
+    received, owned, missed = map(per_rank, (sent, distinct, distinct[~np.isin(distinct, cached)]))
 
     seconds, away = run["seconds"], (ranks - 1) / ranks
     host = (seconds["reading"] + seconds["routing"]) / run["samples"] * _PROJECTED_BATCH

@@ -52,7 +52,7 @@ class Case:
             "out": self.out,
             **vars(self.model),
         }
-        return [f"--{name}={as_text(value)}" for name, value in settings.items()]
+        return [f"--{name}={as_text(value)}" for name, value in settings.items() if value is not None]
 
 
 def has(package: str) -> bool:
@@ -61,29 +61,35 @@ def has(package: str) -> bool:
 
 def hpcrec(case: Case, *flags: object, program: str | None = None) -> Summary:
     """`program` names a module in benchmarks/programs/ that takes the place of `hpcrec`."""
-    launcher = ["mpirun", "-np", case.ranks, _WRAPPER] if case.ranks > 1 else []
-    module = f"benchmarks.programs.{program}" if program else "hpcrec"
     # A full cache evicts from the first step on.
     fixed = "--warmup-ratio 1 --freq-sample-fraction 1 --limit-val-batches 0 --limit-test-batches 0"
     fixed += " --keep-checkpoints 0"  # TorchRec saves none either.
+    return train([*case.flags(), *fixed.split(), *flags], case.out, case.ranks, case.device, program)
+
+
+def train(
+    flags: Sequence[object], out: Path, ranks: int, device: str, program: str | None = None
+) -> Summary:
+    launcher = ["mpirun", "-np", ranks, _WRAPPER] if ranks > 1 else []
+    module = f"benchmarks.programs.{program}" if program else "hpcrec"
     backend = ["--dense-backend", "horovod" if has("horovod") else "mpi"]
-    command = [sys.executable, "-m", module, "train", *case.flags(), *fixed.split(), *backend]
-    return _run([*launcher, *command, "--overwrite", *flags], case)
+    command = [sys.executable, "-m", module, "train", "--out", out, "--overwrite", *backend]
+    return _run([*launcher, *command, *flags], out, device)
 
 
 def torchrec(case: Case, lookup_only: bool = False) -> Summary:
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", case.ranks]
     module = ["--master-addr", "127.0.0.1", "-m", "benchmarks.programs.torchrec_baseline"]
     part = "lookup" if lookup_only else "step"
-    summary = _run([*launcher, *module, part, *case.flags()], case)
+    summary = _run([*launcher, *module, part, *case.flags()], case.out, case.device)
     summary["launch_seconds"] -= summary["reading_seconds"]  # We made it read everything first.
     return summary
 
 
-def _run(command: Sequence[object], case: Case) -> Summary:
-    threads = {"OMP_NUM_THREADS": "1"} if case.device == "cpu" else {}
+def _run(command: Sequence[object], out: Path, device: str) -> Summary:
+    threads = {"OMP_NUM_THREADS": "1"} if device == "cpu" else {}
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **threads}
-    case.out.mkdir(exist_ok=True)
+    out.mkdir(exist_ok=True)
     lines, started, launch = [], time.perf_counter(), None
     with subprocess.Popen(
         list(map(str, command)),
@@ -99,7 +105,7 @@ def _run(command: Sequence[object], case: Case) -> Summary:
                 launch = time.perf_counter() - started
     if process.returncode:
         raise JobError(f"a benchmark failed:\n{''.join(lines[-60:])}")
-    return json.loads((case.out / "summary.json").read_text()) | {"launch_seconds": launch}
+    return json.loads((out / "summary.json").read_text()) | {"launch_seconds": launch}
 
 
 def speed(summary: Summary) -> float:

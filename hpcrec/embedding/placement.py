@@ -22,6 +22,7 @@ class Placement:
         self.ranks = ranks
         self.by_column = sharding == "column"
         self.widths = sorted({table.width for table in tables}, reverse=True)
+        self._rows = np.array([sum(t.rows for t in tables if t.width == w) for w in self.widths])
         by_table = sharding == "table"
         self.table_owners = _balance(tables, ranks, global_batch / ranks) if by_table else None
 
@@ -48,10 +49,10 @@ class Placement:
         """Slices are equal, so the last may be padded."""
         return math.ceil(width / self.ranks) if self.by_column else width
 
-    def held_rows(self, width: int, rows: Sequence[float] | None = None) -> Array:
+    def held_rows(self, width: int, rows: Array | None = None) -> Array:
         """Each rank's part of the tables of one width, or of so many `rows` of each table."""
         counts = np.array([table.rows for table in self.tables] if rows is None else rows, np.int64)
-        counts[[table.width != width for table in self.tables]] = 0
+        counts *= np.array([table.width == width for table in self.tables], np.bool_)
         if self.table_owners is not None:
             return np.bincount(self.table_owners, counts, self.ranks).astype(np.int64)
         if self.by_column:
@@ -61,14 +62,19 @@ class Placement:
 
     def slots(self, cache: CacheConfig) -> dict[int, Array]:
         """Each rank's, for each width. Widths and ranks get equal shares, if they have the rows."""
-        rows = [sum(t.rows for t in self.tables if t.width == width) for width in self.widths]
-        totals = _share_out(cache.total_slots(sum(rows)), np.array(rows))
+        totals = _share_out(cache.total_slots(int(self._rows.sum())), self._rows)
         return {
             width: np.full(self.ranks, total)
             if self.by_column
             else _share_out(total, self.held_rows(width))
             for width, total in zip(self.widths, totals, strict=True)
         }
+
+    def least_cache(self, needed: dict[int, int]) -> int:
+        """The --cache-rows that give each rank so many slots of each width, or all of its rows."""
+        held = (np.minimum(self.held_rows(width), slots) for width, slots in needed.items())
+        share = max((own[0] if self.by_column else own.sum() for own in held), default=0)
+        return int(np.minimum(self._rows, share).sum())
 
 
 def _share_out(total: int, limits: Array) -> Array:

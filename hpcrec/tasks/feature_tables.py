@@ -52,6 +52,14 @@ class FeatureTables:
         self._column_feature = np.array(schema.id_tables, np.int64)
         self._split_columns = np.flatnonzero(self._remainder_table[self._column_feature])
 
+    def describe(self) -> str:
+        widths = sorted({table.width for table in self.tables} or {self.dimension}, reverse=True)
+        split = f" ({len(self.split)} split by quotient and remainder)" if self.split else ""
+        return (
+            f"{self.features}{split} with {self.rows:,} rows of dimension "
+            f"{','.join(map(str, widths))}"
+        )
+
     def keys(self, ids: Array) -> Array:
         """[samples, columns] ids to keys, sample by sample. Padding has none."""
         keys = self._key_matrix(ids)

@@ -24,9 +24,8 @@ def check_fit(
 ) -> None:
     """Collective. Refuses what cannot fit, and warns of what may not."""
     host, store_dir = socket.gethostname(), config.cache.store_dir
-    neighbours = _ranks_on_this_node(world)
-    full = footprint(config, schema, world.size, on_gpu, sum(schema.table_sizes), samples=math.inf)
-    fixed, store, disk = (neighbours * size for size in (full.fixed_on_host, full.store, full.disk))
+    here, full = _ranks_on_this_node(world), footprint(config, schema, world.size, on_gpu)
+    fixed, store, disk = (size[here].sum() for size in (full.fixed_on_host, full.store, full.disk))
     memory, refusal, warning = available_bytes(), None, None
     if fixed > memory:
         refusal = (
@@ -45,8 +44,9 @@ def check_fit(
         say(warning)
 
 
-def _ranks_on_this_node(world: World) -> int:
-    return world.allgather(socket.gethostname()).count(socket.gethostname())
+def _ranks_on_this_node(world: World) -> list[int]:
+    hosts = world.allgather(socket.gethostname())
+    return [rank for rank, host in enumerate(hosts) if host == socket.gethostname()]
 
 
 def _may_outgrow(needed: float, free: float, place: str, fix: str) -> str:
@@ -67,7 +67,7 @@ class MemoryWatch:
     def __init__(self, store_bytes: Callable[[], int], world: World) -> None:
         """Collective."""
         self._store_bytes = store_bytes
-        self._neighbours = _ranks_on_this_node(world)
+        self._neighbours = len(_ranks_on_this_node(world))
         self._looked_at = 0.0
         self._size = math.inf
         self._full = False

@@ -1,13 +1,17 @@
-"""What a rank needs, in bytes, worked out from the settings alone."""
+"""What each rank needs, in bytes, worked out from the settings alone."""
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
 
+import numpy as np
+
+from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
 from hpcrec.data.order import WINDOW_ROWS
 from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, RowLayout
+from hpcrec.embedding.placement import Placement
 from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
 
 _PROGRAM = 560e6  # The libraries, the compiled kernels and the reader.
@@ -15,32 +19,44 @@ _CUDA_ON_HOST, _CUDA_ON_DEVICE = 2e9, 1e9  # Assumed, not measured.
 _PER_SLOT, _PER_STORED_ROW, _PER_RESIDENT_ROW = 80, 16, 50
 _PER_COUNTED_SLOT = 300
 _FRAGMENTATION = 1.5
+_DENSE_STATES = {"sgd": 0, "adagrad": 1, "adam": 2, "adamw": 2}
 
 
 @dataclass(frozen=True)
 class Footprint:
-    cache: float
+    """Arrays have an entry for each rank."""
+
+    cache: Array
     model: float  # The dense weights, their gradients and state, and a step's activations.
-    bookkeeping: float
-    store: float  # Its part in host memory.
-    disk: float
-    checkpoint: float
+    bookkeeping: Array
+    store: Array  # Its part in host memory.
+    disk: Array
+    checkpoint: Array
     reading: float
     counting: float  # On rank 0 alone, before the first step.
     on_gpu: bool
 
     @property
-    def device(self) -> float:
-        return self.cache + self.model + _CUDA_ON_DEVICE if self.on_gpu else 0
+    def device(self) -> Array:
+        return (self.cache + self.model + _CUDA_ON_DEVICE) * self.on_gpu
 
     @property
-    def fixed_on_host(self) -> float:
+    def fixed_on_host(self) -> Array:
         return self.bookkeeping + (0 if self.on_gpu else self.cache + self.model)
 
     @property
-    def host(self) -> float:
+    def host(self) -> Array:
         program = _PROGRAM + _CUDA_ON_HOST * self.on_gpu
         return program + self.fixed_on_host + self.reading + self.store
+
+
+def placed_tables(
+    config: TrainConfig, schema: Schema, ranks: int
+) -> tuple[FeatureTables, Placement]:
+    features = FeatureTables(schema, config.model.embedding_dim, config.tables)
+    placement = Placement(features.tables, config.tables.sharding, ranks, config.step_batch(ranks))
+    placement.check(config.optimizer.kind)
+    return features, placement
 
 
 def footprint(
@@ -48,40 +64,53 @@ def footprint(
     schema: Schema,
     ranks: int,
     on_gpu: bool,
-    rows_in_use: float,
-    samples: float,
+    rows_in_use: Array | None = None,
+    samples: float = math.inf,
 ) -> Footprint:
-    """`rows_in_use` and an epoch's `samples` are over all ranks."""
-    cache, layout = config.cache, RowLayout(config.model.embedding_dim, config.optimizer.kind)
-    row, used = 4 * layout.columns, rows_in_use / ranks
-    slots = cache.total_slots(sum(schema.table_sizes)) / ranks
-    stored = 0 if cache.no_cache or used <= slots else used
-    store, disk = stored * (row + _PER_STORED_ROW), 0.0
-    if cache.store_dir and store > (kept := cache.host_memory or DEFAULT_HOST_MEMORY):
-        store, disk = kept, stored * (row * 4 / 3 + 3 * _PER_STORED_ROW)
-    weights, activations = _dense_floats(config, schema)
-    copies = 2 if config.optimizer.kind == "sgd" else 3
-    batch = math.ceil(min(config.reader.global_batch(ranks), samples) / ranks)
+    """Each table's `rows_in_use` (by default all), and an epoch's `samples`, are over all ranks."""
+    features, placement = placed_tables(config, schema, ranks)
+    cache, copies = config.cache, ranks if placement.by_column else 1
+    cached, bookkeeping, store, disk, saved, counted = np.zeros((6, ranks))
+    for width, slots in placement.slots(cache).items():
+        layout = RowLayout(placement.held_width(width), config.optimizer.kind)
+        record = 4 * layout.stored_words(config.tables.store_precision)
+        used = placement.held_rows(width, rows_in_use).astype(np.float64)
+        stored = used * (used > slots)
+        # The host maps pages on first use.
+        cached += 4.0 * layout.columns * (slots if on_gpu else np.minimum(slots, used))
+        bookkeeping += _PER_RESIDENT_ROW * used if cache.no_cache else _PER_SLOT * slots
+        store += stored * (record + _PER_STORED_ROW)
+        disk += stored * (record * 4 / 3 + 3 * _PER_STORED_ROW)
+        saved += used / copies * (4 * RowLayout(width, layout.optimizer).columns + 8)
+        counted += np.minimum(slots, used) / copies
+    kept = (cache.host_memory or DEFAULT_HOST_MEMORY) if cache.store_dir else math.inf
+    weights, activations = _dense_floats(config, schema, features, ranks, samples)
+    states = _DENSE_STATES[config.optimizer.dense_kind]
     window = min(samples, WINDOW_ROWS) / ranks if config.reader.shuffle_batches else 0
     return Footprint(
-        cache=row * (slots if on_gpu else min(slots, used)),  # The host maps pages on first use.
-        model=4 * (weights * (copies + 1) + _FRAGMENTATION * batch * activations),
-        bookkeeping=_PER_RESIDENT_ROW * used if cache.no_cache else _PER_SLOT * slots,
-        store=store,
-        disk=disk,
-        checkpoint=used * (row + 8) + 4 * weights * (copies - 1) / ranks,
+        cache=cached,
+        model=4 * (weights * (states + 3) + _FRAGMENTATION * activations),
+        bookkeeping=bookkeeping,
+        store=np.minimum(store, kept),
+        disk=disk * (store > kept),
+        checkpoint=saved + 4 * weights * (states + 1) / ranks,
         reading=2 * window * sample_dtype(schema).itemsize,
-        counting=0 if cache.no_cache else _PER_COUNTED_SLOT * ranks * min(slots, used),
+        counting=0 if cache.no_cache else _PER_COUNTED_SLOT * counted.sum(),
         on_gpu=on_gpu,
     )
 
 
-def _dense_floats(config: TrainConfig, schema: Schema) -> tuple[int, int]:
-    """In all weights, and in one sample's activations and their gradients."""
-    model, features = config.model, len(schema.categorical)
-    bottom = (len(schema.dense), *model.dense_arch_layer_sizes)
-    top = (model.embedding_dim + features * (features + 1) // 2, *model.over_arch_layer_sizes)
-    weights = sum(
-        (inputs + 1) * outputs for part in (bottom, top) for inputs, outputs in pairwise(part)
+def _dense_floats(
+    config: TrainConfig, schema: Schema, features: FeatureTables, ranks: int, samples: float
+) -> tuple[int, int]:
+    """In all weights, and in a rank's activations and their gradients."""
+    dimension, count = features.dimension, features.features
+    weights, activations = config.model.floats(len(schema.dense), count)
+    weights += dimension * sum(t.width for t in features.tables[:count] if t.width < dimension)
+    batch, step = (
+        math.ceil(min(size, samples) / ranks)
+        for size in (config.reader.global_batch(ranks), config.step_batch(ranks))
     )
-    return weights, 3 * features * model.embedding_dim + sum(bottom) + sum(top) + 2 * max(top)
+    # The model counts one row for each feature of a batch. A step expands one for each key.
+    keys = int(sum(table.ids_per_sample for table in features.tables))
+    return weights, batch * activations + 3 * dimension * (step * keys - batch * count)
