@@ -52,7 +52,9 @@ class Case:
             "out": self.out,
             **vars(self.model),
         }
-        return [f"--{name}={as_text(value)}" for name, value in settings.items() if value is not None]
+        return [
+            f"--{name}={as_text(value)}" for name, value in settings.items() if value is not None
+        ]
 
 
 def has(package: str) -> bool:
@@ -64,7 +66,9 @@ def hpcrec(case: Case, *flags: object, program: str | None = None) -> Summary:
     # A full cache evicts from the first step on.
     fixed = "--warmup-ratio 1 --freq-sample-fraction 1 --limit-val-batches 0 --limit-test-batches 0"
     fixed += " --keep-checkpoints 0"  # TorchRec saves none either.
-    return train([*case.flags(), *fixed.split(), *flags], case.out, case.ranks, case.device, program)
+    return train(
+        [*case.flags(), *fixed.split(), *flags], case.out, case.ranks, case.device, program
+    )
 
 
 def train(

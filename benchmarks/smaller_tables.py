@@ -42,7 +42,9 @@ def measure_smaller_tables(setup: Setup, sheet: Sheet) -> None:
             for seed in range(setup.rounds)
         ]
         if runs[0]["test"]["auroc"] is None:
-            raise InputError(f"{dataset} needs test rows with both labels. Prepare it with --split.")
+            raise InputError(
+                f"{dataset} needs test rows with both labels. Prepare it with --split."
+            )
         sheet.row(
             f"`{way}`" if way else "None",
             f"{_store_bytes(manifest.schema, way) / 1e6:,.1f}",

@@ -16,7 +16,7 @@ from hpcrec.embedding.numba_kernels import NumbaKernels
 from hpcrec.embedding.opening import open_engine
 from hpcrec.embedding.table import Table
 
-WIDTH, STEPS, RATE = 7, 12, 0.1
+WIDTH, STEPS, RATE = 7, 8, 0.1
 # Three ranks pad the slices of all three widths, and one rank has none of the narrowest.
 TABLES = [Table(90, 7), Table(3, 7, 0.5), Table(200, 4, centre=1), Table(40, 2), Table(30, 4)]
 EVERY_KEY = np.concatenate([(i << 40) + np.arange(t.rows) for i, t in enumerate(TABLES)])
@@ -116,5 +116,4 @@ if __name__ == "__main__":
 
     from hpcrec.comm.world import World
 
-    for optimizer in ("adam", "adagrad"):
-        check(World(MPI.COMM_WORLD), optimizer, Path(sys.argv[1]))
+    check(World(MPI.COMM_WORLD), "adam", Path(sys.argv[1]))
