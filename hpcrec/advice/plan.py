@@ -1,77 +1,100 @@
 """`plan`: what a job will need, from its flags and a sample of its data."""
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from hpcrec.advice.config import PlanConfig
 from hpcrec.advice.keys_in_use import KeysInUse
+from hpcrec.advice.load import load_lines
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.footprint import Footprint, footprint
+from hpcrec.training.footprint import Footprint, footprint, placed_tables
 
 _MEMORY_MARGIN = 1.25
 _CPUS_PER_GPU = 4
 
 
+class Plan(NamedTuple):
+    lines: list[str]
+    run_disk: float  # Bytes, for the checkpoints in --out.
+    sbatch: dict[str, object]
+
+
 def plan(config: TrainConfig, job: PlanConfig) -> list[str]:
+    return make_plan(config, job).lines
+
+
+def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
-    source, sizes = dataset.splits["train"], dataset.schema.table_sizes
-    batch, limit = config.reader.global_batch(ranks), config.reader.limit_train_batches
+    source, schema, batch = dataset.splits["train"], dataset.schema, config.step_batch(ranks)
+    features, placement = placed_tables(config, schema, ranks)
     rows = int(source.group_rows.sum())
-    samples = rows if limit is None else min(rows, limit * batch)
-    if not samples:
-        raise InputError("there are no training rows. Check the dataset and --limit-train-batches.")
-    keys = KeysInUse(source, samples, sizes)
-    # Shuffled epochs that are cut short each take other samples.
-    most = samples * config.run.epoch_limit
-    seen = min(rows, most) if config.reader.shuffle_batches else samples
-    resized = config.dataset.num_embeddings or config.dataset.num_embeddings_per_feature
+    samples, seen = _samples(config, rows, batch)
+    keys = KeysInUse(source, samples, schema, features)
+    given = config.dataset
+    resized = given.num_embeddings or given.num_embeddings_per_feature
     # A prepared dataset's tables hold just the values of its training rows.
-    uses_all = config.dataset.dataset_dir and not resized and seen == rows
-    in_use = sum(sizes) if uses_all else keys.among(seen)
+    uses_all = given.dataset_dir and not resized and seen == rows
+    used = np.array([t.rows for t in features.tables]) if uses_all else keys.in_each_table(seen)
 
-    on_gpu, slots = config.device.device != "cpu", config.cache.total_slots(sum(sizes))
-    need = footprint(config, dataset.schema, ranks, on_gpu, in_use, samples)
+    on_gpu, slots = config.device.device != "cpu", config.cache.total_slots(features.rows)
+    need = footprint(config, schema, ranks, on_gpu, used, samples)
     # `train` asks for room for the whole cache, however little of it will be used.
-    allocated = footprint(config, dataset.schema, ranks, on_gpu, sum(sizes), math.inf).fixed_on_host
-    at_start = need.host - need.store - need.fixed_on_host + allocated
-    hit_rate = 1 if slots >= in_use else keys.hit_rate(slots, batch, seen)
-    smallest = keys.smallest_cache(min(batch, samples), ranks)
-    kept = config.checkpoints.kept_while_running + 1
-    return [
-        f"Tables: {sum(sizes):,} rows, of which training uses about {in_use:,.0f}",
+    allocated = footprint(config, schema, ranks, on_gpu).fixed_on_host
+    at_start = (need.host - need.store - need.fixed_on_host + allocated).max()
+    hit_rate = 1 if slots >= used.sum() else keys.hit_rate(slots, batch, seen)
+    smallest = keys.smallest_cache(min(batch, samples), placement)
+    kept = config.checkpoints.kept_while_running + 1 + config.run.keeps_best
+    run_disk, sbatch = kept * float(need.checkpoint.sum()), _requests(need, at_start, job)
+    lines = [
+        f"Tables: {features.rows:,} rows, of which training uses about {used.sum():,.0f}",
         f"Cache: {slots:,} rows, expected hit rate {hit_rate:.0%}",
         "Smallest useful cache: "
-        + (f"--cache-rows {smallest}" if smallest < sum(sizes) else "--no-cache"),
-        f"On each of {ranks} ranks, " + ("with a GPU:" if on_gpu else "on CPUs:"),
-        f"  Device memory: {_shown(need.device)}",
-        f"  Host memory: {_shown(need.host)}",
-        f"  Local disk for --store-dir: {_shown(need.disk)}",
-        f"  Checkpoint: {_shown(need.checkpoint)}",
-        f"Disk for --out: {_shown(kept * ranks * need.checkpoint)} for {kept} checkpoints",
+        + (f"--cache-rows {smallest}" if smallest < features.rows else "--no-cache"),
+        f"Load with --sharding {config.tables.sharding}:",
+        *load_lines(placement, keys.in_each_table(min(batch, samples)), config.optimizer.kind),
+        f"The most on one of {ranks} ranks, " + ("with a GPU:" if on_gpu else "on CPUs:"),
+        f"  Device memory: {_shown(need.device.max())}",
+        f"  Host memory: {_shown(need.host.max())}",
+        f"  Local disk for --store-dir: {_shown(need.disk.max())}",
+        f"  Checkpoint: {_shown(need.checkpoint.max())}",
+        f"Disk for --out: {_shown(run_disk)} for {kept} checkpoints",
         "",
-        *_sbatch_lines(need, at_start, job),
+        *(f"#SBATCH --{name}={value}" for name, value in sbatch.items()),
     ]
+    return Plan(lines, run_disk, sbatch)
 
 
-def _sbatch_lines(need: Footprint, at_start: float, job: PlanConfig) -> list[str]:
+def _samples(config: TrainConfig, rows: int, batch: int) -> tuple[int, int]:
+    """In an epoch, and the distinct ones in the whole run."""
+    reader, run = config.reader, config.run
+    batches = math.inf if reader.limit_train_batches is None else reader.limit_train_batches
+    most = min(rows, (run.max_steps or math.inf) * batch)
+    samples = int(min(most, batches * batch))
+    if not samples:
+        raise InputError("there are no training rows. Check the dataset and --limit-train-batches.")
+    # Shuffled epochs that are cut short each take other samples.
+    return samples, int(min(most, samples * run.epoch_limit)) if reader.shuffle_batches else samples
+
+
+def _requests(need: Footprint, at_start: float, job: PlanConfig) -> dict[str, object]:
     nodes = math.ceil(job.ranks / job.ranks_per_node)
     per_node = math.ceil(job.ranks / nodes)
-
-    def gibibytes(size: float) -> str:
-        return f"{math.ceil(per_node * size / 2**30)}G"
-
+    memory = _MEMORY_MARGIN * max(need.host.max(), at_start + need.counting / per_node)
     requests = {
         "nodes": nodes,
         "ntasks": job.ranks,
         "ntasks-per-node": per_node,
         "cpus-per-task": _CPUS_PER_GPU if need.on_gpu else 1,
         "gres": need.on_gpu and f"gpu:{per_node}",
-        "mem": gibibytes(_MEMORY_MARGIN * max(need.host, at_start + need.counting / per_node)),
+        "mem": f"{math.ceil(per_node * memory / 2**30)}G",
     }
-    return [f"#SBATCH --{name}={value}" for name, value in requests.items() if value]
+    return {name: value for name, value in requests.items() if value}
 
 
 def _shown(size: float) -> str:

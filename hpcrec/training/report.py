@@ -8,6 +8,7 @@ from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.meter import Load, Phase, Reading, Traffic
 from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.task import Figures, Task
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.machine import peak_memory_bytes
@@ -22,15 +23,14 @@ def opening_lines(
     pieces = config.optimizer.gradient_accumulation_steps
     name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
     rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in readers.items())
-    table_rows = sum(schema.table_sizes)
-    held = f"{cache.total_slots(table_rows):,} cached, {cache.eviction} eviction"
+    tables = FeatureTables(schema, task.width, config.tables)
+    held = f"{cache.total_slots(tables.rows):,} cached, {cache.eviction} eviction"
     if cache.store_dir:
         held += f", the others in {cache.store_dir}"
     return [
         f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
         f"Model: {task.describe()}",
-        f"Tables: {len(schema.table_sizes)} with {table_rows:,} rows of dimension {task.width}, "
-        + ("all on the device" if cache.no_cache else held),
+        f"Tables: {tables.describe()}, " + ("all on the device" if cache.no_cache else held),
         f"Optimizer: {_describe_optimizers(config, steps)}",
         f"Global batch: {readers['train'].global_batch // pieces:,}"
         + (f", {pieces} of them in each step" if pieces > 1 else ""),

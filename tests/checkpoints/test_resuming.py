@@ -16,7 +16,7 @@ from tests.launch import SMALL_MODEL, losses, probabilities, summary
 COMMON = f"{SMALL_MODEL} --global-batch-size 100 --shuffle-batches --save-predictions --log-every 5"
 SGD = "--learning-rate 0.3 --epochs 2 --checkpoint-every 8"
 TWO = "--epochs 2 --cache-rows 2000"
-STORED = Path(__file__).parent / "format_1"
+FORMATS = ("format_1", "format_2")
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,9 @@ def alone(lab, three):
     moved, changed = (shutil.copytree(lab.dataset, folder / name) for name in ("moved", "changed"))
     part = next((changed / "train").glob("*.parquet"))
     pd.read_parquet(part).eval("label = 1 - label").to_parquet(part)
-    shutil.copytree(STORED, folder / "stored")
+    for name in FORMATS:
+        shutil.copytree(Path(__file__).parent / name, folder / name)
+        shutil.copytree(folder / name, folder / f"{name} on")
     job = {"SLURM_JOB_ID": "7", "SLURM_RESTART_COUNT": "0"}
 
     script = {
@@ -132,8 +134,11 @@ def alone(lab, three):
         "evaluate": (["evaluate", folder / "sgd", "--no-cache"], {}),
         "evaluate nothing": (["evaluate", folder / "extended"], {}),
         "evaluate other tables": (["evaluate", folder / "sgd", "--num-embeddings", "5000"], {}),
-        "evaluate stored": (["evaluate", folder / "stored"], {}),
     }
+    for name in FORMATS:
+        again = ["train", "--recipe", folder / name / "config.toml", "--epochs", "2", "--out"]
+        script[f"evaluate {name}"] = ["evaluate", folder / name], {}
+        script |= {run: ([*again, folder / run], {}) for run in (f"{name} on", f"{name} anew")}
     return run_script(None, folder, script)
 
 
@@ -245,9 +250,20 @@ def test_overwrite_starts_again_but_not_after_a_requeue(lab, alone):
 
 @pytest.mark.parametrize(
     ("run", "figures"),
-    [("sgd", "sgd/evaluation.json"), ("sgd", "three.json"), ("stored", "stored/evaluation.json")],
+    [
+        ("sgd", "sgd/evaluation.json"),
+        ("sgd", "three.json"),
+        *((name, f"{name}/evaluation.json") for name in FORMATS),
+    ],
 )
 def test_evaluate_repeats_the_runs_figures_on_any_rank_count(lab, alone, run, figures):
     scored = json.loads((lab.folder / figures).read_text())
     for split in ("val", "test"):
         assert scored[split] == pytest.approx(summary(lab.folder / run)[split], abs=1e-4)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_stored_format_resumes(lab, alone, name):
+    resumed, anew = (summary(lab.folder / f"{name} {end}") for end in ("on", "anew"))
+    assert (resumed["restarts"], anew["restarts"]) == (1, 0)
+    assert resumed["test"] == pytest.approx(anew["test"], abs=1e-5)

@@ -1,8 +1,6 @@
 """Bags, shardings and smaller tables in whole runs. `--device cuda` is the stand-in device."""
 
 import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ from tests.training.test_second_device import launch, same, seen
 PLAIN = f"--global-batch-size {BATCH} --learning-rate {RATE} --dense-backend mpi --cache-rows 150"
 SMALL = f"{PLAIN} {SMALLER} --epochs 2"
 FIRST_EPOCH = f"{PLAIN} {SMALLER} --sharding column --device cuda"
-STORED = Path(__file__).parent.parent / "checkpoints/format_2"
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +89,3 @@ def test_the_plan_foretells_each_ranks_load(bags, two, capsys, name, sharding):
     np.testing.assert_allclose(keys / keys.sum(), np.divide(served, sum(served)), atol=0.1)
     if sharding == "row":
         assert int(re.search(r"--cache-rows (\d+)", output)[1]) >= 150
-
-
-def test_a_stored_checkpoint_of_several_widths_still_scores_the_same(tmp_path):
-    run = shutil.copytree(STORED, tmp_path / "run")
-    assert len(list(run.glob("checkpoints/*/rows_*"))) > 2
-    assert main(["evaluate", str(run)]) == 0
