@@ -39,7 +39,7 @@ def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
     given = config.dataset
     resized = given.num_embeddings or given.num_embeddings_per_feature
     # A prepared dataset's tables hold just the values of its training rows.
-    uses_all = given.dataset_dir and not resized and seen == rows
+    uses_all = given.location and not resized and seen == rows
     used = np.array([t.rows for t in features.tables]) if uses_all else keys.in_each_table(seen)
 
     on_gpu, slots = config.device.device != "cpu", config.cache.total_slots(features.rows)
