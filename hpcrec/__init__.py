@@ -1,12 +1,58 @@
 """Recommendation models on MPI clusters, with embedding tables larger than device memory.
 
-The public interface is the `hpcrec` command and the files it writes. Every module and
-subpackage in here is private and may change in any release.
+The public interface is the `hpcrec` command, the files it writes, the names in `__all__` and
+`hpcrec.torchrec`. Every other module is private and may change in any release.
 """
 
+import importlib
 import time
+from typing import TYPE_CHECKING
 
 _STARTED_AT = time.time()
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = [
+    "CachedEmbeddings",
+    "InputError",
+    "JobError",
+    "Table",
+    "__version__",
+    "load",
+    "rank",
+    "save",
+    "sum_gradients",
+    "sum_over_ranks",
+    "world_size",
+]
+
+if TYPE_CHECKING:
+    from hpcrec.errors import InputError, JobError
+    from hpcrec.library.dense import sum_gradients, sum_over_ranks
+    from hpcrec.library.embeddings import CachedEmbeddings
+    from hpcrec.library.job import rank, world_size
+    from hpcrec.library.saving import load, save
+    from hpcrec.library.table import Table
+else:
+    # Imported on first use, since torch takes seconds and the command often needs none of it.
+    _HOMES = {
+        "CachedEmbeddings": "library.embeddings",
+        "InputError": "errors",
+        "JobError": "errors",
+        "Table": "library.table",
+        "load": "library.saving",
+        "rank": "library.job",
+        "save": "library.saving",
+        "sum_gradients": "library.dense",
+        "sum_over_ranks": "library.dense",
+        "world_size": "library.job",
+    }
+
+    def __getattr__(name):
+        if name == "torchrec":
+            return importlib.import_module("hpcrec.torchrec")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'hpcrec' has no attribute '{name}'")
+        return getattr(importlib.import_module(f"hpcrec.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

@@ -1,0 +1,81 @@
+"""Bags of ids, from jagged features to one pooled row for each sample and feature."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.keys import ID_BITS
+from hpcrec.jit import kernel
+
+
+class Bags(NamedTuple):
+    """By sample and then by feature, which is the order of the result."""
+
+    keys: Array
+    places: Array  # Of each key's id in the input.
+    lengths: Array  # [samples, features]
+
+
+def collect_bags(ids: Array, offsets: Array, firsts: Array, tables: Array, samples: int) -> Bags:
+    """Feature f has table tables[f], and its bags start at offsets[firsts[f]]."""
+    return Bags(*_collect(ids, offsets, firsts, tables << ID_BITS, samples))
+
+
+def pool(
+    rows: torch.Tensor,
+    bags: Bags,
+    means: Sequence[bool],
+    weights: torch.Tensor | None,
+    kernels: RowKernels,
+    device: Device,
+) -> torch.Tensor:
+    """From [keys, width] to [samples, features * width]. An empty bag gives zeros."""
+    (samples, features), width = bags.lengths.shape, rows.shape[1]
+    if weights is not None:
+        chosen = weights.to(rows).index_select(0, device.put_index(bags.places))
+        rows = rows * chosen.unsqueeze(1)
+    if (bags.lengths != 1).any():
+        lengths = bags.lengths.reshape(-1)
+        index = device.put_index(np.repeat(np.arange(len(lengths)), lengths))
+        rows = _SumBags.apply(rows, index, len(lengths), kernels)
+        if any(means):
+            rows = rows / device.put(np.where(means, bags.lengths, 1).clip(1).reshape(-1, 1))
+    return rows.view(samples, features * width)
+
+
+class _SumBags(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, index: torch.Tensor, count: int, kernels: RowKernels
+    ) -> torch.Tensor:
+        ctx.index, ctx.kernels = index, kernels
+        return kernels.sum_by_index(rows.detach(), index, count)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return ctx.kernels.gather(gradient.contiguous(), ctx.index), None, None, None
+
+
+@kernel
+def _collect(
+    ids: Array, offsets: Array, firsts: Array, bases: Array, samples: int
+) -> tuple[Array, Array, Array]:
+    count = 0
+    for first in firsts:
+        count += offsets[first + samples] - offsets[first]
+    keys, places = np.empty(count, np.int64), np.empty(count, np.int64)
+    lengths = np.empty((samples, len(firsts)), np.int64)
+    filled = 0
+    for sample in range(samples):
+        for feature in range(len(firsts)):
+            bag = firsts[feature] + sample
+            lengths[sample, feature] = offsets[bag + 1] - offsets[bag]
+            for place in range(offsets[bag], offsets[bag + 1]):
+                keys[filled], places[filled] = bases[feature] + ids[place], place
+                filled += 1
+    return keys, places, lengths

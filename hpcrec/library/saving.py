@@ -1,0 +1,124 @@
+"""A user's model in a checkpoint, which any number of ranks can load."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+from warnings import warn
+
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.shelf import Shelf
+from hpcrec.embedding.group import Pieces
+from hpcrec.embedding.keys import ID_BITS
+from hpcrec.errors import InputError
+from hpcrec.library.job import current_job
+from hpcrec.library.module import Folder, cached_modules
+from hpcrec.library.optimizers import Rule
+from hpcrec.library.table import first_range
+from hpcrec.library.tables import Tables
+from hpcrec.library.trees import flatten, unflatten
+
+_KEPT = 2  # The older one stands in if the newer is damaged.
+
+
+def save(folder: Folder, model: torch.nn.Module, extra: Any = None) -> None:
+    """Saves `model` and the rows of its cached tables, with their optimizer state.
+
+    All ranks call it, and each writes its own rows. `extra`, such as an optimizer's
+    `state_dict()`, is taken from rank 0. A save that is cut short leaves the last one whole.
+    """
+    job = current_job()
+    job.begin("hpcrec.save")
+    shelf, identity = Shelf(Path(folder), job.world), _identity(model)
+    if (earlier := shelf.newest_manifest()) is not None:
+        _check_same(earlier.identity, identity, folder)
+    arrays: dict[str, Array] = {}
+    with _without_tables(model):
+        tree = flatten([model.state_dict(), extra], arrays)
+    spans = list(_spans(model))
+    state = {"tree": tree, "tables": [[t.seed, t.steps, *t.rule] for t, _, _ in spans]}
+    rows = (
+        (keys + start, rows)
+        for tables, start, _ in spans
+        for keys, rows in tables.rows.engine.changed_rows()
+    )
+    step = max((tables.steps for tables, _, _ in spans), default=0)
+    shelf.save(step, identity, state, arrays, rows)
+    shelf.tidy(_KEPT)
+
+
+def load(folder: Folder, model: torch.nn.Module) -> Any:
+    """Restores what `save` saved, on any number of ranks, and returns its `extra`.
+
+    All ranks call it. It raises FileNotFoundError if nothing has been saved in `folder`.
+    """
+    job = current_job()
+    job.begin("hpcrec.load")
+    shelf = Shelf(Path(folder), job.world)
+    if (checkpoint := shelf.newest_whole(warn)) is None:
+        raise FileNotFoundError(f"{folder} has no checkpoint from hpcrec.save")
+    manifest = checkpoint.manifest
+    _check_same(manifest.identity, _identity(model), folder)
+    dense, extra = unflatten(manifest.state["tree"], checkpoint.tensors())
+    with _without_tables(model):
+        model.load_state_dict(dense)
+    for (tables, start, end), saved in zip(_spans(model), manifest.state["tables"], strict=True):
+        tables.seed, tables.steps, tables.rule = saved[0], saved[1], Rule(*saved[2:])
+        tables.refill(_between(start, end, checkpoint.rows(job.world)))
+    return extra
+
+
+def _spans(model: torch.nn.Module) -> Iterator[tuple[Tables, int, int]]:
+    """A checkpoint numbers the tables of all modules in one run, so each has a span of keys."""
+    end = 0
+    for module in cached_modules(model).values():
+        start, end = end, end + (len(module._tables.specs) << ID_BITS)
+        yield module._tables, start, end
+
+
+def _between(start: int, end: int, pieces: Pieces) -> Pieces:
+    for keys, rows in pieces:
+        own = (start <= keys) & (keys < end)
+        yield keys[own] - start, rows[own]
+
+
+def _identity(model: torch.nn.Module) -> dict[str, Any]:
+    """Rows that training has not changed are not saved, so their first values must match."""
+    tables = [
+        [f"{path}.{name}".lstrip("."), t.num_embeddings, t.embedding_dim, *first_range(t)]
+        for path, module in cached_modules(model).items()
+        for name, t in module._tables.specs.items()
+    ]
+    return {"library_tables": tables}
+
+
+def _check_same(saved: dict[str, Any], own: dict[str, Any], folder: Folder) -> None:
+    if "library_tables" not in saved:
+        raise InputError(f"{folder} is a run of `hpcrec train`. Give another folder.")
+    for there, here in zip_longest(saved["library_tables"], own["library_tables"]):
+        if there != here:
+            raise InputError(
+                f"{folder} holds another model: it has {_describe(there)} where this one has "
+                f"{_describe(here)}. Make the same tables, or give another folder."
+            )
+
+
+def _describe(table: list[Any] | None) -> str:
+    if table is None:
+        return "no table"
+    return "the table {!r} of {:,} x {} that starts in [{:g}, {:g}]".format(*table)
+
+
+@contextmanager
+def _without_tables(model: torch.nn.Module) -> Iterator[None]:
+    modules = cached_modules(model).values()
+    try:
+        for module in modules:
+            module._in_state_dict = False
+        yield
+    finally:
+        for module in modules:
+            module._in_state_dict = True

@@ -1,0 +1,92 @@
+"""One module's tables, partitioned over the ranks. Everything here is collective."""
+
+import dataclasses
+import warnings
+import weakref
+from collections.abc import Mapping
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+
+from hpcrec.comm.transport import RowTransport
+from hpcrec.device import Device
+from hpcrec.embedding import table as engine_table
+from hpcrec.embedding.config import CacheConfig
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.group import Pieces
+from hpcrec.embedding.kernel_choice import choose_kernels
+from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.opening import open_engine
+from hpcrec.errors import InputError
+from hpcrec.library.job import current_job
+from hpcrec.library.optimizers import Rule
+from hpcrec.library.rows import Rows
+from hpcrec.library.table import Table, first_range
+
+_LEAST_DEFAULT_SLOTS = 1 << 18  # On each rank: room for a few batches, so that lookahead works.
+
+
+class Tables:
+    """A key's table is its place in `specs`."""
+
+    def __init__(self, specs: Mapping[str, Table], cache: CacheConfig, device: torch.device):
+        self.specs = dict(specs)
+        self.world = current_job().world
+        # Every rank draws, so that their generators stay in step.
+        self.seed = self.world.allgather(int(torch.randint(1 << 62, (), device="cpu")))[0]
+        self.rule = Rule("sgd", {})
+        self.steps = 0  # Under this kind of optimizer.
+        self._widths = [table.embedding_dim for table in specs.values()]
+        if cache.cache_ratio is None and cache.cache_rows is None:
+            share = cache.total_slots(sum(table.num_embeddings for table in specs.values()))
+            slots = max(share, _LEAST_DEFAULT_SLOTS * self.world.size)
+            cache = dataclasses.replace(cache, cache_rows=slots)
+        self._cache = cache
+        self.rows = Rows(*self._open(device, iter(())))
+
+    def follow(self, rule: Rule) -> None:
+        """Rows get room for an optimizer's state only now, as nothing told of it before."""
+        if rule != self.rule:
+            same_state, self.rule = rule.optimizer == self.rule.optimizer, rule
+            self.steps *= same_state
+            self.refill(self.rows.engine.changed_rows(), with_state=same_state)
+
+    def refill(
+        self, pieces: Pieces, with_state: bool = True, device: torch.device | None = None
+    ) -> None:
+        """Starts again from these rows, each from any one rank. A piece has rows of one width."""
+        target = device or self.rows.device.target
+        self.rows.replace_engine(*self._open(target, self._whole(pieces, with_state)))
+
+    def _whole(self, pieces: Pieces, with_state: bool) -> Pieces:
+        for keys, rows in pieces:
+            if len(keys):
+                layout = self.rule.layout(self._widths[keys[0] >> ID_BITS])
+                kept = rows if with_state else rows[:, : layout.width]
+                yield keys, np.pad(kept, ((0, 0), (0, layout.columns - kept.shape[1])))
+
+    @torch.inference_mode(False)
+    def _open(self, target: torch.device, pieces: Pieces) -> tuple[EmbeddingEngine, Device]:
+        if target.type == "cuda" and target.index != torch.cuda.current_device():
+            raise InputError(f"call torch.cuda.set_device('{target}') before using tables on it.")
+        world, layout = self.world, self.rule.layout(max(self._widths))
+        device = Device(target, world.meter)
+        kernels = choose_kernels("auto", layout, target, world, warnings.warn)
+        transport = RowTransport(None, world, device, direct=False)
+        tables = [_for_engine(table) for table in self.specs.values()]
+        opening = open_engine(
+            tables, layout, self._cache, self.seed, kernels, transport, world, device
+        )
+        with ExitStack() as stack:
+            engine = stack.enter_context(opening)
+            engine.restore(pieces)
+            weakref.finalize(engine, stack.pop_all().close)
+        return engine, device
+
+
+def _for_engine(table: Table) -> engine_table.Table:
+    low, high = first_range(table)
+    return engine_table.Table(
+        table.num_embeddings, table.embedding_dim, scale=(high - low) / 2, centre=(high + low) / 2
+    )
