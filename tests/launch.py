@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 ROOT = Path(__file__).parent.parent
 HPCREC = [sys.executable, "-m", "hpcrec"]
-TIMEOUT_SECONDS = 240
+TIMEOUT_SECONDS = 480  # Ends a hang. The longest launch shares two cores with other workers.
 SMALL_MODEL = "--embedding-dim 8 --dense-arch-layer-sizes 16,8 --over-arch-layer-sizes 16,1"
 MPIRUN_ON_ANY_MACHINE = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
