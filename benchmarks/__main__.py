@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.growth import measure_growth, measure_larger_tables
 from benchmarks.host import measure_host
+from benchmarks.library import measure_library
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
 from benchmarks.settings import Setup
@@ -33,6 +34,7 @@ _PARTS = {
     "batches": measure_batches,
     "memory": measure_memory,
     "host": measure_host,
+    "library": measure_library,
     "sharding": measure_sharding,
     "smaller-tables": measure_smaller_tables,
 }
