@@ -1,10 +1,12 @@
 """Interactions, optimizers, schedules and ways to end, on one and two ranks."""
 
 import json
+import shutil
 from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from torch.optim import SGD, Adagrad, Adam, AdamW, SparseAdam
@@ -93,8 +95,23 @@ def lab(prepared, tmp_path_factory):
     }
     said = run_script(2, folder, two)
     best = summary(folder / "patient")["best_step"]
+    validations = len(summary(folder / "patient")["val_by_step"])  # Each has one batch.
     target = max(one["auroc"] for one in summary(folder / "patient")["val_by_step"]) - 1e-3
+    for kind, prefix in (("dense", "int_"), ("categorical", "cat_")):
+        path = shutil.copytree(prepared, folder / f"without_{kind}") / "manifest.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | {kind: []}))
+        for part in path.parent.glob("*/part_*.parquet"):
+            pd.read_parquet(part).filter(regex=f"^(?!{prefix})").to_parquet(part)
     one = cases(1) | {
+        **{
+            f"no {kind} {steps}": train(
+                f"no {kind}", f"{ADAMW} --max-steps {steps} --dataset-dir {folder}/without_{kind}"
+            )
+            for kind in ("dense", "categorical")
+            for steps in (2, 4)
+        },
+        "in the test": train("later", f"{PATIENT} --lookahead 0", **stop("score", validations + 1)),
+        "tested later": train("later", PATIENT),
         "to the best": train("to the best", f"{OVERFITS} --max-steps {best}"),
         "target": train("target", f"{OVERFITS} --epochs 20 --target-auroc {target}"),
         "evaluate": (["evaluate", folder / "patient"], {}),
@@ -209,6 +226,10 @@ def test_the_first_limit_that_is_reached_ends_the_run(lab):
 @pytest.mark.parametrize(
     ("name", "status", "words"),
     [
+        ("no dense 4", 0, "Resuming after step 2"),
+        ("no categorical 4", 0, "Resuming after step 2"),
+        ("in the test", 75, "Scoring"),
+        ("tested later", 0, "The best step was"),
         ("target", 0, "Reached the target AUROC"),
         ("epochs first", 0, "Did not reach the target AUROC of 1 by step 11"),
         ("finished by steps", 0, "already finished"),

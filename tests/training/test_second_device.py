@@ -26,6 +26,10 @@ TWO_RANKS = {
     "cuda-aware": f"{CACHED} --cuda-aware-mpi",
     "horovod": f"{CACHED} --row-transport horovod",
 }
+ADAMW = (
+    "--interaction dcn --dcn-low-rank-dim 4 --optimizer adamw --clip-grad-norm 0.1 --max-steps 4 "
+    "--gradient-accumulation-steps 2 --lr-warmup-steps 3 --precision fp16"
+)
 FAULTS = (
     "lookup before upload",
     "write-back before update",
@@ -65,6 +69,7 @@ def alone(prepared, tmp_path_factory):
     for precision in ("bf16", "fp16"):
         runs[precision] = f"{CACHED} --precision {precision}", {}
         runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
+    runs |= {"adamw": (f"{CACHED} {ADAMW}", {}), "cpu adamw": (f"--device cpu {ADAMW}", {})}
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
     for name in ("cached", "uncached"):
         runs[f"{name} resumed"] = f"{ONE_RANK[name]} --epochs 2", {"start": name}
@@ -103,6 +108,10 @@ def test_two_ranks_equal_the_cpu(together, name):
 def test_low_precision_equals_the_cpus(alone, precision):
     assert same(alone[precision], alone[f"cpu {precision}"])
     assert not same(alone[precision], alone["cpu"])
+
+
+def test_adamw_with_a_schedule_clipping_and_accumulation_equals_the_cpus(alone):
+    assert same(alone["adamw"], alone["cpu adamw"])
 
 
 @pytest.mark.parametrize("name", ["cached", "uncached"])
