@@ -107,7 +107,7 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         `sparse_features`, or the batch itself. It changes no result.
         """
         find = features_of or _sparse_features
-        return self._lookahead.over(batches, lambda batch: self._bags_of(find(batch)).keys)
+        return self._lookahead.over(batches, find, lambda features: self._bags_of(features).keys)
 
     def _bags_of(self, features: KeyedJaggedTensor) -> Bags:
         if not isinstance(features, KeyedJaggedTensor):
@@ -115,10 +115,9 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         if features.variable_stride_per_key():
             raise InputError("features differ in batch size. Give each a bag for every sample.")
         names, samples = features.keys(), features.stride()
-        ids, offsets = (
-            integers_of(features.values(), "ids"),
-            integers_of(features.offsets(), "offsets"),
-        )
+        ids = integers_of(features.values(), "ids")
+        # A copy, since a loader may refill the tensor while the lookahead reads it.
+        offsets = integers_of(features.offsets(), "offsets").copy()
         steps = np.diff(offsets, prepend=0, append=len(ids))
         if len(offsets) != len(names) * samples + 1 or steps.min() < 0:
             raise InputError("the KeyedJaggedTensor's lengths do not fit its keys and values.")

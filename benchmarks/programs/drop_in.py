@@ -1,4 +1,4 @@
-"""Trains TorchRec's DLRM on each kind of tables in turns, and prints their speeds as JSON."""
+"""Trains two models on each kind of tables in turns, and prints their speeds as JSON."""
 
 import json
 import sys
@@ -18,7 +18,25 @@ from hpcrec.training.machine import keep_freed_memory
 from hpcrec.training.progress import UNTIMED_STEPS
 
 _WIDTH, _DENSE, _TURN_STEPS = 64, 13, 10
-_MODELS = {"DLRM": ([512, 256, _WIDTH], [512, 512, 256, 1]), "Small DLRM": ([_WIDTH], [32, 1])}
+
+
+class _LinearHead(torch.nn.Module):
+    """A model so light that the tables take most of a step."""
+
+    def __init__(self, tables: torch.nn.Module, device: torch.device) -> None:
+        super().__init__()
+        self.tables = tables
+        self.head = torch.nn.Linear(_WIDTH * len(tables.embedding_bag_configs()), 1, device=device)
+
+    def forward(self, _: torch.Tensor, features: KeyedJaggedTensor) -> torch.Tensor:
+        return self.head(self.tables(features).values())
+
+
+def _dlrm(tables: torch.nn.Module, device: torch.device) -> DLRM:
+    return DLRM(tables, _DENSE, [512, 256, _WIDTH], [512, 512, 256, 1], device)
+
+
+_MODELS = {"DLRM": _dlrm, "Linear head": _LinearHead}
 
 
 def _batch(random: np.random.Generator, sizes: list[int], samples: int) -> Batch:
@@ -56,11 +74,11 @@ def main(sizes: list[int], samples: int, steps: int, device: str, folder: str) -
     keep_freed_memory()  # It speeds up every side.
     random = np.random.default_rng(0)
     batches, speeds = [_batch(random, sizes, samples) for _ in range(steps)], {}
-    for name, layers in _MODELS.items():
+    for name, make in _MODELS.items():
         loops = {}
         for side in ("memory", "memory ahead", "file", "file ahead", "torchrec"):
             tables = _tables(side, sizes, device, folder)
-            model = DLRMTrain(DLRM(tables, _DENSE, *layers, dense_device=torch.device(device)))
+            model = DLRMTrain(make(tables, torch.device(device)))
             data = tables.lookahead(batches) if side.endswith("ahead") else iter(batches)
             loops[side] = _steps(model, data, device)
         seconds = dict.fromkeys(loops, 0.0)

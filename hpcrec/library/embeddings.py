@@ -1,5 +1,6 @@
 """Cached tables that look up tensors of ids, as a dictionary of `nn.Embedding`s would."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
@@ -56,7 +57,7 @@ class CachedEmbeddings(CachedModule):
 
         `ids_of(batch)` is what this module will be called with. It changes no result.
         """
-        return self._lookahead.over(batches, lambda batch: self._keys_of(ids_of(batch)))
+        return self._lookahead.over(batches, lambda batch: copy.copy(ids_of(batch)), self._keys_of)
 
     def _keys_of(self, ids: Mapping[str, torch.Tensor]) -> Array:
         specs = self._tables.specs

@@ -24,10 +24,13 @@ class Job:
 
     def begin(self, call: str, flag: bool = False) -> bool:
         """Starts every collective call of the program. Returns whether any rank set the flag."""
+        self.wait_for_helper()
+        return self.agree(call, flag)
+
+    def wait_for_helper(self) -> None:
         running, self._running = self._running, None
         if running is not None:
             running.result()
-        return self.agree(call, flag)
 
     def agree(self, call: str, flag: bool = False) -> bool:
         """Ranks that make different calls would hang, or swap rows for gradients."""

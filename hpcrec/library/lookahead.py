@@ -3,7 +3,8 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from hpcrec.library.job import current_job
 from hpcrec.library.rows import Fetched, Rows
 
 Batch = TypeVar("Batch")
+Input = TypeVar("Input")
 
 # Sending one batch's keys also loads the rows of the batch before it.
 _DEPTH = 2
@@ -22,7 +24,8 @@ _DEPTH = 2
 
 @dataclass(eq=False)
 class _Coming:
-    keys: Array
+    find_keys: Callable[[], Array]
+    keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
     requested: tuple[EmbeddingEngine, Request] | None = None
     started: bool = False  # The helper thread has been told to request it.
     passed: bool = False
@@ -36,7 +39,13 @@ class Lookahead:
         self._coming: list[_Coming] = []
         self._due: _Coming | None = None
 
-    def over(self, batches: Iterable[Batch], keys_of: Callable[[Batch], Array]) -> Iterator[Batch]:
+    def over(
+        self,
+        batches: Iterable[Batch],
+        input_of: Callable[[Batch], Input],
+        keys_of: Callable[[Input], Array],
+    ) -> Iterator[Batch]:
+        """The user's `input_of` runs on their thread, and `keys_of` on the helper."""
         # This only leaves notes, since a generator may be closed at any time, on any thread.
         ahead: deque[tuple[Batch, _Coming]] = deque()
 
@@ -47,7 +56,9 @@ class Lookahead:
 
         try:
             for batch in batches:
-                ahead.append((batch, self._announce(keys_of, batch)))
+                coming = _Coming(functools.partial(keys_of, input_of(batch)))
+                self._coming = [*(c for c in self._coming if c.started or not c.passed), coming]
+                ahead.append((batch, coming))
                 if len(ahead) > _DEPTH:
                     yield from hand_over()
             while ahead:
@@ -58,9 +69,12 @@ class Lookahead:
 
     def fetch(self, keys: Array) -> Fetched:
         """Collective."""
-        due, request = self._due, None
+        job, due, request = current_job(), self._due, None
+        job.wait_for_helper()
+        if due is not None and not due.started:  # Too late for it, as for a loop's first batch.
+            due.passed = True
         expected = due is not None and not due.passed and np.array_equal(keys, due.keys)
-        if not current_job().begin("a forward pass", not expected) and due is not None:
+        if not job.begin("a forward pass", not expected) and due is not None:
             due.passed = True
             # Loading weights and an optimizer's first step replace the engine.
             if due.requested is not None and due.requested[0] is self._rows.engine:
@@ -81,16 +95,10 @@ class Lookahead:
 
     def _request(self, new: list[_Coming]) -> None:
         for coming in new:
+            with suppress(InputError):  # The batch's own forward pass will say so.
+                coming.keys = coming.find_keys()
             current_job().agree("looking ahead at another batch")
             request = self._rows.engine.request(coming.keys)
             for part in request.parts:
                 part.arrival.wait()  # The program may drop the model, and MPI's buffers with it.
             coming.requested = self._rows.engine, request
-
-    def _announce(self, keys_of: Callable[[Batch], Array], batch: Batch) -> _Coming:
-        try:
-            coming = _Coming(keys_of(batch))
-        except InputError:  # The batch's own forward pass will say so, unless it is left out.
-            coming = _Coming(np.empty(0, np.int64))
-        self._coming = [*(one for one in self._coming if one.started or not one.passed), coming]
-        return coming
