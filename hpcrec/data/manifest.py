@@ -13,6 +13,7 @@ from hpcrec.schema import SPLITS, Schema
 
 MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary"
+BAD_ROWS = "bad_rows.jsonl"
 STAGING = ".preparing"  # Where `prepare` works, and what marks a dataset as unfinished.
 
 NULL_ID, UNKNOWN_ID = 0, 1
@@ -36,7 +37,6 @@ class CategoricalFeature:
     size: int
     column: str | None = None
     bag_size: int | None = None  # Of a multi-hot feature, stored as lists: the longest.
-    hashed: bool = False  # Then the vocabulary has counts, in no order, and no values.
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,62 @@
+from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
-from hpcrec.data.raw.config import PrepareConfig
+from hpcrec.comm import launcher
+from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig
+from hpcrec.errors import InputError
+from hpcrec.imports import heavy_imports
+from hpcrec.signals import noting_signals
+
+_LAYOUTS = ("criteo", "avazu", "table")
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("layout", choices=["criteo"], help="the logs' layout")
-    parser.add_argument("inputs", type=as_path, nargs="+", metavar="INPUT", help="raw logs")
+    parser.add_argument("layout", metavar="LAYOUT", help=f"of the logs: {', '.join(_LAYOUTS)}")
+    parser.add_argument(
+        "inputs", type=as_path, nargs="*", metavar="INPUT", help="raw logs, or folders of them"
+    )
     parser.add_argument("--out", type=as_path, required=True, metavar="DATASET", help="a folder")
-    add_flags(parser, PrepareConfig)
+    for config in (PrepareConfig, ColumnsConfig, JobConfig):
+        add_flags(parser, config)
 
 
-def _run(values: Values) -> None:
-    from hpcrec.data.raw.prepare import prepare_criteo
+def _run(values: Values) -> int:
+    layout, inputs = _layout_and_inputs(values)
+    config, columns = build(PrepareConfig, values), build(ColumnsConfig, values)
+    job_config = build(JobConfig, values)
+    with noting_signals():
+        with heavy_imports():
+            from hpcrec.comm.job import mpi_job
+            from hpcrec.comm.world import World
+            from hpcrec.data.preparing.job import Job
+            from hpcrec.data.preparing.prepare import prepare_clicks
 
-    config = build(PrepareConfig, values)
-    prepare_criteo(values["inputs"], values["out"], config, partial(print, flush=True))
+        # Login nodes may refuse to start MPI.
+        with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
+            job = Job(job_config, world, partial(print, flush=True))
+            return prepare_clicks(layout, inputs, values["out"], columns, config, job)
+
+
+def _layout_and_inputs(values: Values) -> tuple[str | None, list[Path]]:
+    """The dataset in --extend knows its layout."""
+    layout, inputs = values["layout"], values["inputs"]
+    if layout not in _LAYOUTS:
+        if "extend" not in values:
+            raise InputError(f"{layout!r} is no layout. Put one of {', '.join(_LAYOUTS)} first.")
+        return None, [as_path(layout), *inputs]
+    if not inputs:
+        raise InputError(f"name the logs: hpcrec prepare {layout} INPUT... --out DATASET")
+    return layout, inputs
 
 
 COMMAND = Command(
-    "prepare", "encode raw logs", "criteo INPUT... --out DATASET [flags]", _add_arguments, _run
+    "prepare",
+    "encode raw logs, alone or under mpirun",
+    f"{'|'.join(_LAYOUTS)} INPUT... --out DATASET [flags]",
+    _add_arguments,
+    _run,
+    on_all_ranks=True,
 )

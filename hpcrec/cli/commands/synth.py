@@ -4,17 +4,19 @@ from hpcrec.data.raw.config import SynthConfig
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("layout", choices=["criteo"], help="the log's layout")
+    parser.add_argument("layout", choices=["criteo", "avazu"], help="the log's layout")
     parser.add_argument("file", type=as_path, metavar="FILE", help="compressed if it ends in .gz")
     add_flags(parser, SynthConfig)
 
 
 def _run(values: Values) -> None:
-    from hpcrec.data.raw.synth import synth_criteo
+    from hpcrec.data.raw.synth import synth
 
     config = build(SynthConfig, values)
-    synth_criteo(values["file"], config)
+    synth(values["layout"], values["file"], config)
     print(f"Wrote {config.rows:,} rows to {values['file']}.")
 
 
-COMMAND = Command("synth", "write a made-up raw log", "criteo FILE [flags]", _add_arguments, _run)
+COMMAND = Command(
+    "synth", "write a made-up raw log", "criteo|avazu FILE [flags]", _add_arguments, _run
+)

@@ -1,1 +1,1 @@
-"""Raw logs: reading them, making them up, and encoding them as a dataset. Private."""
+"""Reads raw logs, as text or Parquet, and writes made-up ones. Private."""

@@ -2,9 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 from hpcrec.errors import InputError
-from hpcrec.options import Options, option
+from hpcrec.options import Options, Size, option
+
+MISSING_VALUES = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+MAX_BAG_SIZE = 1024
+DEFAULT_MEMORY = 2 << 30
+
+DenseStep = Literal["fill-zero", "clip-zero", "log1p", "signed-log1p", "standardize", "none"]
 
 
 @dataclass(frozen=True)
@@ -17,24 +25,70 @@ class SynthConfig(Options):
 
 
 @dataclass(frozen=True)
+class ColumnsConfig(Options):
+    """Columns (names may hold * and ?)"""
+
+    label: str | None = option(None, "table: the column of 0 and 1")
+    dense: tuple[str, ...] | None = option(None, "table: the numeric columns")
+    categorical: tuple[str, ...] | None = option(None, "table: the columns with one value each")
+    multi_hot: tuple[str, ...] | None = option(None, "table: the columns of lists")
+    list_separator: str | None = option(
+        None, "what stands between the values of a list in text (default: | or , or ;)"
+    )
+    max_bag_size: int | None = option(
+        None,
+        f"keep only a list's first values (default: refuse over {MAX_BAG_SIZE:,})",
+        at_least=1,
+        at_most=MAX_BAG_SIZE,
+    )
+    all_categorical: bool = option(False, "avazu: C14 to C21 are categorical too")
+    decimal_comma: bool = option(False, "numbers are written as 3,5")
+    missing_values: tuple[str, ...] | None = option(
+        None,
+        "what else than an empty cell means missing, in any letter case "
+        f"(default: {','.join(MISSING_VALUES)})",
+    )
+
+
+@dataclass(frozen=True)
 class PrepareConfig(Options):
     """Dataset"""
 
     split: tuple[float, ...] | None = option(
         None,
-        "shares of train, validation and test, in file order (default: the last of several "
-        "day_N files, or else the last seventh of the rows, is halved into validation and test)",
+        "shares of train, validation and test, in file order (default: the last of several day_N "
+        "files is held out, or else a seventh of criteo, a tenth of avazu or a fifth of a table)",
         at_least=0,
         at_most=1,
     )
-    freq_threshold: int = option(
-        1, "values with fewer training rows share the id of unseen values", at_least=0
+    last_day: Literal["halved", "validation"] = option(
+        "halved", "the last day_N file is halved into validation and test, or kept whole"
+    )
+    allow_missing_days: bool = option(False, "accept a gap in the numbers of day_N files")
+    freq_threshold: int | None = option(
+        None,
+        "values with fewer training rows share the id of unseen values (default: 1)",
+        at_least=0,
     )
     max_size: int | None = option(
         None, "most rows in a table, the two reserved ids included", at_least=2
     )
-    allow_missing_days: bool = option(False, "accept a gap in the numbers of day_N files")
-    overwrite: bool = option(False, "replace a dataset that is already there")
+    hash_buckets: int | None = option(
+        None,
+        "hash the values into at most so many rows of a table, the two reserved ids included",
+        at_least=3,
+        at_most=(1 << 31) - 1,
+    )
+    dense_transform: tuple[DenseStep, ...] | None = option(
+        None,
+        "steps for numeric columns (default: fill-zero,clip-zero,log1p,standardize; "
+        "for a table fill-zero,signed-log1p,standardize)",
+    )
+    shuffle: bool = option(False, "shuffle the training rows")
+    seed: int = option(0, "seed of the shuffle", at_least=0, at_most=2**63 - 1)
+    extend: Path | None = option(
+        None, "a prepared dataset whose ids, columns and numeric scaling the new one keeps"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,3 +98,17 @@ class PrepareConfig(Options):
                 "--split takes the shares of train, validation and test, which add up to 1, "
                 f"such as 0.8,0.1,0.1. It got {','.join(map(str, shares))}."
             )
+
+
+@dataclass(frozen=True)
+class JobConfig(Options):
+    """Job (the same command resumes)"""
+
+    memory: Size | None = option(
+        None, f"most memory for each rank (default: {DEFAULT_MEMORY >> 30}G)", at_least=0
+    )
+    bad_rows: Literal["fail", "skip"] = option(
+        "fail", "skip counts faulty rows, and keeps them in DATASET/bad_rows.jsonl"
+    )
+    dry_run: bool = option(False, "estimate the rows and the disk space, and write nothing")
+    overwrite: bool = option(False, "replace a dataset that is already there")

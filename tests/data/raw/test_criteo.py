@@ -3,18 +3,21 @@ import gzip
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.data.raw import blocks
-from hpcrec.data.raw.criteo import read_criteo
 from hpcrec.errors import InputError
+from tests.data.raw import reading
+from tests.data.raw.reading import each_cell, text
 
 HEADER = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 
 
-@pytest.fixture(params=[2000, blocks.BLOCK_BYTES], ids=["many blocks", "one block"], autouse=True)
+@pytest.fixture(params=[4000, 1 << 20], ids=["many pieces", "one block"], autouse=True)
 def block_size(request, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(reading, "BLOCK_BYTES", request.param)
 
 
 @pytest.fixture
@@ -24,26 +27,9 @@ def rows(raw_log):
     return rows
 
 
-def text(rows, separator="\t", end="\n"):
-    return "".join(separator.join(row) + end for row in rows)
-
-
-def each_cell(rows, change, columns=range(40)):
-    return [[change(c) if i in columns else c for i, c in enumerate(row)] for row in rows]
-
-
-def parse(path):
-    parsed = []
-    for block in read_criteo(path):
-        dense = [[None if np.isnan(x) else x for x in row] for row in block.dense.T]
-        categorical = zip(*(column.to_pylist() for column in block.categorical), strict=True)
-        parsed += [[a, *b, *c] for a, b, c in zip(block.labels, dense, categorical, strict=True)]
-    return parsed
-
-
 def parse_text(tmp_path, content, name="log.txt"):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return parse(tmp_path / name)
+    return reading.parse(tmp_path / name, "criteo")
 
 
 def values(rows):
@@ -72,6 +58,11 @@ SPELLINGS = {
     "named nulls": lambda rows: text(each_cell(rows, lambda c: c or "NULL")),
     "columns reversed": lambda rows: text([row[::-1] for row in [HEADER, *rows]]),
     "index column": lambda rows: text([["", *HEADER], *([str(i), *r] for i, r in enumerate(rows))]),
+    "index column, no header": lambda rows: text([[str(i), *r] for i, r in enumerate(rows)]),
+    "id last, no header": lambda rows: text([[*r, str(i + 7)] for i, r in enumerate(rows)]),
+    "id and own header": lambda rows: text(
+        [[f"column {i}" for i in range(41)], *([f"r{i}", *r] for i, r in enumerate(rows))]
+    ),
     "numbered header": lambda rows: text([[str(i) for i in range(40)], *rows]),
     "own header": lambda rows: text([[f"column {i}" for i in range(40)], *rows]),
     "joined files": lambda rows: "".join(
@@ -133,7 +124,15 @@ def test_a_fault_is_named_with_its_line(tmp_path, rows, end, row, column, cell, 
         (lambda rows: text(rows, " "), "line 1: 1 columns.*Separate them by tabs"),
         (lambda rows: text(rows)[:-30], "line 60: 3. columns.*truncated"),
         (lambda rows: text(rows)[:-4], "line 60: the file is truncated"),
-        (lambda rows: text(rows) + "0" * 200_000, "line 61: longer than the limit"),
+        (
+            lambda rows: text(rows) + "0" * (blocks.MAX_LINE_BYTES + 1),
+            "line 61: longer than the limit",
+        ),
+        (lambda rows: text([["0"] * 5000]), "line 1: 5,000 columns, over the limit"),
+        (lambda rows: text([row[:-1] for row in rows]), "line 1: 39 columns"),
+        (lambda rows: text([[str(i), *r[1:]] for i, r in enumerate(rows)]), "unlabelled"),
+        (lambda rows: text([[*r[:5], "7", *r[5:]] for r in rows]), "41 columns.*need a header"),
+        (lambda rows: text(rows).encode() + b"\0" * 99, "line 61: this is not UTF-8"),
         (lambda rows: text(rows).encode("utf-16"), "line 1: this is not UTF-8"),
     ],
 )
@@ -159,3 +158,25 @@ def test_random_damage_is_reported_or_stays_in_its_line(tmp_path, rows):
             assert len(parsed) == 60
             assert parsed[:row] + parsed[row + 1 :] == clean[:row] + clean[row + 1 :]
     assert 20 < refused < 180
+
+
+@pytest.mark.parametrize("numbered", [False, True])
+def test_an_unlabelled_log_can_be_read_for_scoring(tmp_path, rows, numbered):
+    path = tmp_path / "test.txt"
+    path.write_text(text([[str(i)] * numbered + row[1:] for i, row in enumerate(rows)]))
+    assert reading.parse(path, "criteo", needs_label=False) == [row[1:] for row in values(rows)]
+    path.write_text(text([row[:-1] for row in rows]))
+    with pytest.raises(InputError, match="39 columns"):
+        reading.parse(path, "criteo", needs_label=False)
+
+
+@pytest.mark.parametrize("names", [HEADER, [f"_c{i}" for i in range(40)]])
+@pytest.mark.parametrize("as_integers", [False, True])
+def test_raw_parquet_gives_the_same_rows(tmp_path, rows, names, as_integers):
+    columns = [pa.array(column) for column in zip(*values(rows), strict=True)]
+    if as_integers:
+        for i in range(14, 40):
+            hashes = pa.array([row[i] and int(row[i], 16) for row in values(rows)], pa.uint32())
+            columns[i] = hashes.cast(pa.int32(), safe=False)
+    pq.write_table(pa.table(columns, names), tmp_path / "day_0.parquet", row_group_size=25)
+    assert reading.parse(tmp_path / "day_0.parquet", "criteo") == values(rows)

@@ -1,0 +1,55 @@
+"""--dry-run: the rows and the disk space, judged by the start of some pieces of the input."""
+
+import io
+import shutil
+from pathlib import Path
+
+from hpcrec.data.preparing.click_chunks import ClickCollector, Encoding
+from hpcrec.data.preparing.pack import PackWriter
+from hpcrec.data.raw.layout import Layout
+from hpcrec.data.raw.pieces import cut_into_pieces, read_piece, text_bytes
+
+_SAMPLES, _SAMPLE_BYTES, _BLOCK_BYTES = 3, 1 << 24, 1 << 20
+# In the counting's scratch files, for each value of a chunk, beside its own bytes.
+_COUNTING_BYTES = 28
+
+
+def estimate(layouts: list[Layout], encoding: Encoding, shuffle: bool, out: Path) -> str:
+    total = sum(layout.path.stat().st_size for layout in layouts)
+    piece_bytes = max(_SAMPLE_BYTES, sum(map(text_bytes, layouts)) // 1000)
+    pieces = [piece for layout in layouts for piece in cut_into_pieces(layout, piece_bytes)]
+    read = rows = bad = scratch = output = 0.0
+    for piece in pieces[:: -(-len(pieces) // _SAMPLES)]:
+        collector, done = ClickCollector(encoding, piece.layout), 1.0
+        for blocks, block in enumerate(read_piece(piece, _BLOCK_BYTES), 1):
+            bad += len(collector.add(block))
+            if blocks * _BLOCK_BYTES >= _SAMPLE_BYTES:
+                done = block.done
+                break
+        if collector.is_empty:
+            continue
+        count, notes = collector.write(PackWriter(file := io.BytesIO()))
+        read, rows = read + done * piece.stored_bytes, rows + count
+        fields, values = encoding.fields, notes["values"]
+        bags = [count * size for size in notes["longest_bags"]]
+        scratch += file.tell() + sum(size + _COUNTING_BYTES * length for length, size in values)
+        if shuffle:
+            scratch += 4 * (count * (3 + len(fields.dense) + len(fields.categorical)) + sum(bags))
+        output += 4 * count * len(fields.dense) + 4 * notes["bag_values"]
+        for length, size in values[: len(fields.categorical)]:
+            output += count * (length.bit_length() + 2) / 8 + (size - 8 * length) / 2
+    rows, scratch, output = (figure * total / read for figure in (rows, scratch, output))
+    free = shutil.disk_usage(next(p for p in (out, *out.absolute().parents) if p.exists())).free
+    lines = [
+        f"Input: {_size(total)}, about {rows:,.0f} rows",
+        f"Output: about {_size(output)}",
+        f"Spill, until the end: about {_size(scratch)}",
+        f"Free at {out}: {_size(free)}" + (", which is too little" * (free < output + scratch)),
+    ]
+    if bad:
+        lines.append(f"Bad rows in the sample: {bad:,.0f}. `prepare` names the first.")
+    return "\n".join(lines)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.1f} MB"

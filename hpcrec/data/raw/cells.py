@@ -1,0 +1,199 @@
+"""A column of text cells that lie in one buffer, and what they mean as numbers or values."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hpcrec.arrays import Array
+from hpcrec.jit import kernel
+
+SPARE_BYTES = 8  # After the last cell, so that a kernel may read whole words.
+
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _E = b"+,-.09e"
+_LOWER = 32  # The bit that makes a letter lower case.
+_POWERS = 10.0 ** np.arange(309)
+
+
+class Cells(NamedTuple):
+    data: Array
+    starts: Array
+    ends: Array
+
+    @staticmethod
+    def of(strings: pa.Array) -> "Cells":
+        """Nulls become empty cells."""
+        offsets, data = string_buffers(strings.cast(pa.large_string()).fill_null(""))
+        offsets = offsets.astype(np.uint32)
+        return Cells(
+            np.concatenate([data, np.zeros(SPARE_BYTES, np.uint8)]), offsets[:-1], offsets[1:]
+        )
+
+    def take(self, rows: Array) -> "Cells":
+        return Cells(self.data, self.starts[rows], self.ends[rows])
+
+    def text(self, row: int) -> str:
+        return self.data[self.starts[row] : self.ends[row]].tobytes().decode(errors="replace")
+
+    def to_arrow(self) -> pa.LargeStringArray:
+        return strings_of(*_gather(*self)).view(pa.large_string())
+
+
+def string_buffers(strings: pa.Array) -> tuple[Array, Array]:
+    """Of large strings: offsets that start at 0, and the bytes."""
+    if not len(strings):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    _, offsets, data = strings.buffers()
+    offsets = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def strings_of(offsets: Array, data: Array) -> pa.LargeBinaryArray:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def as_hex(hashes: Array, missing: Array) -> pa.Array:
+    """The low 32 bits, in eight digits."""
+    digits = hashes.astype(">u4").tobytes().hex().encode()
+    return pa.array(np.frombuffer(digits, "S8"), mask=missing).cast(pa.string())
+
+
+class Spelling:
+    """How a log writes missing values and numbers."""
+
+    def __init__(self, missing: tuple[str, ...], decimal_comma: bool) -> None:
+        self._missing = Cells.of(pa.array([word.lower() for word in missing], pa.string()))
+        self._longest = max((len(word.encode()) for word in missing), default=0)
+        self._point = _COMMA if decimal_comma else _POINT
+
+    def numbers(self, cells: Cells) -> Array:
+        """NaN where missing, and infinite where a cell is no finite number."""
+        numbers = _parse_numbers(*cells, self._point, _POWERS)
+        if len(odd := np.flatnonzero(np.isinf(numbers))):
+            tidied, _ = self.values(cells.take(odd))
+            numbers[odd[tidied.starts == tidied.ends]] = np.nan
+        return numbers
+
+    def values(self, cells: Cells) -> tuple[Cells, Array]:
+        """Missing ones become empty, and 3.0 becomes 3. Also gives the rows like 1.2E+34."""
+        ends, mangled = _tidy_values(*cells, *self._missing, self._longest, self._point)
+        return Cells(cells.data, cells.starts, ends), mangled
+
+
+@kernel
+def lowered(data: Array) -> Array:
+    lower = np.empty_like(data)
+    for i in range(len(data)):
+        lower[i] = data[i] | _LOWER if 65 <= data[i] <= 90 else data[i]
+    return lower
+
+
+@kernel
+def _gather(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    for row in range(len(starts)):
+        offsets[row + 1] = offsets[row] + np.int64(ends[row]) - np.int64(starts[row])
+    gathered = np.empty(offsets[-1], np.uint8)
+    for row in range(len(starts)):
+        for i in range(offsets[row + 1] - offsets[row]):
+            gathered[offsets[row] + i] = data[starts[row] + i]
+    return offsets, gathered
+
+
+@kernel
+def _parse_numbers(data: Array, starts: Array, ends: Array, point: int, powers: Array) -> Array:
+    numbers = np.empty(len(starts))
+    for row in range(len(starts)):
+        at, end = np.int64(starts[row]), np.int64(ends[row])
+        if at == end:
+            numbers[row] = np.nan
+            continue
+        sign = -1.0 if data[at] == _MINUS else 1.0
+        at += (data[at] == _MINUS) | (data[at] == _PLUS)
+        mantissa, digits, exponent, fractional = 0, 0, 0, 0
+        while at < end:
+            if _ZERO <= data[at] <= _NINE:
+                if mantissa < 10**17:
+                    mantissa, exponent = 10 * mantissa + (data[at] - _ZERO), exponent - fractional
+                else:
+                    exponent += 1 - fractional
+                digits += 1
+            elif data[at] == point and not fractional:
+                fractional = 1
+            else:
+                break
+            at += 1
+        if at + 1 < end and data[at] | _LOWER == _E:
+            direction, written = (-1 if data[at + 1] == _MINUS else 1), 0
+            at += 1 + (at + 2 < end and (data[at + 1] == _MINUS or data[at + 1] == _PLUS))
+            while at < end and _ZERO <= data[at] <= _NINE:
+                written, at = min(10 * written + (data[at] - _ZERO), 10**9), at + 1
+            exponent += direction * written
+        if at < end or not digits:
+            numbers[row] = np.inf
+        elif exponent >= 0:
+            numbers[row] = sign * mantissa * powers[min(exponent, 308)]
+        else:
+            # Without the zeros of 3.000, so that a whole number stays whole.
+            while exponent < 0 < mantissa and mantissa % 10 == 0:
+                mantissa, exponent = mantissa // 10, exponent + 1
+            numbers[row] = sign * mantissa / powers[min(-exponent, 308)]
+    return numbers
+
+
+@kernel
+def _digits_end(data: Array, at: int, end: int) -> int:
+    while at < end and _ZERO <= data[at] <= _NINE:
+        at += 1
+    return at
+
+
+@kernel
+def _tidy_values(
+    data: Array,
+    starts: Array,
+    ends: Array,
+    words: Array,
+    word_starts: Array,
+    word_ends: Array,
+    longest: int,
+    point: int,
+) -> tuple[Array, Array]:
+    new_ends, mangled, count = ends.copy(), np.empty(len(starts), np.int64), 0
+    for row in range(len(starts)):
+        start, end = np.int64(starts[row]), np.int64(ends[row])
+        if 0 < end - start <= longest:
+            for word in range(len(word_starts)):
+                at, other = start, np.int64(word_starts[word])
+                if word_ends[word] - other == end - start:
+                    while at < end and words[other] == data[at] | _LOWER * (65 <= data[at] <= 90):
+                        at, other = at + 1, other + 1
+                    if at == end:
+                        new_ends[row] = start
+        if end - start < 3:
+            continue
+        at = end - 1
+        if (data[at] == _ZERO) & ((data[at - 1] == _ZERO) | (data[at - 1] == point)):
+            while at > start and data[at] == _ZERO:
+                at -= 1
+            first = start + (data[start] == _MINUS)
+            if data[at] == point and first < at == _digits_end(data, first, end):
+                new_ends[row] = min(at, np.int64(new_ends[row]))
+        if (
+            (data[end - 2] == _PLUS)
+            | (data[end - 3] == _PLUS)
+            | (data[max(start, end - 4)] == _PLUS)
+        ):
+            at = start + 1
+            if data[at] == _POINT or data[at] == _COMMA:
+                at = _digits_end(data, at + 1, end)
+            if (
+                _ZERO <= data[start] <= _NINE
+                and at + 2 < end
+                and data[at] | _LOWER == _E
+                and data[at + 1] == _PLUS
+                and _digits_end(data, at + 2, end) == end
+            ):
+                mangled[count], count = row, count + 1
+    return new_ends, mangled[:count]

@@ -1,0 +1,194 @@
+"""A block's raw columns, of text or of any Arrow type, as numbers, values and lists."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcrec.arrays import Array
+from hpcrec.data.raw.cells import Cells, Spelling, as_hex, lowered
+from hpcrec.data.raw.config import MAX_BAG_SIZE
+from hpcrec.data.raw.lists import split_lists
+from hpcrec.data.raw.pieces import Column, RawBlock
+from hpcrec.errors import InputError
+
+_LARGEST = float(np.finfo(np.float32).max)
+_EXACT_FLOATS = {16: 1 << 11, 32: 1 << 24, 64: 1 << 53}
+_BOOLEANS = pa.array(["false", "true"], pa.large_string())
+
+
+class Bags(NamedTuple):
+    values: Cells
+    sizes: Array
+
+    def take(self, rows: Array) -> "Bags":
+        kept = np.isin(np.arange(len(self.sizes)), rows)
+        return Bags(self.values.take(np.repeat(kept, self.sizes)), self.sizes[rows])
+
+
+class BlockReader:
+    """Reads columns by their index in the block, and notes the first fault of each line."""
+
+    def __init__(
+        self,
+        block: RawBlock,
+        names: list[str],
+        spelling: Spelling,
+        *,
+        lower_case: bool = False,
+        hexadecimal: bool = False,
+    ) -> None:
+        """With `hexadecimal`, integer values are 32-bit hashes, as NVTabular converts them."""
+        self.faults = dict(block.faults)
+        self._block, self._names, self._spelling = block, names, spelling
+        self._lower_case, self._hexadecimal = lower_case, hexadecimal
+        self._lowered: tuple[Array, Array] | None = None
+
+    def good_rows(self) -> Array | None:
+        """None if all are."""
+        if not self.faults:
+            return None
+        return np.flatnonzero(~np.isin(self._block.row_lines, list(self.faults)))
+
+    def refuse(self, index: int, rows: Array, problem: str | Callable[[str], str]) -> None:
+        """The problem follows "NAME is 'CELL'", and may depend on the cell."""
+        column = self._column(index)
+        for row in rows.tolist():
+            text = column.text(row) if isinstance(column, Cells) else str(column[row].as_py())
+            rest = problem if isinstance(problem, str) else problem(text)
+            fault = f"{self._names[index]} is {text[:40]!r}{rest}"
+            self.faults.setdefault(int(self._block.row_lines[row]), fault)
+
+    def labels(self, index: int) -> Array:
+        labels = self._numbers(index)
+        wrong = np.flatnonzero((labels != 0) & (labels != 1))
+        self.refuse(index, wrong, ", not 0 or 1. Mend or remove the row.")
+        return (labels == 1).astype(np.int8)
+
+    def numbers(self, index: int, whole: bool = False) -> Array:
+        """NaN where missing."""
+        numbers = self._numbers(index)
+        wrong = np.abs(numbers) > _LARGEST
+        if whole:
+            wrong |= numbers > np.floor(numbers)
+        if wrong.any():
+            self.refuse(index, np.flatnonzero(wrong), _NOT_WHOLE if whole else _not_a_number)
+        return numbers
+
+    def values(self, index: int) -> Cells:
+        """Empty where missing."""
+        column = self._column(index)
+        if not isinstance(column, Cells) and pa.types.is_nested(column.type):
+            raise self._wrong_type(
+                index, "one value in a row. Name a column of lists in --multi-hot"
+            )
+        return self._values(index, column, None)
+
+    def bags(self, index: int, separator: str | None, most: int | None) -> Bags:
+        """Without missing values, and with at most the `most` first ones."""
+        column, rows = self._column(index), len(self._block.row_lines)
+        if isinstance(column, Cells) or not pa.types.is_nested(column.type):
+            column, unclear = split_lists(self._text(index, column, None).to_arrow(), separator)
+            self.refuse(index, unclear, ". Say in --list-separator what separates its values.")
+        elif not hasattr(column, "flatten") or pa.types.is_struct(column.type):
+            raise self._wrong_type(index, "lists")
+        owners = np.repeat(np.arange(rows), pc.list_value_length(column).fill_null(0).to_numpy())
+        values = self._values(index, column.flatten(), owners)
+        kept = np.flatnonzero(values.starts < values.ends)
+        sizes = np.bincount(owners[kept], minlength=rows)
+        if most is None:
+            problem = f", over the limit of {MAX_BAG_SIZE:,} values. Cut it with --max-bag-size."
+            self.refuse(index, np.flatnonzero(sizes > MAX_BAG_SIZE), problem)
+            return Bags(values.take(kept), sizes)
+        places = np.arange(len(kept)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        return Bags(values.take(kept[places < most]), np.minimum(sizes, most))
+
+    def _column(self, index: int) -> Column:
+        column = self._block.columns[index]
+        assert column is not None
+        if not isinstance(column, Cells) and pa.types.is_dictionary(column.type):
+            return column.dictionary_decode()
+        return column
+
+    def _numbers(self, index: int) -> Array:
+        column = self._column(index)
+        if not isinstance(column, Cells):
+            kind = column.type
+            if pa.types.is_nested(kind) or pa.types.is_temporal(kind):
+                raise self._wrong_type(index, "numbers")
+            if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+                return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            column = self._text(index, column, None)
+        numbers = self._spelling.numbers(column)
+        if len(odd := np.flatnonzero(np.isinf(numbers))):
+            words = pc.ascii_lower(column.take(odd).to_arrow())
+            numbers[odd] = pc.index_in(words, _BOOLEANS).cast(pa.float64()).fill_null(np.inf)
+        return numbers
+
+    def _values(self, index: int, column: Column, owners: Array | None) -> Cells:
+        cells, mangled = self._spelling.values(self._text(index, column, owners))
+        if len(mangled):
+            problem = ": a spreadsheet has turned an id into a number. Use the original log."
+            self.refuse(index, mangled if owners is None else owners[mangled], problem)
+        if not self._lower_case:
+            return cells
+        if self._lowered is None or self._lowered[0] is not cells.data:
+            self._lowered = cells.data, lowered(cells.data)
+        return cells._replace(data=self._lowered[1])
+
+    def _text(self, index: int, column: Column, owners: Array | None) -> Cells:
+        if isinstance(column, Cells):
+            return column
+        if self._hexadecimal and (
+            pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+        ):
+            return Cells.of(_as_hashes(column))
+        try:
+            if pa.types.is_floating(column.type):
+                return Cells.of(self._floats_as_text(index, column, owners))
+            return Cells.of(pc.ascii_trim(column.cast(pa.large_string()), " "))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise self._wrong_type(index, "UTF-8 text or whole numbers") from error
+
+    def _floats_as_text(self, index: int, column: pa.Array, owners: Array | None) -> pa.Array:
+        """pandas stores whole numbers as floats once one is missing."""
+        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        large = np.abs(numbers) > _EXACT_FLOATS[column.type.bit_width]
+        problem = ": as a float, an id this large has lost digits. Store it as an integer or text."
+        self.refuse(index, np.flatnonzero(large) if owners is None else owners[large], problem)
+        whole = (numbers == np.floor(numbers)) & ~large
+        integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
+        others = pc.if_else(np.isnan(numbers), None, column.cast(pa.large_string()))
+        return pc.if_else(whole, integers, others)
+
+    def _wrong_type(self, index: int, wanted: str) -> InputError:
+        return InputError(
+            f"{self._block.where(0)}: {self._names[index]} holds {self._column(index).type}, "  # type: ignore[union-attr]
+            f"not {wanted}."
+        )
+
+
+_NOT_WHOLE = (
+    ", not a whole number. Write it as 1382 or 1382.0, without thousands separators; 1382,0 needs "
+    "--decimal-comma. If the log is already encoded, give it to `hpcrec train --dataset-dir`."
+)
+
+
+def _not_a_number(text: str) -> str:
+    if re.fullmatch(r"[+-]?\d*,\d+", text):
+        return ". Give --decimal-comma if that is a decimal comma, or remove thousands separators."
+    return (
+        ", not a finite number. Write it without units and thousands separators, or name it in "
+        "--missing-values."
+    )
+
+
+def _as_hashes(column: pa.Array) -> pa.Array:
+    missing = pc.is_null(column, nan_is_null=True).to_numpy(zero_copy_only=False)
+    numbers = column.cast(pa.int64(), safe=False).fill_null(0).to_numpy()
+    wide = ~missing & ((numbers < -(1 << 31)) | (numbers >= 1 << 32))
+    hashes = as_hex(numbers, missing)
+    return pc.if_else(wide, pa.array(numbers).cast(pa.string()), hashes) if wide.any() else hashes

@@ -1,0 +1,117 @@
+import decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hpcrec.errors import InputError
+from tests.data.raw.reading import parse
+
+COLUMNS = {"label": "y", "dense": ("price",), "categorical": ("user",), "multi_hot": ("tags",)}
+ROWS = [[1, -1.5, "Ab", ["7", "8"]], [0, None, "12", []], [1, 2000.0, None, ["9"]]]
+CLEAN = "y,price,user,tags\n1,-1.5,Ab,7|8\n0,,12,\n1,2000,,9\n"
+
+
+def parse_text(tmp_path, content, **changed):
+    (tmp_path / "t.csv").write_text(content)
+    return parse(tmp_path / "t.csv", "table", **COLUMNS | changed)
+
+
+def parse_parquet(tmp_path, **changed):
+    columns = dict(zip(("y", "price", "user", "tags"), zip(*ROWS, strict=True), strict=True))
+    pq.write_table(pa.table(columns | changed), tmp_path / "t.parquet")
+    return parse(tmp_path / "t.parquet", "table", **COLUMNS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "Sales, May\n\n" + CLEAN.replace("y,price", " Y ,PRICE") + ",,,\n",
+        'x,tags,user,price,y\n"a, ""b""","7,8",Ab,-15e-1,True\n,[],12.0,NA,false\n,9,\\N,2e3,1.0',
+        "y\tprice\tuser\ttags\n1\t-1.5\tAb\t['7', '8']\n0\t\t12\t[]\n1\t+2000.\t\t['9']\n",
+        "y;price;user;tags\n1;-1.5;Ab;[7 8]\n0;;12;NULL\n1;2000;;[9, null]\n",
+        CLEAN.replace("7|8", "7 8"),
+    ],
+)
+def test_every_spelling_gives_the_same_rows(tmp_path, content):
+    assert parse_text(tmp_path, content) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator", "values"),
+    [
+        ("Science Fiction|Drama", None, ["Science Fiction", "Drama"]),
+        ("Science Fiction", "|", ["Science Fiction"]),
+        ("a b", " ", ["a", "b"]),
+        ("[Science Fiction, Drama]", None, ["Science Fiction", "Drama"]),
+        ("['a, b', 'c']", None, ["a, b", "c"]),
+        ("['a b' 'c']", None, ["a b", "c"]),
+        ('["it\'s", "c"]', None, ["it's", "c"]),
+    ],
+)
+def test_lists_in_text(tmp_path, cell, separator, values):
+    content = f"y\tprice\tuser\ttags\n1\t1\tu\t{cell}\n"
+    assert parse_text(tmp_path, content, list_separator=separator)[0][3] == values
+
+
+def test_flags_for_other_spellings(tmp_path):
+    content = "y;price;user;tags\n1;-1,5;NA;a|b|c\n0;?;?;\n"
+    flags = {"decimal_comma": True, "missing_values": ("?",), "max_bag_size": 2}
+    assert parse_text(tmp_path, content, **flags) == [
+        [1, -1.5, "NA", ["a", "b"]],
+        [0, None, None, []],
+    ]
+    assert parse_text(tmp_path, CLEAN, categorical=("U*",)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("-1.5", '"-1,5"', "line 2: price is '-1,5'. Give --decimal-comma"),
+        ("2000", "$20", r"line 4: price is '\$20', not a finite number"),
+        ("2000", "1e39", "line 4: price .* not a finite number"),
+        ("0,,12", "-1,,12", "line 3: the label is '-1', not 0 or 1"),
+        ("7|8", "a b", "line 2: tags is 'a b'. Say in --list-separator"),
+        ("7|8", "a|b;c", "--list-separator"),
+        ("7|8", "a|" * 1025, "over the limit of 1,024 values"),
+        ("Ab", '"A\nb"', "line 2: a quote is not closed"),
+        ("price", "prize", "no column price. Did you mean prize"),
+        ("y,", "z,", "no column y.*unlabelled"),
+        ("tags", "tags,user", "2 columns are named user"),
+        ("y,price,user,tags\n", "", "needs a header"),
+    ],
+)
+def test_faults_name_their_cause(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        parse_text(tmp_path, CLEAN.replace(old, new))
+
+
+def test_the_label_is_no_feature(tmp_path):
+    with pytest.raises(InputError, match="y is named twice"):
+        parse_text(tmp_path, CLEAN, dense=("*",))
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {},
+        {"y": [True, False, True], "price": ["-1.5", None, "2000"], "tags": ["7|8", None, "9"]},
+        {"price": [decimal.Decimal("-1.5"), None, decimal.Decimal(2000)]},
+        {"user": pa.array(["Ab", "12", None]).dictionary_encode()},
+        {"tags": pa.array([[7, 8], None, [None, 9]], pa.large_list(pa.int16()))},
+        {"tags": [[7.0, 8.0], [float("nan")], [9.0]]},
+    ],
+)
+def test_parquet_of_any_type_gives_the_same_rows(tmp_path, changed):
+    assert parse_parquet(tmp_path, **changed) == ROWS
+
+
+def test_large_ids_keep_their_digits_or_are_refused(tmp_path):
+    ids = pa.array([2**64 - 1, 12, None], pa.uint64())
+    assert [row[2] for row in parse_parquet(tmp_path, user=ids)] == [str(2**64 - 1), "12", None]
+    assert parse_parquet(tmp_path, user=[1e15, 2.5, None])[0][2] == "1" + "0" * 15
+    with pytest.raises(InputError, match=r"row 2: user .* has lost digits"):
+        parse_parquet(tmp_path, user=[1.0, 1e17, None])
+    with pytest.raises(InputError, match=r"user holds list.*--multi-hot"):
+        parse_parquet(tmp_path, user=[[1], [2], [3]])
