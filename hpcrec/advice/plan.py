@@ -12,6 +12,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.fitting import with_usable_cache
 from hpcrec.training.footprint import Footprint, footprint, placed_tables
 
 _MEMORY_MARGIN = 1.25
@@ -31,6 +32,7 @@ def plan(config: TrainConfig, job: PlanConfig) -> list[str]:
 def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
+    config = with_usable_cache(config, dataset)
     source, schema, batch = dataset.splits["train"], dataset.schema, config.step_batch(ranks)
     features, placement = placed_tables(config, schema, ranks)
     rows = int(source.group_rows.sum())

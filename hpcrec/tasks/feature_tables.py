@@ -44,7 +44,7 @@ class FeatureTables:
             if size > limit:
                 # A factor of variance 1 leaves the product as spread as a whole table's row.
                 scale = math.sqrt(3) if config.qr_operation == "mult" else scale
-                remainders.append(Table(collisions, width, scale, ids_per_sample=ids))
+                remainders.append(Table(min(size, collisions), width, scale, ids_per_sample=ids))
         self.tables += remainders
         self.rows = sum(table.rows for table in self.tables)
         self._remainder_table = np.zeros(self.features, np.int64)  # 0 for none.

@@ -1,5 +1,6 @@
 """Whether a job fits its nodes: at its start, and as its store grows."""
 
+import dataclasses
 import math
 import shutil
 import socket
@@ -8,15 +9,30 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpcrec.comm.world import World
+from hpcrec.data.dataset import Dataset
 from hpcrec.errors import InputError
 from hpcrec.host_memory import available_bytes
 from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.footprint import footprint
 
 _RESERVE_BYTES = 512 << 20
 _SMALLEST_CULPRIT_BYTES = 256 << 20  # A smaller store is not why memory is short.
 _SECONDS_BETWEEN_LOOKS = 0.5
+_LARGE_CACHE_ROWS = 1 << 25
+
+
+def with_usable_cache(config: TrainConfig, dataset: Dataset) -> TrainConfig:
+    """Cuts a large default cache to the dataset's ids. Tables of raw hashes are nearly empty."""
+    cache = config.cache
+    features = FeatureTables(dataset.schema, config.model.embedding_dim, config.tables)
+    samples = sum(int(source.group_rows.sum()) for source in dataset.splits.values())
+    keys = int(samples * sum(table.ids_per_sample for table in features.tables))
+    chosen = cache.no_cache or cache.cache_ratio is not None or cache.cache_rows is not None
+    if chosen or cache.total_slots(features.rows) <= max(keys, _LARGE_CACHE_ROWS):
+        return config
+    return dataclasses.replace(config, cache=dataclasses.replace(cache, cache_rows=keys))
 
 
 def check_fit(

@@ -60,3 +60,11 @@ def test_tables_far_larger_than_this_machine(capsys):
     assert float(figure("--store-dir:")) > 26e9 / 8 * 256 / 1e9
     assert (figure("--nodes="), figure("gpu:")) == ("2", "4")
     assert int(figure("--mem=")) > 4 * float(figure("Host memory:"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "rows"), [("", 3 * 256 * 26), ("--cache-ratio 0.01", 26 * 10**7)]
+)
+def test_a_vast_default_cache_shrinks_to_the_datasets_ids(capsys, flags, rows):
+    flags += " --limit-train-batches 1 --limit-val-batches 1 --limit-test-batches 1"
+    assert int(planned(capsys, f"--num-embeddings 1000000000 {flags}")("Cache:")) == rows

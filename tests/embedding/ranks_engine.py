@@ -3,10 +3,13 @@
 import sys
 from collections import deque
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
+from hpcrec.checkpoints import parts
+from hpcrec.checkpoints.shelf import Shelf
 from hpcrec.comm.transport import RowTransport
 from hpcrec.device import Device
 from hpcrec.embedding.config import CacheConfig, RowLayout
@@ -15,6 +18,7 @@ from hpcrec.embedding.keys import by_table, pack_keys
 from hpcrec.embedding.numba_kernels import NumbaKernels
 from hpcrec.embedding.opening import open_engine
 from hpcrec.embedding.table import Table
+from hpcrec.errors import JobError
 
 WIDTH, STEPS, RATE = 7, 8, 0.1
 # Three ranks pad the slices of all three widths, and one rank has none of the narrowest.
@@ -60,9 +64,9 @@ def train_plainly(optimizer, ranks):
 
 def opened(world, optimizer, sharding, **cache):
     device = Device(torch.device("cpu"), world.meter)
-    parts = NumbaKernels(), RowTransport(None, world, device, False), world, device
+    rest = NumbaKernels(), RowTransport(None, world, device, False), world, device
     layout = RowLayout(WIDTH, optimizer)
-    return open_engine(TABLES, layout, CacheConfig(**cache), 3, *parts, sharding=sharding, batch=9)
+    return open_engine(TABLES, layout, CacheConfig(**cache), 3, *rest, sharding=sharding, batch=9)
 
 
 def train(engine, world, steps):
@@ -88,7 +92,7 @@ def train(engine, world, steps):
 
 
 def check(world, optimizer, folder):
-    expected, expected_norms = train_plainly(optimizer, world.size)
+    expected, expected_norms = world.from_root(lambda: train_plainly(optimizer, world.size))
     caches = [{"no_cache": True}, {"cache_rows": 0}, {"cache_rows": 100, "store_dir": folder}]
     results = []
     for sharding, other in (("row", "table"), ("table", "column"), ("column", "row")):
@@ -111,9 +115,22 @@ def check(world, optimizer, folder):
     assert all(np.array_equal(results[0], result) for result in results)
 
 
+def check_full_disk(world, folder):
+    """One rank cannot write, but the others still need its slices of their rows."""
+    write = OSError(28, "No space left") if world.rank == 1 else parts.write_rows
+    with opened(world, "sgd", "column") as engine:
+        train(engine, world, range(2))
+        with (
+            patch.object(parts, "write_rows", side_effect=write),
+            np.testing.assert_raises_regex(JobError, "No space"),
+        ):
+            Shelf(folder, world).save(2, {}, {}, {}, engine.changed_rows())
+
+
 if __name__ == "__main__":
     from mpi4py import MPI
 
     from hpcrec.comm.world import World
 
     check(World(MPI.COMM_WORLD), "adam", Path(sys.argv[1]))
+    check_full_disk(World(MPI.COMM_WORLD), Path(sys.argv[1]))
