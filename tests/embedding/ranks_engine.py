@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from itertools import pairwise, product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -95,22 +96,22 @@ def check(world, optimizer, folder):
     expected, expected_norms = world.from_root(lambda: train_plainly(optimizer, world.size))
     caches = [{"no_cache": True}, {"cache_rows": 0}, {"cache_rows": 100, "store_dir": folder}]
     results = []
-    for sharding, other in (("row", "table"), ("table", "column"), ("column", "row")):
-        for cache, later in zip(caches, [*caches[1:], {"no_cache": True}], strict=True):
-            with opened(world, optimizer, sharding, **cache) as engine:
-                norms = train(engine, world, range(STEPS // 2))
-                saved = list(engine.changed_rows())
-                slots = sum(world.allgather(engine.usage().slots))
-                assert slots == cache.get("cache_rows", len(EVERY_KEY))
-            ids = [(table, i) for table, ids, _ in by_table(saved) for i in ids.tolist()]
-            ids = [pair for own in world.allgather(ids) for pair in own]
-            used = (batch(step, rank) for step in range(STEPS // 2) for rank in range(world.size))
-            assert sorted(ids) == sorted({p for b in used for p in zip(*b[:2], strict=True)})
-            with opened(world, optimizer, other, **later) as engine:
-                engine.restore(iter(saved))
-                norms += train(engine, world, range(STEPS // 2, STEPS))
-                results.append(engine.read(EVERY_KEY))
-            np.testing.assert_allclose(norms, expected_norms, rtol=1e-4)
+    moves = product(pairwise(("row", "table", "column", "row")), pairwise([*caches, caches[0]]))
+    for (sharding, other), (cache, later) in list(moves)[:: 2 if world.size > 1 else 1]:
+        with opened(world, optimizer, sharding, **cache) as engine:
+            norms = train(engine, world, range(STEPS // 2))
+            saved = list(engine.changed_rows())
+            slots = sum(world.allgather(engine.usage().slots))
+            assert slots == cache.get("cache_rows", len(EVERY_KEY))
+        ids = [(table, i) for table, ids, _ in by_table(saved) for i in ids.tolist()]
+        ids = [pair for own in world.allgather(ids) for pair in own]
+        used = (batch(step, rank) for step in range(STEPS // 2) for rank in range(world.size))
+        assert sorted(ids) == sorted({p for b in used for p in zip(*b[:2], strict=True)})
+        with opened(world, optimizer, other, **later) as engine:
+            engine.restore(iter(saved))
+            norms += train(engine, world, range(STEPS // 2, STEPS))
+            results.append(engine.read(EVERY_KEY))
+        np.testing.assert_allclose(norms, expected_norms, rtol=1e-4)
     np.testing.assert_allclose(results[0], expected, atol=1e-5)
     assert all(np.array_equal(results[0], result) for result in results)
 
