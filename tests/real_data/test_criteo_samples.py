@@ -1,14 +1,15 @@
-"""Real Criteo rows, from the folder in HPCREC_CRITEO_SAMPLES."""
+"""Real click rows, from the folder in HPCREC_CRITEO_SAMPLES and from `avazu` beside it."""
 
 import os
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
-import pytest
+import pandas as pd
 
 from hpcrec.cli.main import main
-from tests.launch import summary, train_many
+from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
+from tests.data.preparing.checking import assert_equals_pandas, prepare_to
+from tests.launch import SMALL_MODEL, summary, train_many
 
 SAMPLES = Path(os.environ["HPCREC_CRITEO_SAMPLES"])
 
@@ -25,12 +26,22 @@ def test_the_defaults_learn_more_than_the_numeric_columns_hold(tmp_path):
     assert np.mean([run[split]["auroc"] for run in figures for split in ("val", "test")]) >= 0.73
 
 
-@pytest.mark.parametrize(
-    ("name", "rows"), [("kaggle_header_floats_200.csv", 160), ("terabyte_day_0_1k.gz", 800)]
-)
-def test_other_copies_prepare(tmp_path, name, rows):
-    assert prepare(name, tmp_path) == 0
-    assert len(pq.read_table(tmp_path / "train")) == rows
+def test_every_labelled_sample_equals_pandas_and_trains(tmp_path):
+    names = ["label", *CRITEO_DENSE, *CRITEO_CATEGORICAL]
+    runs, held_out = {}, {}
+    for layout, path, reading in [
+        ("criteo", SAMPLES / "kaggle_20k.tsv", {"sep": "\t", "names": names}),
+        ("criteo", SAMPLES / "kaggle_header_floats_200.csv", {"header": 0, "names": names}),
+        ("criteo", SAMPLES / "terabyte_day_0_1k.gz", {"sep": "\t", "names": names}),
+        ("avazu", SAMPLES.parent / "avazu/train_10k.csv", {}),
+    ]:
+        raw, out = pd.read_csv(path, dtype=str, **reading), tmp_path / path.stem
+        assert prepare_to(out, path, "--split", "0.8,0.2", layout=layout) == 0
+        assert_equals_pandas(out, raw, len(raw) * 8 // 10)
+        runs[path.stem] = f"{SMALL_MODEL} --dataset-dir {out}"
+        held_out[path.stem] = len(raw) - len(raw) * 8 // 10
+    folders = train_many(2, tmp_path, tmp_path / "runs", runs)
+    assert {name: summary(run)["val"]["samples"] for name, run in folders.items()} == held_out
 
 
 def test_the_competitions_test_file_is_called_unlabelled(tmp_path, capsys):

@@ -18,6 +18,7 @@ from hpcrec.jit import kernel
 from hpcrec.prefetch import AHEAD, prefetch
 
 _WORD = 8
+_SMALL = 1 << 12  # Fewer values than this take so little memory that their table grows in leaps.
 _SPREAD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -27,7 +28,7 @@ class Interner:
     def __init__(self) -> None:
         self._count = 0
         self._offsets = np.zeros(9, np.int64)
-        self._bytes = np.zeros(64, np.uint8)
+        self._bytes = np.zeros(9 * _WORD, np.uint8)
         self._entries = np.zeros((32, 2), np.uint64)  # The key; the length and the code + 1.
 
     @property
@@ -50,11 +51,19 @@ class Interner:
 
     def _grow(self, length: int) -> None:
         if self._count == len(self._offsets) - 1:
-            self._offsets = np.pad(self._offsets, (0, self._count))
-            old, self._entries = self._entries, np.zeros((4 * self._count, 2), np.uint64)
+            room = self._count * (8 if self._count < _SMALL else 2)
+            self._offsets = _widened(self._offsets, room + 1)
+            self._bytes = _widened(self._bytes, max(len(self._bytes), _WORD * (room + 1)))
+            old, self._entries = self._entries, np.zeros((2 * room, 2), np.uint64)
             _rehash(old, self._entries)
         if self._offsets[self._count] + length + SPARE_BYTES > len(self._bytes):
-            self._bytes = np.pad(self._bytes, (0, len(self._bytes) + length))
+            self._bytes = _widened(self._bytes, 2 * len(self._bytes) + length)
+
+
+def _widened(array: Array, size: int) -> Array:
+    wider = np.empty(size, array.dtype)
+    wider[: len(array)] = array
+    return wider
 
 
 def _word_at(_: Any, data: Any, index: Any) -> Any:

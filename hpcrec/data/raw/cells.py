@@ -83,6 +83,11 @@ class Spelling:
 
 @kernel
 def lowered(data: Array) -> Array:
+    capitals = 0
+    for i in range(len(data)):
+        capitals += 65 <= data[i] <= 90
+    if not capitals:
+        return data  # A copy would push it out of the processor's cache.
     lower = np.empty_like(data)
     for i in range(len(data)):
         lower[i] = data[i] | _LOWER if 65 <= data[i] <= 90 else data[i]

@@ -153,7 +153,9 @@ def _text_head(path: Path) -> list[Line]:
             if any(line.cells):
                 head.append(_within_limit(line))
                 size += len(data)
-            if len(head) == _HEAD_LINES or (size > _HEAD_BYTES and len(head) > _MAX_TITLE_LINES + 1):
+            if len(head) == _HEAD_LINES or (
+                size > _HEAD_BYTES and len(head) > _MAX_TITLE_LINES + 1
+            ):
                 return head
     return head
 

@@ -79,15 +79,18 @@ def test_a_mended_file_leaves_the_others_parsed(raw_log, tmp_path, capsys):
     assert "Going on from" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGKILL, -9), (signal.SIGUSR1, 75)])
-def test_three_ranks_finish_what_a_signal_ended(raw_log, prepared, tmp_path, sent, status):
+def test_three_ranks_finish_what_signals_ended(raw_log, prepared, tmp_path):
     before = raw_log.stat().st_mtime_ns, raw_log.read_bytes()
     command = [*HPCREC, "prepare", "criteo", raw_log, "--out", tmp_path, *FLAGS]
-    with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not any(tmp_path.glob(".preparing/parsed/*.0")):
-            time.sleep(0.002)
-        process.send_signal(sent)
-    assert process.returncode == status
+    for sent, status, made in (
+        (signal.SIGUSR1, 75, "parsed/*.0"),
+        (signal.SIGKILL, -9, "scratch/c*"),
+    ):
+        with subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process:
+            while process.poll() is None and not any(tmp_path.glob(f".preparing/{made}")):
+                time.sleep(0.002)
+            process.send_signal(sent)
+        assert process.returncode == status
     said = run(command, ranks=3).stdout
     assert said.count("Prepared") == 1
     assert contents(tmp_path) == contents(prepared)

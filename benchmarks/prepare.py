@@ -1,0 +1,97 @@
+"""`prepare` against a bare read of the log, against TorchRec, on two ranks, and in little memory."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.settings import Setup
+from benchmarks.sheet import Sheet
+from benchmarks.sides import Summary, has
+from hpcrec.data.raw.config import SynthConfig
+from hpcrec.data.raw.synth import synth
+from hpcrec.errors import JobError
+
+_ROWS = 10_000_000
+_MEMORY_MIB = 400
+
+
+def measure_prepare(setup: Setup, sheet: Sheet) -> None:
+    log = setup.folder() / "log.tsv"
+    synth("criteo", log, SynthConfig(rows=_ROWS))
+    tenth, hundredth = _head(log, _ROWS // 10), _head(log, _ROWS // 100)
+    _prepare(hundredth, 1)  # Compiles the kernels.
+    os.sync()
+    sides = {
+        "bare": partial(_reference, "pyarrow", log),
+        "one": partial(_prepare, log, 1),
+        "two": partial(_prepare, log, 2),
+        "tenth": partial(_prepare, tenth, 1),
+    }
+    if has("torchrec"):
+        sides["torchrec"] = partial(_reference, "torchrec", hundredth)
+    results = setup.in_turns(sides)
+
+    def seconds(side: str, factor: int = 1) -> list[float]:
+        return [factor * result["seconds"] for result in results.get(side, ())]
+
+    def rows_per_second(side: str, factor: int = 1) -> list[float]:
+        return [_ROWS / one for one in seconds(side, factor)]
+
+    sheet.comparisons(f"Preparing {_ROWS:,} Criteo rows, start-up included")
+    sheet.compare("Seconds, against a bare read", seconds("one"), seconds("bare"), 1, at_most=3)
+    one = rows_per_second("one")
+    sheet.compare("Rows/s, against TorchRec", one, rows_per_second("torchrec", 100), at_least=10)
+    sheet.compare("Rows/s, two ranks against one", rows_per_second("two"), one, at_least=1.7)
+    name = "Seconds, against ten times those of a tenth"
+    sheet.compare(name, seconds("one"), seconds("tenth", 10), 1, at_most=1.2)
+    bounded = _prepare(log, 1, "--memory", f"{_MEMORY_MIB}M")
+    name = f"Peak MiB, against --memory {_MEMORY_MIB}M"
+    sheet.compare(name, [bounded["mib"]], [_MEMORY_MIB], at_most=1)
+    sheet.compare(
+        "Seconds in that memory, against the default", [bounded["seconds"]], seconds("one")[:1], 1
+    )
+
+
+def _head(log: Path, rows: int) -> Path:
+    head = log.with_stem(str(rows))
+    with log.open("rb") as source, head.open("wb") as target:
+        target.writelines(islice(source, rows))
+    return head
+
+
+def _prepare(log: Path, ranks: int, *flags: str) -> Summary:
+    out = log.parent / "dataset"
+    shutil.rmtree(out, ignore_errors=True)
+    command = [sys.executable, "-m", "hpcrec", "prepare", "criteo", log, "--out", out, *flags]
+    return _run([*(["mpirun", "-np", ranks] if ranks > 1 else _on_one_core()), *command])
+
+
+def _reference(name: str, log: Path) -> Summary:
+    program = [sys.executable, "-m", "benchmarks.programs.read_raw_log", name, log]
+    return {"seconds": float(_run([*_on_one_core(), *program])["output"].split()[-1])}
+
+
+def _on_one_core() -> list[object]:
+    return ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+
+
+def _run(command: list[object]) -> Summary:
+    """GNU time is not everywhere, so a small parent reports its child's peak memory."""
+    parent = (
+        "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss); sys.exit(status)"
+    )
+    started = time.perf_counter()
+    result = subprocess.run(
+        [sys.executable, "-c", parent, *map(str, command)], capture_output=True, text=True
+    )
+    seconds = time.perf_counter() - started
+    if result.returncode:
+        raise JobError(f"a benchmark failed:\n{result.stderr[-4000:]}")
+    output, _, peak = result.stdout.strip().rpartition("\n")
+    return {"seconds": seconds, "mib": int(peak) / 1024, "output": output}
