@@ -1,0 +1,121 @@
+"""The layout of a prepared dataset of sessions, and the manifest that describes it."""
+
+import dataclasses
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hpcrec.atomic import write_text
+from hpcrec.data.manifest import STAGING, CategoricalFeature, DenseFeature, vocabulary_path
+from hpcrec.data.sessions.folders import MANIFEST
+from hpcrec.errors import InputError
+
+SESSION_ID = "session_id"
+ITEM, WEEKDAY, AGE = "item_id", "et_dayofweek_sin", "product_recency_days_log_norm"
+FIRST_SEEN = "first_seen"  # A column of the items' vocabulary, null for the reserved ids.
+
+_FORMAT, _VERSION = "hpcrec-sessions", 1
+
+
+@dataclass(frozen=True)
+class SessionFields:
+    """Which columns of a raw log make sessions, and how their cells are read."""
+
+    source: str
+    session: str
+    time: str
+    item: str
+    categorical: tuple[str, ...]
+    dense: tuple[str, ...]
+    dense_transform: tuple[str, ...]
+    max_length: int
+    time_format: str | None
+    time_unit: str | None
+    decimal_comma: bool
+    missing_values: tuple[str, ...]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.session, self.time, self.item, *self.categorical, *self.dense)
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The names of the features that have ids."""
+        return (ITEM, *self.categorical)
+
+
+@dataclass(frozen=True)
+class Day:
+    number: int
+    sessions: list[int]  # In train, valid and test.
+
+
+@dataclass(frozen=True)
+class SessionManifest:
+    reading: SessionFields
+    categorical: list[CategoricalFeature]  # The items first.
+    numeric: list[DenseFeature]  # The weekday, the item's age, and then the log's own.
+    first_day: str  # The date of day 1, in UTC.
+    days: list[Day]
+    freq_threshold: int
+    max_size: int | None
+    extends: list[list[int]]  # The table sizes of each dataset that this one extends.
+    statistics: dict[str, Any]
+
+    @property
+    def table_sizes(self) -> dict[str, int]:
+        """By stored column."""
+        return {list_column(feature.name): feature.size for feature in self.categorical}
+
+    def vocabulary_path(self, folder: Path, table: int = 0) -> Path:
+        return table_path(folder, self.reading, table)
+
+    def write(self, folder: Path) -> None:
+        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
+        write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")
+
+
+def list_column(feature: str) -> str:
+    return f"{feature}-list"
+
+
+def table_path(folder: Path, fields: SessionFields, table: int) -> Path:
+    """Of its vocabulary. Not every column's name is fit for a file."""
+    name = fields.tables[table]
+    return vocabulary_path(folder, name if re.fullmatch(r"\w{1,50}", name) else f"table-{table}")
+
+
+def read_session_manifest(folder: Path) -> SessionManifest | None:
+    """None for a folder that `prepare` never wrote sessions to."""
+    path = folder / MANIFEST
+    if not path.exists():
+        if (folder / STAGING).exists():
+            raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        if (kind := content.pop("format")) != _FORMAT:
+            raise ValueError(f"its format is {kind!r}")
+        if (version := content.pop("version")) > _VERSION:
+            raise InputError(
+                f"{path} has format version {version}, and this hpcrec reads up to {_VERSION}. "
+                "Upgrade hpcrec."
+            )
+        reading: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in content["reading"].items()
+        }
+        content.update(
+            reading=SessionFields(**reading),
+            categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
+            numeric=[DenseFeature(**feature) for feature in content["numeric"]],
+            days=[Day(**day) for day in content["days"]],
+        )
+        return SessionManifest(**content)
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not hpcrec's ({error!r}). Prepare the dataset "
+            "again, or move the file away if another tool wrote it."
+        ) from error
