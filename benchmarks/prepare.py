@@ -1,4 +1,4 @@
-"""`prepare` against a bare read of the log, against TorchRec, on two ranks, and in little memory."""
+"""`prepare` against a bare read and against TorchRec, on two ranks, and in little memory."""
 
 import os
 import shutil

@@ -131,7 +131,7 @@ def _encode(
         place = _home(keys[row], mask)
         while entries[place, 1]:
             entry = np.int64(entries[place, 1])
-            code = (entry & 0xFFFFFFFF) - 1
+            code = int(entry & 0xFFFFFFFF) - 1
             if entries[place, 0] == keys[row] and entry >> 32 == length:
                 same = length if length <= _WORD else 0
                 while same < length and stored[offsets[code] + same] == data[start + same]:

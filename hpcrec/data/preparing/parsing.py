@@ -88,7 +88,8 @@ class Parser:
         return named
 
     def _parse_piece(self, piece: Piece, path: Path, work: Work) -> None:
-        summaries, start = [], None
+        summaries: list[list[Any]] = []
+        start = None
         while (chunk := _chunk_path(path, len(summaries))).exists():
             *summary, start = read_json("summary", chunk)
             summaries.append(summary)

@@ -35,7 +35,7 @@ def write(numbered: Sequence[Path], size: int, reserved_counts: list[int], path:
             if group == 0:
                 ids, counts = [np.arange(RESERVED_IDS)], [np.array(reserved_counts)]
                 values = [pa.nulls(RESERVED_IDS, pa.large_binary())]
-            for i in np.flatnonzero(starts < ends):
+            for i in np.flatnonzero(starts < ends).tolist():
                 with Pack(numbered[i]) as pack:
                     place = 0, int(starts[i]), int(ends[i])
                     ids.append(pack.read("ids", *place))

@@ -1,6 +1,6 @@
 """A column of text cells that lie in one buffer, and what they mean as numbers or values."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -148,7 +148,7 @@ def _parse_numbers(data: Array, starts: Array, ends: Array, point: int, powers: 
 
 
 @kernel
-def _digits_end(data: Array, at: int, end: int) -> int:
+def _digits_end(data: Array, at: Any, end: Any) -> Any:
     while at < end and _ZERO <= data[at] <= _NINE:
         at += 1
     return at

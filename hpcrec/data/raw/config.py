@@ -41,6 +41,7 @@ class ColumnsConfig(Options):
         at_least=1,
         at_most=MAX_BAG_SIZE,
     )
+    ignore_case: bool = option(False, "table: values are the same in any case of A to Z")
     all_categorical: bool = option(False, "avazu: C14 to C21 are categorical too")
     decimal_comma: bool = option(False, "numbers are written as 3,5")
     missing_values: tuple[str, ...] | None = option(

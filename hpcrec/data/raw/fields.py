@@ -23,7 +23,8 @@ from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 
 _PUBLIC_LOGS = {"criteo": CRITEO, "avazu": AVAZU}
 _ONLY_FOR = {"all_categorical": "avazu"} | dict.fromkeys(
-    ("label", "dense", "categorical", "multi_hot", "list_separator", "max_bag_size"), "table"
+    ("label", "dense", "categorical", "multi_hot", "list_separator", "max_bag_size", "ignore_case"),
+    "table",
 )
 
 
@@ -36,6 +37,7 @@ class Fields:
     multi_hot: tuple[str, ...] = ()  # Their tables follow the categorical ones.
     list_separator: str | None = None
     max_bag_size: int | None = None
+    ignore_case: bool = False
     decimal_comma: bool = False
     missing_values: tuple[str, ...] = MISSING_VALUES
 
@@ -89,6 +91,7 @@ def choose_fields(source: str, config: ColumnsConfig, paths: list[Path]) -> Fiel
         fields,
         list_separator=config.list_separator,
         max_bag_size=config.max_bag_size,
+        ignore_case=config.ignore_case,
         decimal_comma=config.decimal_comma,
         missing_values=config.missing_values or MISSING_VALUES,
     )
@@ -115,7 +118,8 @@ def _own_fields(config: ColumnsConfig, paths: list[Path]) -> Fields:
             for place in places
         )
 
-    fields = Fields("table", config.label, *map(spelled_out, groups))
+    dense, categorical, multi_hot = map(spelled_out, groups)
+    fields = Fields("table", config.label, dense, categorical, multi_hot)
     label = matching(config.label, layout.names)
     for names in (fields.dense, fields.tables):
         uses = Counter(place for name in names for place in matching(name, layout.names))

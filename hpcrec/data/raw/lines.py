@@ -24,7 +24,7 @@ class Lines(NamedTuple):
     columns: list[Cells]
     row_lines: Array
     faults: dict[int, str]
-    count: int
+    total: int
     longest: tuple[int, int]  # Its bytes, and which line it is.
 
 
@@ -38,7 +38,7 @@ def split_lines(text: bytes, separator: str, width: int, places: tuple[int, ...]
     # An odd number of cache lines for each column, or all would compete for the same few.
     most_rows = (len(text) // max(width, 2) + 2) // 32 * 32 + 48
     starts, ends = np.empty((2, len(wanted) + 1, most_rows), np.uint32)
-    row_lines, faulty, count, *longest = _split(
+    row_lines, faulty, total, longest, longest_line = _split(
         data, len(text), ord(separator), column_of, starts, ends
     )
     faults = {line: _describe(fault, width) for line, fault in faulty.tolist()}
@@ -46,7 +46,7 @@ def split_lines(text: bytes, separator: str, width: int, places: tuple[int, ...]
         faults |= {i: NOT_TEXT for i, line in enumerate(text.splitlines()) if not _is_text(line)}
     rows = len(row_lines)
     columns = [Cells(data, starts[i, :rows], ends[i, :rows]) for i in column_of[list(places)]]
-    return Lines(columns, row_lines, faults, count, tuple(longest))
+    return Lines(columns, row_lines, faults, total, (longest, longest_line))
 
 
 def _is_text(data: bytes) -> bool:
@@ -104,12 +104,12 @@ def _split(
             column = np.uint64(column_of[np.uint64(min(cells, width))])
             starts[column, np.uint64(rows)], ends[column, np.uint64(rows)] = start, end
             cells += 1
-            filled |= end > start
+            filled |= bool(end > start)
             if data[at] != separator:
                 break
             at += one
         if np.int64(at - began) > longest:
-            longest, longest_line = np.int64(at - began), line
+            longest, longest_line = int(np.int64(at - began)), line
         at += one + np.uint64(data[at] == _CR and data[at + one] == _LF)
         if fault or (filled and cells != width):
             faults[faulty, 0], faults[faulty, 1] = line, fault or cells

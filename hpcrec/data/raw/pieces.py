@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from hpcrec.data.raw.cells import Cells
 from hpcrec.data.raw.layout import Layout
 from hpcrec.data.raw.lines import Lines, split_lines
 
-Column = Cells | pa.Array
+Column: TypeAlias = Cells | pa.Array
 
 _EXPANSION = 4  # About how much larger Parquet and compressed files are as plain text.
 _HASH_LENGTH = 8
@@ -115,7 +115,7 @@ def _text_block(block: blocks.Block, layout: Layout, end: int, done: float) -> R
         _in_place(by_place, layout, len(lines.row_lines)),
         lines.row_lines,
         lines.faults,
-        lines.count,
+        lines.total,
         lambda line: texts()[line].decode(errors="backslashreplace"),
         lambda line: f"{path}, line {blocks.line_at(path, block.offset) + line}",
         end,
@@ -139,10 +139,10 @@ def _without_headers(lines: Lines, names: list[str]) -> Lines:
 
 def _check_last_value(lines: Lines, layout: Layout) -> None:
     """A file cut within its very last hash still has the right number of columns."""
-    if layout.last_length == _HASH_LENGTH and lines.row_lines[-1:].tolist() == [lines.count - 1]:
+    if layout.last_length == _HASH_LENGTH and lines.row_lines[-1:].tolist() == [lines.total - 1]:
         value = lines.columns[-1].text(-1)
         if re.fullmatch(f"[0-9a-fA-F]{{1,{_HASH_LENGTH - 1}}}", value):
-            lines.faults[lines.count - 1] = (
+            lines.faults[lines.total - 1] = (
                 f"the file is truncated within the value {value!r}. Copy it again, or add a line "
                 "end if the value is whole."
             )

@@ -40,7 +40,7 @@ class RowReader:
             block,
             self._names,
             self._spelling,
-            lower_case=public,
+            lower_case=public or fields.ignore_case,
             hexadecimal=fields.source == "criteo",
         )
         indices = iter(range(1, len(fields.columns)))

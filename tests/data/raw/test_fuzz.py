@@ -30,7 +30,7 @@ def test_lines_split_as_the_csv_module_does():
         lines = split_lines(content.encode(), ",", 3, (2, 0, 1))
         cells = zip(*(column.to_arrow().to_pylist() for column in lines.columns), strict=True)
         rows = dict(zip(lines.row_lines.tolist(), cells, strict=True))
-        assert lines.count == len(content.splitlines())
+        assert lines.total == len(content.splitlines())
         for number, line in enumerate(content.splitlines()):
             expected = [c.strip() for c in next(csv.reader([line], skipinitialspace=True), [])]
             if not re.fullmatch(f"({CELL})(,({CELL}))*", line):

@@ -63,6 +63,7 @@ def test_flags_for_other_spellings(tmp_path):
         [0, None, None, []],
     ]
     assert parse_text(tmp_path, CLEAN, categorical=("U*",)) == ROWS
+    assert parse_text(tmp_path, CLEAN, ignore_case=True)[0][2] == "ab"
 
 
 @pytest.mark.parametrize(
