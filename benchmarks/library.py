@@ -10,7 +10,8 @@ from benchmarks.sheet import Sheet
 from benchmarks.sides import has
 from hpcrec.errors import JobError
 
-_MOST_ROWS = 1_000_000  # Of one table, so that TorchRec's fit in memory.
+# Of one table, so that TorchRec's fit in memory. With Kaggle's shape, 1% then holds two batches.
+_MOST_ROWS = 1_000_000
 _STORES = {"memory": "rows in memory", "file": "rows in a file"}
 
 
