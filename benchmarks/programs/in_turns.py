@@ -11,11 +11,10 @@ from pathlib import Path
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.comm.job import mpi_job
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import open_dataset
-from hpcrec.data.reader import Reader
 from hpcrec.training import machine, report
 from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.courses import open_course
 from hpcrec.training.progress import UNTIMED_STEPS, Totals
 
 
@@ -24,11 +23,10 @@ def main(configs: list[TrainConfig], out: Path, world: World) -> None:
     with ExitStack() as stack:
         trainers, passes = [], []
         for config in configs:
-            dataset = open_dataset(config.dataset, config.reader, 0, world)
-            trainer, _ = stack.enter_context(open_trainer(config, dataset, None, world, print))
-            reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)
+            course = open_course(config, world)
+            trainer, _ = stack.enter_context(open_trainer(config, course, None, world, print))
             trainers.append(trainer)
-            passes.append(trainer.train(reader.batches()))
+            passes.append(trainer.train(course.reader("train", 1).batches()))
         turns = list(zip(*passes, strict=True))[UNTIMED_STEPS:]
         sides = []
         for trainer, steps in zip(trainers, zip(*turns, strict=True), strict=True):

@@ -30,6 +30,10 @@ def plan(config: TrainConfig, job: PlanConfig) -> list[str]:
 
 
 def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
+    if config.is_for_sessions:
+        raise InputError(
+            "`plan` covers click data only. docs/sessions.md gives the memory that sessions need."
+        )
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
     config = with_usable_cache(config, dataset)

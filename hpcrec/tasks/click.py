@@ -17,8 +17,9 @@ from hpcrec.models.dlrm import Dlrm
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
-from hpcrec.tasks.task import Evaluation, Figures
+from hpcrec.tasks.task import Figures
 
+HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.
 _FLUSH_ROWS = 1 << 19
 _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
@@ -33,7 +34,6 @@ class ClickTask:
         self.model.features = self._features = FeatureVectors(self.tables)
         self.model.to(device.target)
         self.width = config.embedding_dim
-        self.headlines = {"auroc": "AUROC", "accuracy": "Accuracy"}
         self._config = config
         self._device = device
 
@@ -58,9 +58,6 @@ class ClickTask:
         logits = self._device.collect(self._device.download(self._logits(samples, embedded)))
         return np.stack([logits.numpy(), samples["label"]], axis=1)
 
-    def evaluation(self, predictions: Path | None) -> Evaluation:
-        return _ClickEvaluation(predictions)
-
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         dense = self._device.put(samples["dense"])
         by_feature = self._features(samples["ids"], embedded, self._device.put_index)
@@ -68,7 +65,7 @@ class ClickTask:
         return logits
 
 
-class _ClickEvaluation:
+class ClickEvaluation:
     def __init__(self, predictions: Path | None) -> None:
         self._metrics = ClickMetrics()
         self._writer = pq.ParquetWriter(predictions, _PREDICTIONS) if predictions else None

@@ -1,13 +1,12 @@
 """What the training loop needs of a task."""
 
-from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
 from hpcrec.arrays import Array
 
-Figures = dict[str, float | None]
+Figures = dict[str, Any]  # In JSON's types.
 
 
 class Evaluation(Protocol):
@@ -21,7 +20,6 @@ class Evaluation(Protocol):
 class Task(Protocol):
     model: torch.nn.Module
     width: int  # Of the embedding rows.
-    headlines: dict[str, str]  # The figures to print, and their titles.
 
     def describe(self) -> str: ...
 
@@ -33,5 +31,3 @@ class Task(Protocol):
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Array:
         """One record for each sample."""
-
-    def evaluation(self, predictions: Path | None) -> Evaluation: ...

@@ -1,10 +1,8 @@
 """Builds a rank's trainer from the settings. Everything here is collective."""
 
-import dataclasses
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import torch
 
@@ -13,32 +11,25 @@ from hpcrec.comm.allreduce import Allreduce
 from hpcrec.comm.horovod import Horovod, start_horovod
 from hpcrec.comm.transport import RowTransport, check_cuda_aware
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import Dataset
-from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.errors import InputError, JobError
-from hpcrec.tasks.click import ClickTask
 from hpcrec.training import machine
 from hpcrec.training.config import DeviceConfig, TrainConfig
+from hpcrec.training.course import Course, Say, Setup
 from hpcrec.training.dense import DenseOptimizer
-from hpcrec.training.fitting import check_fit
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
-from hpcrec.training.tables import open_tables
 from hpcrec.training.trainer import Trainer
 from hpcrec.training.update import Update
-
-Say = Callable[[str], None]
-Setup = dict[str, int | str]
 
 
 @contextmanager
 def open_trainer(
-    config: TrainConfig, dataset: Dataset, start: Checkpoint | None, world: World, say: Say
+    config: TrainConfig, course: Course, start: Checkpoint | None, world: World, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
     """Also gives the choices that were made, under their names in the summary."""
     try:
-        with _open_trainer(config, dataset, start, world, say) as (trainer, setup):
+        with _open_trainer(config, course, start, world, say) as (trainer, setup):
             if start is not None:
                 restore_tensors(start, trainer)
             yield trainer, setup
@@ -50,27 +41,12 @@ def open_trainer(
         ) from error
 
 
-def open_readers(config: TrainConfig, dataset: Dataset, world: World) -> dict[str, Reader]:
-    reading = config.reader
-    if config.device.no_overlap:
-        reading = dataclasses.replace(reading, num_workers=0)
-    whole_steps = dataclasses.replace(
-        reading, batch_size=None, global_batch_size=config.step_batch(world.size)
-    )
-    seed = config.run.seed
-    return {
-        split: Reader(source, split, whole_steps if split == "train" else reading, seed, world)
-        for split, source in dataset.splits.items()
-    }
-
-
 @contextmanager
 def _open_trainer(
-    config: TrainConfig, dataset: Dataset, start: Checkpoint | None, world: World, say: Say
+    config: TrainConfig, course: Course, start: Checkpoint | None, world: World, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
     optimizer = config.optimizer
     device = _open_device(config.device, world)
-    check_fit(config, dataset.schema, not device.is_host, world, say)
     allreduce, transport = _open_channels(config.device, world, device, say)
     precision = choose_precision(config.device.precision, device.target)
     choices: Setup = {
@@ -83,17 +59,13 @@ def _open_trainer(
     }
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
-    task = ClickTask(dataset.schema, config.model, device, config.tables)
-    dense = DenseOptimizer(task.model, optimizer, allreduce)
-
-    with open_tables(config, dataset, start, transport, world, device, say) as (engine, chosen):
+    with course.open_task(start, transport, device, say) as (task, engine, chosen):
+        dense = DenseOptimizer(task.model, optimizer, allreduce)
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
         batch = config.step_batch(world.size)
         lookahead = 0 if config.device.no_overlap else config.cache.lookahead
-        steps = config.run.most_steps(open_readers(config, dataset, world)["train"].steps)
-        schedule = partial(config.schedule.factor, total_steps=steps)
-        update = Update(optimizer, schedule, dense, engine, precision, world, device)
+        update = Update(optimizer, course.rate_factor, dense, engine, precision, world, device)
         trainer = Trainer(task, engine, dense, precision, update, batch, lookahead, world, device)
         yield trainer, choices | chosen
 

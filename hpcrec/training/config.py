@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
+from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.durations import Duration
 from hpcrec.embedding.config import CacheConfig, Kernels, TableConfig
 from hpcrec.models.config import DlrmConfig
+from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.options import Options, option
 from hpcrec.training.optimizer_config import OptimizerConfig
 from hpcrec.training.schedule import ScheduleConfig
@@ -43,7 +46,9 @@ class RunConfig(Options):
         0, "seed of the first weights and the shuffle", at_least=0, at_most=2**63 - 1
     )
     log_every: int = option(100, "steps between lines of the log and metrics.jsonl", at_least=1)
-    save_predictions: bool = option(False, "write RUN/test_predictions.parquet")
+    save_predictions: bool = option(
+        False, "write RUN/test_predictions.parquet, and for sessions val_predictions.parquet"
+    )
     profile_dir: Path | None = option(None, "write a torch profiler trace for each rank there")
 
     @property
@@ -119,9 +124,22 @@ class TrainConfig:
     run: RunConfig
     checkpoints: CheckpointConfig
     device: DeviceConfig
+    sessions: SessionConfig
+    days: DaysConfig
 
     def __post_init__(self) -> None:
-        self.model.check_dense_width()
+        if not self.is_for_sessions:
+            self.model.check_dense_width()
+
+    @property
+    def holds_sessions(self) -> bool:
+        folder = self.dataset.location
+        return isinstance(folder, Path) and holds_sessions(folder)
+
+    @property
+    def is_for_sessions(self) -> bool:
+        """By its settings, or else by its data."""
+        return (self.sessions, self.days) != (SessionConfig(), DaysConfig()) or self.holds_sessions
 
     def step_batch(self, ranks: int) -> int:
         """The samples of one training step, on all ranks."""
@@ -129,7 +147,7 @@ class TrainConfig:
 
     def pinned(self, ranks: int) -> "TrainConfig":
         """The same run, spelled so that no rank count, working folder or default can change it."""
-        epochs = self.run.epochs or (None if self.run.max_steps else 1)
+        epochs = self.run.epochs or (None if self.run.max_steps and not self.is_for_sessions else 1)
         return dataclasses.replace(
             self,
             model=dataclasses.replace(

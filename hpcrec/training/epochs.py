@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.batch import Batch
-from hpcrec.data.reader import Reader
 from hpcrec.tasks.task import Figures
-from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
+from hpcrec.training.course import Course
 from hpcrec.training.pauses import Pauses
 from hpcrec.training.progress import Progress
 from hpcrec.training.stopping import Ending, Position
@@ -25,11 +24,17 @@ class Stopped(Exception):
 
 
 def score(
-    trainer: Trainer, reader: Reader, pauses: Pauses, predictions: Path | None = None
+    trainer: Trainer,
+    course: Course,
+    split: str,
+    epoch: int,
+    pauses: Pauses,
+    predictions: Path | None = None,
 ) -> Figures:
+    reader, evaluation = course.reader(split, epoch), course.evaluation(split, epoch, predictions)
     with closing(reader.batches()) as batches:
-        figures = trainer.evaluate(pauses.until_pause(batches, saving=False), predictions)
-    if figures["samples"] != reader.rows:
+        figures = trainer.evaluate(pauses.until_pause(batches, saving=False), evaluation)
+    if figures["samples"] + figures.get("skipped", 0) != reader.rows:
         raise Stopped
     return figures
 
@@ -38,7 +43,7 @@ def score(
 class Epochs:
     config: TrainConfig
     trainer: Trainer
-    readers: dict[str, Reader]
+    course: Course
     position: Position
     progress: Progress
     pauses: Pauses
@@ -47,8 +52,9 @@ class Epochs:
     _traced: bool = False
 
     def run(self) -> Ending:
-        position, reader = self.position, self.readers["train"]
+        position = self.position
         while not (ending := self._ending()):
+            reader = self.course.reader("train", position.epoch)
             if position.step == 0:
                 self.progress.start_epoch()
             with closing(reader.batches(position.epoch, position.step)) as batches:
@@ -60,11 +66,16 @@ class Epochs:
         return ending
 
     def _ending(self) -> Ending | None:
-        return self.position.ending(self.config.run, self.trainer.steps)
+        return self.position.ending(self.course.run, self.trainer.steps)
+
+    def _epoch_end(self) -> int:
+        steps = self.course.reader("train", self.position.epoch).steps
+        return self.trainer.steps + steps - self.position.step
 
     def _next_validation(self) -> int:
+        """Past the epoch's end, if there is none in this epoch."""
         run, steps = self.config.run, self.trainer.steps
-        due = steps + self.readers["train"].steps - self.position.step
+        due = self._epoch_end() + (not self.course.validates_after(self.position.epoch))
         if run.eval_every:
             earliest = max(steps, self.position.validated_step + 1)
             due = min(due, earliest + -earliest % run.eval_every)
@@ -72,7 +83,7 @@ class Epochs:
 
     def _train_until_pause(self, batches: Iterator[Batch]) -> None:
         trainer, before, validation = self.trainer, self.trainer.steps, self._next_validation()
-        count = validation - before
+        count = min(validation, self._epoch_end()) - before
         if every := self.config.checkpoints.checkpoint_every:
             count = min(count, every - before % every)
         if not count:
@@ -88,8 +99,11 @@ class Epochs:
 
     def _pause(self) -> bool:
         """Validates and saves, as far as each is due. Returns whether training goes on."""
-        if self.trainer.steps == self._next_validation():
-            is_best = self._validate()
+        validates = self.trainer.steps == self._next_validation()
+        if validates or self.trainer.steps == self._epoch_end():
+            is_best = validates and self._validate()
+            if not validates:
+                self.position.end_epoch(None)
             if self._ending():
                 return False
             every, paused = self.config.checkpoints.checkpoint_every, self.pauses.due_now()
@@ -104,11 +118,10 @@ class Epochs:
     def _validate(self) -> bool:
         """Returns whether this is the best step so far."""
         trainer, position = self.trainer, self.position
-        figures = score(trainer, self.readers["validation"], self.pauses)
+        figures = score(trainer, self.course, "validation", position.epoch, self.pauses)
         self.progress.validated(position.epoch, figures)
-        self.console.say("\n".join(report.result_lines(trainer.task, "val", figures)))
+        self.console.say("\n".join(self.course.result_lines("validation", figures)))
         position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
-        if position.step == self.readers["train"].steps:
-            position.validations.append(figures)
-            position.epoch, position.step = position.epoch + 1, 0
+        if trainer.steps == self._epoch_end():
+            position.end_epoch(figures)
         return position.best() is position.history[-1]

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from hpcrec.data.dataset import Dataset
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.options import flag
@@ -11,26 +10,26 @@ from hpcrec.training.config import TrainConfig
 from hpcrec.training.optimizer_config import OptimizerConfig
 from hpcrec.training.schedule import ScheduleConfig
 
-Identity = dict[str, Any]
+Identity = dict[str, Any]  # In JSON's types, so that it compares equal to a stored one.
 
 # What scoring needs to be the same, beside the model. Training needs all of it.
 _FOR_SCORING = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
 _DATA = {
     "table_sizes": "the table sizes",
     "encoding": "the dataset's vocabularies or numeric scaling, or --multi-hot-sizes",
+    "task": "the task",
+    "first_item": "the lowest id of an item",
     "training_rows": "the number of training rows",
     "training_files": "the content of the training files, or --undersampling-rate",
 }
 _DIGESTS = ("encoding", "training_files")
 
 
-def identity_of(config: TrainConfig, dataset: Dataset, ranks: int) -> Identity:
-    """Collective. In JSON's types, so that it compares equal to a stored one."""
+def of_training(config: TrainConfig, ranks: int) -> Identity:
     run, reader = config.run, config.reader
     validation = {"eval_every": run.eval_every, "limit_val_batches": reader.limit_val_batches}
     length = {"epochs": config.pinned(ranks).run.epochs, "max_steps": run.max_steps}
     return {
-        **_model(config),
         **config.optimizer.identity(),
         **config.schedule.identity(),
         **(length if config.schedule.lr_decay_to_end else {}),
@@ -40,18 +39,16 @@ def identity_of(config: TrainConfig, dataset: Dataset, ranks: int) -> Identity:
         "global_batch_size": reader.global_batch(ranks),
         "shuffle_batches": reader.shuffle_batches,
         "limit_train_batches": reader.limit_train_batches,
-        "table_sizes": list(dataset.schema.table_sizes),
-        "training_rows": int(dataset.splits["train"].group_rows.sum()),
-        **dataset.digests(),
     }
 
 
-def for_scoring(config: TrainConfig, identity: Identity) -> Identity:
-    return _model(config) | {name: identity[name] for name in _FOR_SCORING}
+def for_scoring(identity: Identity) -> Identity:
+    return {name: identity[name] for name in _FOR_SCORING}
 
 
-def _model(config: TrainConfig) -> Identity:
+def of_dlrm(config: TrainConfig) -> Identity:
     return {
+        "task": "click",
         "embedding_dim": config.model.embedding_dim,
         "dense_arch_layer_sizes": list(config.model.dense_arch_layer_sizes),
         "over_arch_layer_sizes": list(config.model.over_arch_layer_sizes),
@@ -63,6 +60,7 @@ def _model(config: TrainConfig) -> Identity:
 def _implied(stored: Identity) -> Identity:
     """What a run had that is older than these settings."""
     return {
+        "task": "click",
         "interaction": "dot",
         **TableConfig().identity(),
         **OptimizerConfig(stored["optimizer"], stored["learning_rate"]).identity(),

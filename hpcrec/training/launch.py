@@ -5,12 +5,11 @@ from typing import Any
 
 from hpcrec import __version__
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
-from hpcrec.data.dataset import Dataset
 from hpcrec.errors import JobError
 from hpcrec.training import report, resuming
-from hpcrec.training.assembly import open_readers
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
+from hpcrec.training.course import Course
 from hpcrec.training.epochs import Epochs, Stopped
 from hpcrec.training.finishing import Trained, say_stopped
 from hpcrec.training.fitting import MemoryWatch
@@ -30,7 +29,7 @@ class Launch:
     def __init__(
         self,
         config: TrainConfig,
-        dataset: Dataset,
+        course: Course,
         identity: Identity,
         trainer: Trainer,
         folder: RunFolder,
@@ -38,14 +37,12 @@ class Launch:
         start: Checkpoint | None,
         console: Console,
     ) -> None:
-        self._config, self._dataset, self._identity = config, dataset, identity
+        self._config, self._course, self._identity = config, course, identity
         self._trainer, self._folder, self._shelf, self._console = trainer, folder, shelf, console
         self._newest = start
         world, run = trainer.world, config.run
-        self._readers = open_readers(config, dataset, world)
-        steps = run.most_steps(self._readers["train"].steps)
         self._progress = Progress(
-            steps, run.log_every, trainer.update.rates, console, folder, world
+            course.total_steps, run.log_every, trainer.update.rates, console, folder, world
         )
         self._position, self._restarts = Position(), 0
         if start is not None:
@@ -68,7 +65,7 @@ class Launch:
         epochs = Epochs(
             config,
             trainer,
-            self._readers,
+            self._course,
             self._position,
             self._progress,
             self._pauses,
@@ -81,15 +78,14 @@ class Launch:
                 say(line)
             cache = report.cache_figures(trainer.engine, trainer.world)
             if cache["borrowed"]:
-                say(report.borrowing_notice(cache, self._dataset.schema))
+                say(report.borrowing_notice(cache, self._course.table_rows))
             best_step = self._best_step()
             if config.checkpoints.keep_checkpoints or best_step is not None:
                 self._save()
             summary = self._summary(setup, ending, cache)
             trained = Trained(summary, self._progress.timed.reading, best_step)
             if best_step in (None, trainer.steps):
-                reader = self._readers["test"]
-                trained.test(config, trainer, reader, self._pauses, self._folder, say)
+                trained.test(trainer, self._course, self._pauses, self._folder, say)
         except Stopped:
             self._stop()
             return None
@@ -109,8 +105,7 @@ class Launch:
         self._folder.start(recipe, self._progress.logged_steps)
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         say(f"Run: {self._folder.path}, {', '.join(shown)}")
-        schema = self._dataset.schema
-        say("\n".join(report.opening_lines(config, schema, trainer.task, self._readers)))
+        say("\n".join(self._course.opening_lines(trainer.task)))
         if self._newest:
             say(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
 
@@ -156,12 +151,14 @@ class Launch:
                 "skipped_steps": trainer.precision.skipped_steps(),
                 "samples": progress.run.samples,
                 "loss": progress.epoch.loss,
+                "seconds": sum(progress.run.reading.seconds.values()),
                 "samples_per_second": progress.samples_per_second,
-                "rows_decoded": world.allgather(self._readers["train"].rows_decoded),
+                "rows_decoded": world.allgather(self._course.rows_decoded()),
             },
             "cache": cache | {"hit_rate": progress.run.hit_rate(world)},
             "val": figures_of(self._best() or self._position.history[-1]),
             "val_by_epoch": self._position.validations,
             "val_by_step": self._position.history,
+            **self._course.results(self._position.history),
             "identity": self._identity,
         }

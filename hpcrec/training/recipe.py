@@ -15,7 +15,10 @@ _VERSION_KEY, _VERSION = "format_version", 1
 def format_recipe(config: TrainConfig) -> str:
     lines = ["# Run it again: hpcrec train --recipe config.toml --out NEW_RUN"]
     lines.append(f"{_VERSION_KEY} = {_VERSION}")
-    for section in dataclasses.asdict(config).values():
+    sections = dataclasses.asdict(config)
+    if not config.is_for_sessions:
+        del sections["sessions"], sections["days"]
+    for section in sections.values():
         lines.append("")
         for name, value in section.items():
             if value is not None:

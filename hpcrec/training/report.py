@@ -3,36 +3,27 @@
 from typing import Any, get_args
 
 from hpcrec.comm.world import World
-from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.meter import Load, Phase, Reading, Traffic
-from hpcrec.schema import Schema
-from hpcrec.tasks.feature_tables import FeatureTables
-from hpcrec.tasks.task import Figures, Task
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.machine import peak_memory_bytes
 from hpcrec.training.stopping import WATCHED, Ending, Position
 
 
-def opening_lines(
-    config: TrainConfig, schema: Schema, task: Task, readers: dict[str, Reader]
-) -> list[str]:
-    dataset, cache = config.dataset, config.cache
-    steps = config.run.most_steps(readers["train"].steps)
+def held(config: TrainConfig, table_rows: int) -> str:
+    cache = config.cache
+    if cache.no_cache:
+        return "all on the device"
+    others = f", the others in {cache.store_dir}" if cache.store_dir else ""
+    return f"{cache.total_slots(table_rows):,} cached, {cache.eviction} eviction{others}"
+
+
+def update_lines(config: TrainConfig, scheduled_steps: int, ranks: int) -> list[str]:
     pieces = config.optimizer.gradient_accumulation_steps
-    name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
-    rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in readers.items())
-    tables = FeatureTables(schema, task.width, config.tables)
-    held = f"{cache.total_slots(tables.rows):,} cached, {cache.eviction} eviction"
-    if cache.store_dir:
-        held += f", the others in {cache.store_dir}"
     return [
-        f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
-        f"Model: {task.describe()}",
-        f"Tables: {tables.describe()}, " + ("all on the device" if cache.no_cache else held),
-        f"Optimizer: {_describe_optimizers(config, steps)}",
-        f"Global batch: {readers['train'].global_batch // pieces:,}"
+        f"Optimizer: {_describe_optimizers(config, scheduled_steps)}",
+        f"Global batch: {config.reader.global_batch(ranks):,}"
         + (f", {pieces} of them in each step" if pieces > 1 else ""),
     ]
 
@@ -62,19 +53,6 @@ def ending_lines(ending: Ending, run: RunConfig, position: Position) -> list[str
     if run.keeps_best and best is not None:
         lines.append(f"The best step was {best['step']}, with an AUROC of {best[WATCHED]:.6f}.")
     return lines
-
-
-def result_lines(task: Task, split: str, figures: Figures) -> list[str]:
-    if not figures["samples"]:
-        return [f"The {split} set has no samples to score."]
-    return [
-        f"{title} over {split} set: {_shown(figures[name])}."
-        for name, title in task.headlines.items()
-    ]
-
-
-def _shown(figure: float | None) -> str:
-    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"
 
 
 def cache_figures(engine: EmbeddingEngine, world: World) -> dict[str, Any]:
@@ -118,9 +96,9 @@ def resource_figures(reading: Reading, device: Device, world: World) -> dict[str
     }
 
 
-def borrowing_notice(cache: dict[str, Any], schema: Schema) -> str:
+def borrowing_notice(cache: dict[str, Any], table_rows: int) -> str:
     needed = cache["rows_needed"]
-    fix = f"--cache-rows {needed} or more" if needed <= sum(schema.table_sizes) else "--no-cache"
+    fix = f"--cache-rows {needed} or more" if needed <= table_rows else "--no-cache"
     return (
         f"A cache of {cache['rows']:,} rows is too small for a step, so slots were borrowed. "
         f"The result is the same. To avoid it, ask for {fix}."

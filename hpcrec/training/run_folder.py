@@ -14,7 +14,8 @@ from hpcrec.errors import InputError
 from hpcrec.lock import output_folder
 
 _SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
-_PREDICTIONS, EVALUATION = "test_predictions.parquet", "evaluation.json"
+_PREDICTIONS, EVALUATION = "{}_predictions.parquet", "evaluation.json"
+_EVAL_METRICS = "eval_metrics.txt"
 
 
 class RunFolder:
@@ -34,9 +35,10 @@ class RunFolder:
     def start(self, recipe: str, steps_done: int) -> None:
         """Drops the log of later steps, which are about to be taken again."""
         if self._writes:
-            for name in (_SUMMARY, _PREDICTIONS, EVALUATION):
+            predictions = map(_PREDICTIONS.format, ("val", "test"))
+            for name in (_SUMMARY, *predictions, EVALUATION, _EVAL_METRICS):
                 (self.path / name).unlink(missing_ok=True)
-            for unfinished in self.path.glob(f".*.{_PREDICTIONS}"):
+            for unfinished in self.path.glob(_PREDICTIONS.format(".*.*")):
                 unfinished.unlink()
             write_text(self.path / _METRICS, "".join(self._logged(steps_done)))
             write_text(self.path / _CONFIG, recipe)
@@ -47,16 +49,19 @@ class RunFolder:
                 file.write(json.dumps(record) + "\n")
 
     @contextmanager
-    def predictions(self, wanted: bool) -> Iterator[Path | None]:
+    def predictions(self, split: str, wanted: bool) -> Iterator[Path | None]:
         if wanted and self._writes:
-            with atomic_path(self.path / _PREDICTIONS) as temporary:
+            with atomic_path(self.path / _PREDICTIONS.format(split)) as temporary:
                 yield temporary
         else:
             yield None
 
-    def finish(self, summary: Mapping[str, object]) -> None:
+    def finish(self, summary: Mapping[str, Any]) -> None:
         if self._writes:
             self.check_lock()
+            if "days" in summary:
+                figures = _as_transformers4rec_names_them(summary["val"])
+                write_text(self.path / _EVAL_METRICS, json.dumps(figures, indent=2) + "\n")
             write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
 
     def _logged(self, steps: int) -> Iterator[str]:
@@ -65,6 +70,12 @@ class RunFolder:
             for line in lines if steps else ():
                 if line.endswith("\n") and json.loads(line)["step"] <= steps:
                     yield line
+
+
+def _as_transformers4rec_names_them(figures: Mapping[str, Any]) -> dict[str, Any]:
+    metrics = {name.replace("@", "_at_"): figures[name] for name in figures if "@" in name}
+    named = {f"eval_/next-item/{name}": value for name, value in metrics.items()}
+    return named | {"eval_/loss": figures["loss"]}
 
 
 @contextmanager

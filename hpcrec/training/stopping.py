@@ -16,7 +16,8 @@ WATCHED = "auroc"
 class Position:
     epoch: int = 1
     step: int = 0  # Those done in this epoch. It ends with its validation.
-    validations: list[Figures] = field(default_factory=list)  # Those that ended an epoch.
+    # Those that ended an epoch. None for an epoch that needed none.
+    validations: list[Figures | None] = field(default_factory=list)
     history: list[Validation] = field(default_factory=list)  # All of them.
 
     @staticmethod
@@ -27,12 +28,17 @@ class Position:
         history = stored.get("history") or [
             {"step": (steps - step) // len(validations) * number, "epoch": number, **figures}
             for number, figures in enumerate(validations, 1)
+            if figures
         ]
         return Position(epoch, step, validations, list(history))
 
     @property
     def validated_step(self) -> int:
         return self.history[-1]["step"] if self.history else 0
+
+    def end_epoch(self, figures: Figures | None) -> None:
+        self.validations.append(figures)
+        self.epoch, self.step = self.epoch + 1, 0
 
     def best(self) -> Validation | None:
         """The earliest among equals."""

@@ -1,43 +1,43 @@
 """Builds a rank's share of the embedding tables from the settings. All of it is collective."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
+from hpcrec.arrays import Array
 from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import Dataset
 from hpcrec.device import Device
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.kernel_choice import choose_kernels
-from hpcrec.embedding.keys import deduplicate
 from hpcrec.embedding.opening import open_engine
-from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.embedding.table import Table
 from hpcrec.training.config import TrainConfig
 
 
 @contextmanager
 def open_tables(
     config: TrainConfig,
-    dataset: Dataset,
+    tables: Sequence[Table],
+    most_frequent: Callable[[int], tuple[Array, Array]],
     start: Checkpoint | None,
     transport: RowTransport,
     world: World,
     device: Device,
     say: Callable[[str], None],
 ) -> Iterator[tuple[EmbeddingEngine, dict[str, int | str]]]:
-    """Also gives the choices that were made, under their names in the summary."""
+    """Also gives the choices that were made, under their names in the summary.
+
+    `most_frequent` gives up to so many keys with their counts, each on any one rank.
+    """
     cache, settings = config.cache, config.tables
     optimizer, width = config.optimizer, config.model.embedding_dim
     layout = RowLayout(width, optimizer.kind, optimizer.eps, weight_decay=optimizer.decay)
-    features = FeatureTables(dataset.schema, layout.width, settings)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     with open_engine(
-        features.tables,
+        tables,
         layout,
         cache,
         config.run.seed,
@@ -52,16 +52,6 @@ def open_tables(
         if start is not None:
             engine.restore(start.rows(world))
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
-            _warm_up(engine, features, dataset, cache.total_slots(features.rows))
+            slots = cache.total_slots(sum(table.rows for table in tables))
+            engine.warm_up(*most_frequent(KNOWN_KEYS_PER_SLOT * slots))
         yield engine, {"kernels": kernels.name, "sharding": settings.sharding}
-
-
-def _warm_up(
-    engine: EmbeddingEngine, features: FeatureTables, dataset: Dataset, slots: int
-) -> None:
-    tables, ids, counts = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
-    keys, sources = features.keys_of_features(tables, ids)
-    if features.split:  # Several ids then share a key.
-        keys, inverse = deduplicate(keys)
-        counts = np.bincount(inverse, counts[sources], len(keys)).astype(np.int64)
-    engine.warm_up(keys, counts)

@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from hpcrec.device import Device, Download
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup
 from hpcrec.errors import JobError
 from hpcrec.meter import Reading
-from hpcrec.tasks.task import Figures, Task
+from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.machine import return_freed_memory
 from hpcrec.training.pipeline import Pipeline
@@ -63,11 +62,10 @@ class Trainer:
         while unread:
             yield self._checked(*unread.popleft())
 
-    def evaluate(self, batches: Iterator[Batch], predictions: Path | None = None) -> Figures:
+    def evaluate(self, batches: Iterator[Batch], evaluation: Evaluation) -> Figures:
         """Always in float32, since scores of lower precision would tie."""
         self.task.model.eval()
         self.precision.begin_pass(training=False)
-        evaluation = self.task.evaluation(predictions if self.world.is_root else None)
         pipeline = self._pipeline(batches, self.task.keys)
         for batch, lookup in pipeline:
             self.engine.release(lookup)

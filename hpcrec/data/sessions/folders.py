@@ -3,7 +3,7 @@
 from pathlib import Path
 
 MANIFEST = "sessions.json"
-TRAIN, VALID = "train.parquet", "valid.parquet"
+TRAIN, VALID, TEST = "train.parquet", "valid.parquet", "test.parquet"
 
 
 def holds_sessions(folder: Path) -> bool:

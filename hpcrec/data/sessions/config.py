@@ -1,0 +1,46 @@
+"""Settings of the day folders, and of their evaluation."""
+
+import re
+from dataclasses import dataclass
+
+from hpcrec.errors import InputError
+from hpcrec.options import Options, option
+
+CUTOFFS = (10, 20)
+
+
+@dataclass(frozen=True)
+class DaysConfig(Options):
+    """Days of sessions (--epochs counts for each day)"""
+
+    days: str | None = option(
+        None,
+        "days to train on, such as 178-180 or 1,3-5; each is evaluated on the day after it "
+        "(default: all but the last)",
+    )
+    item_column: str | None = option(None, "the list column of the items (default: item_id-list)")
+    side_columns: tuple[str, ...] | None = option(
+        None, "the other list columns to read, or none (default: all)"
+    )
+    per_device_eval_batch_size: int = option(
+        512, "sessions that each rank scores at a time", at_least=1, at_most=1 << 20
+    )
+    top_k: int = option(20, "items in each saved prediction", at_least=1, at_most=1000)
+    no_baselines: bool = option(False, "leave out the counting baselines")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.ranges()
+
+    def ranges(self) -> list[tuple[int, int]]:
+        """The first and the last day of each. Empty for all days."""
+        ranges = []
+        for part in self.days.split(",") if self.days is not None else ():
+            match = re.fullmatch(r" *([0-9]{1,18})(?: *(?:-|:|\.\.) *([0-9]{1,18}))? *", part)
+            if match is None or int(match[1]) > int(match[2] or match[1]):
+                raise InputError(
+                    f"--days {self.days} is not understood. Give a first and a last day, "
+                    "as in --days 178-180."
+                )
+            ranges.append((int(match[1]), int(match[2] or match[1])))
+        return ranges

@@ -1,0 +1,150 @@
+"""Opens a session dataset: its columns, its table sizes, and which day follows which."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import pyarrow as pa
+
+from hpcrec.comm.world import World
+from hpcrec.data.config import DatasetConfig
+from hpcrec.data.digests import amended, digests
+from hpcrec.data.manifest import RESERVED_IDS
+from hpcrec.data.parquet import open_parquet, reading
+from hpcrec.data.session_manifest import SessionManifest, read_session_manifest
+from hpcrec.data.sessions.columns import SessionColumns, SessionRecords, find_columns
+from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, day_folders
+from hpcrec.data.sessions.source import SessionSource, read_footer
+from hpcrec.errors import InputError
+from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A day of training, and its evaluation on the next day that the dataset has."""
+
+    day: int
+    next_day: int
+    splits: dict[str, SessionSource]
+
+
+@dataclass(frozen=True)
+class Days:
+    records: SessionRecords
+    first_item: int  # Lower ids are padding, or stand for all unknown items.
+    stages: list[Stage]
+    vocabulary: Callable[[], pa.Array | None]  # Each item id's value in the raw log, if known.
+    digests: Callable[[], dict[str, str | None]]  # Collective, as a click dataset's.
+
+
+def open_days(
+    folder: Path,
+    dataset: DatasetConfig,
+    config: DaysConfig,
+    span: int,
+    world: World,
+    least_sizes: Sequence[int] = (),
+) -> Days:
+    """Collective. Tables fit the ids of all days, so that --days does not change the model."""
+    manifest = world.from_root(lambda: read_session_manifest(folder))
+    folders = world.from_root(lambda: _by_day(folder))
+    pairs = _chosen(list(folders), config, folder)
+    files = [path / name for path in folders.values() for name in (TRAIN, VALID, TEST)]
+    needed = [p for day, after in pairs for p in (folders[day] / TRAIN, folders[after] / VALID)]
+    files = world.from_root(lambda: [path for path in files if path in needed or path.exists()])
+    columns = world.from_root(lambda: _columns(needed, config))
+    footers = dict(
+        zip(files, world.share(partial(read_footer, columns=columns), files), strict=True)
+    )
+    largest = zip(*(footer.largest_ids for footer in footers.values()), strict=True)
+    sizes = [max(1, *ids) + 1 for ids in largest]
+    if manifest is None and len(least_sizes) == len(sizes):
+        sizes = list(map(max, sizes, least_sizes))
+    records = SessionRecords(columns, _table_sizes(columns, sizes, dataset, manifest), span)
+
+    def source(path: Path) -> SessionSource:
+        return SessionSource(path, footers[path].group_rows if path in footers else [], records)
+
+    stages = []
+    for day, after in pairs:
+        paths = folders[day] / TRAIN, folders[after] / VALID, folders[after] / TEST
+        stages.append(Stage(day, after, dict(zip(SPLITS, map(source, paths), strict=True))))
+    training = [stage.splits["train"].path for stage in stages]
+    identify = partial(digests, None, training, world)
+    if manifest is None:
+        return Days(records, 1, stages, lambda: None, identify)
+    table = list(manifest.table_sizes).index(columns.categorical[0])
+    vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
+    scaling = [(feature.mean, feature.std) for feature in manifest.numeric]
+    identify = partial(amended, identify, "encoding", [scaling, manifest.table_sizes])
+    return Days(records, RESERVED_IDS, stages, vocabulary, identify)
+
+
+def _vocabulary(path: Path) -> pa.Array:
+    with reading(path), open_parquet(path) as file:
+        return file.read(["value"])["value"].combine_chunks()
+
+
+def _by_day(folder: Path) -> dict[int, Path]:
+    found = day_folders(folder)
+    for (day, one), (next_day, other) in pairwise(found):
+        if day == next_day:
+            raise InputError(f"{one} and {other} are both day {day}. Remove one of them.")
+    if len(found) < 2:
+        raise InputError(
+            f"{folder} has {'one day' if found else 'no day'} of sessions. A day's training is "
+            "evaluated on the next, so give a log of two days or more."
+        )
+    return dict(found)
+
+
+def _chosen(days: list[int], config: DaysConfig, folder: Path) -> list[tuple[int, int]]:
+    """A range may end on the last day, which is then only evaluated."""
+    ranges = config.ranges() or [(days[0], days[-1])]
+    for first, last in ranges:
+        if first < days[0] or last > days[-1] or not any(first <= d <= last for d in days[:-1]):
+            raise InputError(
+                f"--days {config.days} does not fit {folder}. Choose among its days from "
+                f"{days[0]} to {days[-2]}; day {days[-1]}, the last, can only be evaluated."
+            )
+    return [pair for pair in pairwise(days) if any(a <= pair[0] <= b for a, b in ranges)]
+
+
+def _columns(paths: list[Path], config: DaysConfig) -> SessionColumns:
+    for path in paths:
+        with reading(path), open_parquet(path) as file:
+            if file.metadata.num_rows:
+                return find_columns(file.schema_arrow, path, config)
+    raise InputError(f"{paths[0]} has no sessions, nor have the other files. Check --days.")
+
+
+def _table_sizes(
+    columns: SessionColumns,
+    needed: list[int],
+    config: DatasetConfig,
+    manifest: SessionManifest | None,
+) -> tuple[int, ...]:
+    given = config.table_sizes(len(needed))
+    sizes, fix = given or tuple(needed), "Raise its size, or leave the flag that sets it out."
+    if manifest is not None:
+        sizes = tuple(manifest.table_sizes.get(name, 0) for name in columns.categorical)
+        fix = "The files do not match their manifest. Copy or prepare the dataset again."
+        if given not in (None, sizes):
+            raise InputError(
+                "prepared sessions know their table sizes. Leave --num-embeddings and "
+                "--num-embeddings-per-feature out."
+            )
+    for name, size, least in zip(columns.categorical, sizes, needed, strict=True):
+        if least > MAX_TABLE_SIZE:
+            raise InputError(
+                f"{name} has values up to {least - 1}, so they are not encoded ids. Leave it out "
+                "with --side-columns, or encode the log with `hpcrec prepare sessions`."
+            )
+        if size < least:
+            raise InputError(
+                f"{name} has ids up to {least - 1}, outside a table of {size} rows. {fix}"
+            )
+    return sizes

@@ -1,0 +1,61 @@
+"""Lays packed sessions into bins of one length, in which attention is a dense product.
+
+Only attention sees the bins. Sessions stay whole and in order, so distances within them hold.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.jit import kernel
+from hpcrec.models.sessions.chance import places_in
+
+
+class Seats(NamedTuple):
+    """Where some of the tokens sit."""
+
+    tokens: torch.Tensor | None  # None for all.
+    occupants: torch.Tensor  # [bins * span] places among those tokens. 0 for the other seats.
+    seats: torch.Tensor  # Of each of those tokens.
+
+
+class Bins(NamedTuple):
+    everyone: Seats
+    queries: Seats
+    barred: torch.Tensor  # [bins, 1, span, span]: whom each seat may not attend to.
+
+
+def lay_out(lengths: Array, queries: Array, span: int, causal: bool, device: Device) -> Bins:
+    sessions, places = places_in(lengths)
+    seats = _first_seats(lengths, span)[sessions] + places
+    count = -(-(int(seats.max(initial=-1)) + 1) // span)
+    owners = np.full(count * span, -1)  # Empty seats attend to each other, and are never read.
+    owners[seats] = sessions
+    by_bin = device.put_index(owners).view(count, 1, span)
+    barred = by_bin[..., None] != by_bin[..., None, :]
+    if causal:
+        barred = barred | barred.new_ones(span, span).triu(1)
+
+    def seated(tokens: torch.Tensor | None, taken: Array) -> Seats:
+        occupants = np.zeros(count * span, np.int64)
+        occupants[taken] = np.arange(len(taken))
+        return Seats(tokens, device.put_index(occupants), device.put_index(taken))
+
+    everyone = seated(None, seats)
+    if len(queries) == len(seats):
+        return Bins(everyone, everyone, barred)
+    return Bins(everyone, seated(device.put_index(queries), seats[queries]), barred)
+
+
+@kernel
+def _first_seats(lengths: Array, span: int) -> Array:
+    seats, seat = np.empty(len(lengths), np.int64), 0
+    for i in range(len(lengths)):
+        if seat % span + lengths[i] > span:
+            seat += span - seat % span
+        seats[i] = seat
+        seat += lengths[i]
+    return seats

@@ -1,0 +1,46 @@
+"""Settings of the session transformer."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hpcrec.errors import InputError
+from hpcrec.options import Options, option
+
+
+@dataclass(frozen=True)
+class SessionConfig(Options):
+    """Session model (on day folders, the recipe `yoochoose` gives the defaults)"""
+
+    model_width: int = option(320, "width of the transformer", at_least=2, at_most=1 << 13)
+    layers: int = option(2, "XLNet layers", at_least=1, at_most=256)
+    heads: int = option(8, "attention heads", at_least=1)
+    dropout: float = option(0.3, "share of activations dropped", at_least=0, at_most=0.99)
+    max_session_length: int = option(
+        20, "how many of a session's last items are kept", at_least=2, at_most=1024
+    )
+    objective: Literal["masked", "causal"] = option(
+        "masked", "predict hidden items from both sides, or each item from those before it"
+    )
+    mask_probability: float = option(
+        0.15, "share of the items that masked training hides", at_least=0, at_most=1
+    )
+    softmax: Literal["full", "sampled"] = option(
+        "full", "full copies the item table to every rank; sampled keeps it in the cache"
+    )
+    negatives: int = option(
+        4096, "items that sampled softmax draws for each step", at_least=1, at_most=1 << 20
+    )
+    cosine_scale: float = option(
+        0.0, "score items by their cosine times this; 0 takes the dot product", at_least=0
+    )
+    session_items: bool = option(
+        False, "learn to boost the session's own items, and items like them"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.model_width % self.heads or self.model_width % 2:
+            raise InputError(
+                f"--model-width {self.model_width} must be even, and a multiple of --heads "
+                f"{self.heads}. Change one of them."
+            )

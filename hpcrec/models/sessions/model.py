@@ -1,0 +1,131 @@
+"""From a prompt's events to a vector for each query, which is scored against item rows."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.models.sessions import chance
+from hpcrec.models.sessions.bins import lay_out
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.prompts import Prompt, Seen
+from hpcrec.models.sessions.xlnet import INNER_RATIO, XLNet
+
+_FIRST_ROW_STD = 0.05  # Transformers4Rec's.
+_FIRST_BOUND_FOR_COSINES = 0.03
+_NUMERIC_WIDTH = 64
+
+
+def first_row_bound(config: SessionConfig) -> float:
+    """A row's first weights are uniform within this of zero."""
+    return _FIRST_BOUND_FOR_COSINES if config.cosine_scale else _FIRST_ROW_STD * 3**0.5
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the data and the tables fix."""
+
+    table_sizes: tuple[int, ...]  # The items' first.
+    numbers: int
+    embedding_dim: int
+    first_item: int  # Lower ids mean no item or an unknown one, and are never recommended.
+
+
+class Answers(NamedTuple):
+    """An item's score is vectors @ model.comparable(its row), unless it is in `own_items`."""
+
+    vectors: torch.Tensor  # [queries, embedding dimension]
+    own_items: Array  # [queries, span]: the distinct items that each query saw, among -1s.
+    own_scores: torch.Tensor  # The same shape, with -inf for the -1s.
+
+
+class NextItemModel(nn.Module):
+    """Holds the item table only for full softmax. Callers look up all rows."""
+
+    pool: torch.Tensor
+
+    def __init__(self, shape: Shape, config: SessionConfig, seed: int = 0) -> None:
+        super().__init__()
+        self.shape, self.config = shape, config
+        width, dim, span = config.model_width, shape.embedding_dim, config.max_session_length
+        self.numeric = nn.Linear(shape.numbers, _NUMERIC_WIDTH) if shape.numbers else None
+        features = len(shape.table_sizes) * dim + _NUMERIC_WIDTH * bool(shape.numbers)
+        self.project = nn.Linear(features, width)
+        self.mask = nn.Parameter(0.001 * torch.randn(1, width))
+        self.xlnet = XLNet(width, config.layers, config.heads, span)
+        self.output = nn.Linear(width, dim)
+        # For each distance: a boost of the item there, and its weight in the query's vector.
+        self.by_distance = nn.Linear(width, 2 * (2 * span - 1)) if config.session_items else None
+        self.items = None
+        if config.softmax == "full":
+            rows, bound = torch.empty(shape.table_sizes[0], dim), first_row_bound(config)
+            self.items = nn.Parameter(rows.uniform_(-bound, bound))
+        widest = max(INNER_RATIO * width, config.heads * 2 * span)
+        pool = chance.dropout_pool(seed, config.dropout, widest)
+        self.register_buffer("pool", pool, persistent=False)
+
+    def comparable(self, rows: torch.Tensor) -> torch.Tensor:
+        """Item rows as they are scored."""
+        return nn.functional.normalize(rows, dim=-1) if self.config.cosine_scale else rows
+
+    def forward(
+        self, prompt: Prompt, rows: torch.Tensor, device: Device, draw: chance.Draw | None = None
+    ) -> Answers:
+        """`rows` is [shown events, tables, embedding dimension]. Dropout needs a `draw`."""
+        config, drop = self.config, chance.Dropout()
+        if draw is not None and config.dropout:
+            starts = device.put_index(chance.dropout_starts(draw, prompt.lengths))
+            drop = chance.Dropout(self.pool, starts)
+        span = config.max_session_length
+        bins = lay_out(prompt.lengths, prompt.queries, span, prompt.causal, device)
+        items = self.comparable(rows[:, 0])
+        states = self.xlnet(self._tokens(prompt, items, rows[:, 1:], device), bins, drop)
+        vectors = self.output(states).to(rows.dtype)
+        if self.by_distance is None:
+            none = np.empty((len(vectors), 0), np.int64)
+            return Answers(self._scaled(vectors), none, vectors.new_empty(none.shape))
+        seen = prompt.seen(self.shape.first_item)
+        by_distance = self.by_distance(states).to(rows.dtype)
+        return self._with_own(vectors, by_distance, items, prompt.shown.ids[:, 0], seen, device)
+
+    def _tokens(
+        self, prompt: Prompt, items: torch.Tensor, sides: torch.Tensor, device: Device
+    ) -> torch.Tensor:
+        # Items enter with a deviation of 1. Fainter, they take hundreds of steps to be noticed.
+        deviation = items.shape[1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
+        features = [items / deviation, sides.flatten(1)]
+        if self.numeric is not None:
+            features.append(self.numeric(device.put(prompt.shown.numbers, items.dtype)).relu())
+        events = self.project(torch.cat(features, dim=1)).relu()
+        sources = np.where(prompt.masks, len(events), np.cumsum(~prompt.masks) - 1)
+        return torch.cat([events, self.mask]).index_select(0, device.put_index(sources))
+
+    def _scaled(self, vectors: torch.Tensor) -> torch.Tensor:
+        scale = self.config.cosine_scale
+        return scale * self.comparable(vectors) if scale else vectors
+
+    def _with_own(
+        self,
+        vectors: torch.Tensor,
+        by_distance: torch.Tensor,
+        items: torch.Tensor,
+        ids: Array,
+        seen: Seen,
+        device: Device,
+    ) -> Answers:
+        span, put = self.config.max_session_length, device.put_index
+        queries, cells = put(seen.queries), seen.queries * span + seen.columns
+        places = put(seen.queries * (2 * span - 1) + span - 1 + seen.distances)
+        boosts, weights = by_distance.view(-1, 2).index_select(0, places).unbind(1)
+        rows = items.index_select(0, put(seen.events))
+        vectors = self._scaled(vectors.index_add(0, queries, weights.exp()[:, None] * rows))
+        plain = (vectors.index_select(0, queries) * rows).sum(1)
+        own_items = np.full((len(vectors), span), -1)
+        own_items.flat[cells] = ids[seen.events]
+        scores = device.put(np.where(own_items < 0, -np.inf, 0).reshape(-1), vectors.dtype)
+        scores = scores.index_add(0, put(cells), boosts + plain * device.put(seen.leads))
+        return Answers(vectors, own_items, scores.view(own_items.shape))

@@ -1,0 +1,45 @@
+"""The training loss of a batch of sessions, each of which has two events or more, or none."""
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.models.sessions.chance import Draw, hidden_events, places_in
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.model import NextItemModel
+from hpcrec.models.sessions.prompts import Prompt, Sessions
+from hpcrec.models.sessions.softmax import Candidates, cross_entropies
+
+
+def count_targets(sessions: Sessions, config: SessionConfig, first_item: int, draw: Draw) -> int:
+    """An unknown item is no target."""
+    return int((sessions.ids[_asked(sessions, config, draw), 0] >= first_item).sum())
+
+
+def summed_loss(
+    model: NextItemModel,
+    sessions: Sessions,
+    rows: torch.Tensor,
+    candidates: Candidates,
+    draw: Draw,
+    device: Device,
+) -> torch.Tensor:
+    """Over the targets. `rows` is [events, tables, embedding dimension]."""
+    asked = _asked(sessions, model.config, draw)
+    if model.config.objective == "masked":
+        shown, prompt = ~asked, Prompt.masked(sessions, asked)
+    else:
+        shown, prompt = np.roll(asked, -1), Prompt.every_next(sessions.without_last())
+    shown_rows = rows.index_select(0, device.put_index(np.flatnonzero(shown)))
+    answers = model(prompt, shown_rows, device, draw)
+    targets = sessions.ids[asked, 0]
+    target_rows = rows[:, 0].index_select(0, device.put_index(np.flatnonzero(asked)))
+    losses = cross_entropies(answers, targets, model.comparable(target_rows), candidates, device)
+    return (losses * device.put(targets >= model.shape.first_item)).sum()
+
+
+def _asked(sessions: Sessions, config: SessionConfig, draw: Draw) -> Array:
+    if config.objective == "masked":
+        return hidden_events(draw, sessions.lengths, config.mask_probability)
+    return places_in(sessions.lengths)[1] > 0

@@ -1,0 +1,145 @@
+"""Inference: histories in, the best items out. Evaluation calls nothing else.
+
+The catalogue is scanned in float32 for a shortlist. The transformer and the shortlist's scores are
+in float64, so that a session's result does not depend on which others share its batch.
+"""
+
+import copy
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.model import NextItemModel
+from hpcrec.models.sessions.prompts import Prompt, Sessions
+from hpcrec.models.sessions.softmax import strike
+
+NO_ITEM = -1
+PIECE_ITEMS = 1 << 14
+_QUERIES_AT_A_TIME = 256
+_SPARE = 8  # More than were asked for, as float32 may misorder near ties.
+
+
+class Shortlist(NamedTuple):
+    """Each query's best among some of the items, in no order."""
+
+    ids: Array  # [queries, count], with NO_ITEM where there were too few.
+    scores: Array
+    log_totals: Array  # [queries]: logsumexp over those items.
+
+
+Scan = Callable[[Iterable[tuple[Array, Array]], Array, Array], Shortlist]
+
+
+class Catalogue(Protocol):
+    def rows(self, ids: Array) -> Array:
+        """The item table's."""
+
+    def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
+        """Gives `scan` pieces of rising ids with their rows, and each query's vector and struck."""
+
+
+class ArrayCatalogue:
+    """An item table in one array, which may be mapped from a file."""
+
+    def __init__(self, table: Array, first_item: int) -> None:
+        self._table, self._first = table, first_item
+
+    def rows(self, ids: Array) -> Array:
+        return self._table[ids]
+
+    def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
+        pieces = id_pieces(self._first, len(self._table), PIECE_ITEMS)
+        return scan(((ids, self._table[ids[0] : ids[-1] + 1]) for ids in pieces), vectors, struck)
+
+
+def id_pieces(first: int, end: int, size: int) -> Iterable[Array]:
+    return (np.arange(start, min(start + size, end)) for start in range(first, end, size))
+
+
+class Ranking(NamedTuple):
+    ids: Array  # [histories, k] by falling score, then rising id. NO_ITEM past the catalogue's end.
+    scores: Array  # Logits, in float64.
+    log_totals: Array  # A score less this is the log of the item's probability.
+    score_of: Callable[[Array], Array]  # Takes one item for each history.
+
+
+def histories_of(sessions: Sessions, config: SessionConfig) -> Sessions:
+    """The part of them that the model reads."""
+    return sessions.newest(config.max_session_length - 1)
+
+
+class Recommender:
+    def __init__(self, model: NextItemModel, device: Device) -> None:
+        """Copies the model as it is now, without its item table."""
+        left_out = {id(model.items): None, id(model.pool): None}
+        self._model = copy.deepcopy(model, left_out).double().requires_grad_(False)
+        self._device = device
+
+    def rank(
+        self, histories: Sessions, rows: torch.Tensor, catalogue: Catalogue, k: int
+    ) -> Ranking:
+        """`histories` come from `histories_of`, and have an event each at least.
+
+        `rows` is [their events, tables, embedding dimension].
+        """
+        model, device = self._model, self._device
+        prompt = Prompt.next_item(histories, causal=model.config.objective == "causal")
+        answers = model(prompt, rows.detach().double(), device)
+        own, own_scores = answers.own_items, self._get(answers.own_scores)
+        vectors = self._get(answers.vectors)
+
+        def exact(ids: Array) -> Array:
+            found = catalogue.rows(np.maximum(ids, 0).reshape(-1))
+            rows = model.comparable(torch.tensor(found).double()).numpy()
+            scores = np.einsum("qkd,qd->qk", rows.reshape(*ids.shape, rows.shape[1]), vectors)
+            return np.where(ids == NO_ITEM, -np.inf, scores)
+
+        def score_of(items: Array) -> Array:
+            among_own = own == items[:, None]
+            own_score = np.where(among_own, own_scores, 0).sum(1)
+            return np.where(among_own.any(1), own_score, exact(items[:, None])[:, 0])
+
+        def scan(pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array) -> Shortlist:
+            return self._scan(pieces, vectors, struck, k + _SPARE)
+
+        others = catalogue.shortlist(scan, vectors.astype(np.float32), own)
+        listed, _ = _best(others.ids, others.scores, k + _SPARE)
+        ids, scores = _best(np.hstack([listed, own]), np.hstack([exact(listed), own_scores]), k)
+        totals = np.logaddexp.reduce(np.column_stack([own_scores, others.log_totals]), axis=1)
+        return Ranking(ids, scores, totals, score_of)
+
+    def _scan(
+        self, pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array, count: int
+    ) -> Shortlist:
+        device = self._device
+        queries = device.put(vectors)
+        best = queries.new_full((len(queries), count), -torch.inf)
+        best_ids = torch.full_like(best, NO_ITEM, dtype=torch.int64)
+        totals = queries.new_full((len(queries),), -torch.inf, dtype=torch.float64)
+        for ids, rows in pieces:
+            items, numbers = self._model.comparable(device.put(rows)), device.put_index(ids)
+            for start in range(0, len(queries) if len(ids) else 0, _QUERIES_AT_A_TIME):
+                part = slice(start, start + _QUERIES_AT_A_TIME)
+                scores = queries[part] @ items.T
+                strike(scores, ids, struck[part], device)
+                top, places = scores.topk(min(count, len(ids)), dim=1)
+                peaks = top[:, :1]
+                total = scores.sub_(peaks).exp_().sum(1).double().log() + peaks[:, 0]
+                totals[part] = torch.logaddexp(totals[part], total)
+                best[part], kept = torch.cat([best[part], top], dim=1).topk(count, dim=1)
+                best_ids[part] = torch.cat([best_ids[part], numbers[places]], dim=1).gather(1, kept)
+        best_ids.masked_fill_(best <= torch.finfo(best.dtype).min, NO_ITEM)  # Struck out.
+        return Shortlist(self._get(best_ids), self._get(best), self._get(totals))
+
+    def _get(self, tensor: torch.Tensor) -> Array:
+        return self._device.collect(self._device.download(tensor)).numpy()
+
+
+def _best(ids: Array, scores: Array, count: int) -> tuple[Array, Array]:
+    order = np.lexsort((ids, -scores), axis=1)[:, :count]
+    return np.take_along_axis(ids, order, axis=1), np.take_along_axis(scores, order, axis=1)

@@ -1,0 +1,1 @@
+"""Next-item prediction with the session transformer. Private."""

@@ -1,0 +1,27 @@
+"""From the reader's records to packed sessions, and the records that scoring gives."""
+
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.models.sessions.chance import places_in
+from hpcrec.models.sessions.prompts import Sessions
+
+
+def unpack(samples: Array) -> Sessions:
+    lengths = samples["length"].astype(np.int64)
+    events = places_in(lengths)
+    return Sessions(lengths, samples["ids"][events].astype(np.int64), samples["numbers"][events])
+
+
+def score_dtype(k: int, span: int) -> np.dtype[Any]:
+    """A session with nothing to predict is all zeros."""
+    fields = [
+        ("target", np.int64),
+        ("loss", np.float64),
+        ("items", np.int64, (k,)),
+        ("scores", np.float64, (k,)),
+        ("history", np.int64, (span - 1,)),  # Items, newest first, and then zeros.
+    ]
+    return np.dtype(fields, align=True)

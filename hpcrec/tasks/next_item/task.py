@@ -1,0 +1,134 @@
+"""Next-item prediction behind the loop's interface."""
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.comm.world import World
+from hpcrec.data.sessions.columns import SCORING
+from hpcrec.device import Device
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.table import Table
+from hpcrec.models.sessions import chance
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.model import NextItemModel, Shape, first_row_bound
+from hpcrec.models.sessions.objective import count_targets, summed_loss
+from hpcrec.models.sessions.prompts import Sessions
+from hpcrec.models.sessions.ranking import ArrayCatalogue, Catalogue, Recommender, histories_of
+from hpcrec.models.sessions.softmax import Candidates
+from hpcrec.tasks.next_item.catalogue import PartitionedCatalogue
+from hpcrec.tasks.next_item.records import score_dtype, unpack
+
+
+def engine_tables(shape: Shape, config: SessionConfig) -> list[Table]:
+    """With full softmax the model holds the items, and table 0 only keeps their place."""
+    items = 1 if config.softmax == "full" else shape.table_sizes[0]
+    sizes = items, *shape.table_sizes[1:]
+    return [Table(rows, shape.embedding_dim, first_row_bound(config)) for rows in sizes]
+
+
+def mark_for_training(
+    samples: Array, step: int, config: SessionConfig, first_item: int, seed: int, world: World
+) -> None:
+    """Collective. The weight turns the loop's mean over sessions into one over targets."""
+    samples["step"] = step
+    draw = chance.Draw(seed, step, samples["position"])
+    own = len(samples), count_targets(unpack(samples), config, first_item, draw)
+    sessions, targets = np.sum(world.allgather(own), axis=0)
+    samples["weight"] = sessions / max(targets, 1)
+
+
+class NextItemTask:
+    def __init__(
+        self,
+        shape: Shape,
+        config: SessionConfig,
+        top_k: int,
+        seed: int,
+        engine: EmbeddingEngine,
+        world: World,
+        device: Device,
+    ) -> None:
+        self._model = NextItemModel(shape, config, seed).to(device.target)
+        self.model: torch.nn.Module = self._model
+        self.width = shape.embedding_dim
+        self._shape, self._config, self._top_k, self._seed = shape, config, top_k, seed
+        self._cached_tables = np.arange(config.softmax == "full", len(shape.table_sizes))
+        self._partitioned = PartitionedCatalogue(engine, shape, world)
+        self._device = device
+
+    def describe(self) -> str:
+        config, weights = self._config, sum(p.numel() for p in self.model.parameters())
+        return (
+            f"XLNet of width {config.model_width}, layers: {config.layers}, heads: {config.heads}, "
+            f"{config.objective} training, {config.softmax} softmax over "
+            f"{self._shape.table_sizes[0] - self._shape.first_item:,} items, "
+            f"{weights:,} dense weights"
+        )
+
+    def keys(self, samples: Array) -> Array:
+        """The events' come first, and then the negatives'. Scoring looks up no target."""
+        if not len(samples) or samples["step"][0] == SCORING:
+            return self._keys_of(self._histories(samples))
+        keys = self._keys_of(unpack(samples))
+        if self._config.softmax == "full":
+            return keys
+        return np.concatenate([keys, self._negatives(samples)[0]])
+
+    def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
+        if not len(samples):
+            return embedded.sum()
+        model, sessions = self._model, unpack(samples)
+        rows = self._rows(sessions, embedded)
+        if model.items is None:
+            ids, log_chances = self._negatives(samples)
+            drawn = model.comparable(embedded[sessions.ids.size :])
+            candidates = Candidates(ids, drawn, self._device.put(log_chances))
+        else:
+            ids = np.arange(self._shape.first_item, len(model.items))
+            candidates = Candidates(ids, model.comparable(model.items[self._shape.first_item :]))
+        draw = chance.Draw(self._seed, int(samples["step"][0]), samples["position"])
+        loss = summed_loss(model, sessions, rows, candidates, draw, self._device)
+        return float(samples["weight"][0]) * loss
+
+    def score(self, samples: Array, embedded: torch.Tensor) -> Array:
+        """Collective."""
+        histories, scored = self._histories(samples), np.flatnonzero(samples["length"])
+        ranking = Recommender(self._model, self._device).rank(
+            histories, self._rows(histories, embedded), self._catalogue(), self._top_k
+        )
+        targets = samples["ids"][scored, samples["length"][scored] - 1, 0].astype(np.int64)
+        records = np.zeros(len(samples), score_dtype(self._top_k, self._config.max_session_length))
+        records["target"][scored] = targets
+        records["loss"][scored] = ranking.log_totals - ranking.score_of(targets)
+        records["items"][scored], records["scores"][scored] = ranking.ids, ranking.scores
+        owners, places = chance.places_in(histories.lengths)
+        ages = histories.lengths[owners] - 1 - places
+        records["history"][scored[owners], ages] = histories.ids[:, 0]
+        return records
+
+    def _histories(self, samples: Array) -> Sessions:
+        return histories_of(unpack(samples[samples["length"] > 0]).without_last(), self._config)
+
+    def _keys_of(self, sessions: Sessions) -> Array:
+        return pack_keys(self._cached_tables, sessions.ids[:, self._cached_tables]).reshape(-1)
+
+    def _negatives(self, samples: Array) -> tuple[Array, Array]:
+        step, shape = int(samples["step"][0]), self._shape
+        draws = self._config.negatives
+        return chance.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0])
+
+    def _rows(self, sessions: Sessions, embedded: torch.Tensor) -> torch.Tensor:
+        events, tables = len(sessions.ids), len(self._cached_tables)
+        cached = embedded[: events * tables].view(events, tables, self.width)
+        if self._model.items is None:
+            return cached
+        ids = self._device.put(sessions.ids[:, 0], torch.int64)
+        return torch.cat([self._model.items.index_select(0, ids)[:, None], cached], dim=1)
+
+    def _catalogue(self) -> Catalogue:
+        if self._model.items is None:
+            return self._partitioned
+        table = self._device.collect(self._device.download(self._model.items.detach()))
+        return ArrayCatalogue(table.numpy(), self._shape.first_item)

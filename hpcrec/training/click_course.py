@@ -1,0 +1,137 @@
+"""Click data: every epoch takes the same training rows, and ends with a validation."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
+from hpcrec.data.dataset import open_dataset
+from hpcrec.data.reader import Reader
+from hpcrec.device import Device
+from hpcrec.embedding.keys import deduplicate
+from hpcrec.errors import InputError
+from hpcrec.tasks.click import HEADLINES, ClickEvaluation, ClickTask
+from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.tasks.task import Evaluation, Figures, Task
+from hpcrec.training import report
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.course import TITLES, Opened, Say, reader_config
+from hpcrec.training.fitting import check_fit, with_usable_cache
+from hpcrec.training.identity import Identity, for_scoring, of_dlrm, of_training
+from hpcrec.training.stopping import Validation
+from hpcrec.training.tables import open_tables
+
+
+class ClickCourse:
+    def __init__(self, config: TrainConfig, world: World) -> None:
+        """Collective."""
+        self._world = world
+        self._dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
+        self._config = config = with_usable_cache(config, self._dataset)
+        training = reader_config(config, config.step_batch(world.size))
+        scoring = reader_config(config, config.reader.global_batch(world.size))
+        self._readers = {
+            split: Reader(
+                source, split, training if split == "train" else scoring, config.run.seed, world
+            )
+            for split, source in self._dataset.splits.items()
+        }
+        self._features = FeatureTables(
+            self._dataset.schema, config.model.embedding_dim, config.tables
+        )
+        self.run = config.run
+        self.total_steps = config.run.most_steps(self._readers["train"].steps)
+        self.table_rows = self._features.rows
+
+    def identity(self) -> Identity:
+        dataset = self._dataset
+        return {
+            **of_dlrm(self._config),
+            **of_training(self._config, self._world.size),
+            "table_sizes": list(dataset.schema.table_sizes),
+            "training_rows": int(dataset.splits["train"].group_rows.sum()),
+            **dataset.digests(),
+        }
+
+    def for_scoring(self, whole: Identity) -> Identity:
+        return of_dlrm(self._config) | for_scoring(whole)
+
+    def check_trainable(self) -> None:
+        config, splits = self._config, self._dataset.splits
+        if not splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
+            raise InputError(f"{config.dataset.location} has no training rows. Check its files.")
+        if config.run.keeps_best and not self._readers["validation"].rows:
+            raise InputError(
+                "--early-stopping-patience needs validation rows, and there are none. Check "
+                "--limit-val-batches, or prepare the dataset with a --split that has some."
+            )
+
+    @contextmanager
+    def open_task(
+        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+    ) -> Iterator[Opened]:
+        config, schema, world = self._config, self._dataset.schema, self._world
+        check_fit(config, schema, not device.is_host, world, say)
+        task = ClickTask(schema, config.model, device, config.tables)
+        tables = partial(open_tables, config, self._features.tables, self._most_frequent)
+        with tables(start, transport, world, device, say) as (engine, chosen):
+            yield task, engine, chosen
+
+    def reader(self, split: str, epoch: int) -> Reader:
+        return self._readers[split]
+
+    def rows_decoded(self) -> int:
+        return self._readers["train"].rows_decoded
+
+    def rate_factor(self, step: int) -> float:
+        return self._config.schedule.factor(step, self.total_steps)
+
+    def validates_after(self, epoch: int) -> bool:
+        return True
+
+    def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
+        return ClickEvaluation(predictions)
+
+    def predicted_splits(self, epoch: int) -> list[str]:
+        return ["test"]
+
+    def opening_lines(self, task: Task) -> list[str]:
+        dataset = self._config.dataset
+        name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
+        rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in self._readers.items())
+        return [
+            f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
+            f"Model: {task.describe()}",
+            f"Tables: {self._features.describe()}, {report.held(self._config, self.table_rows)}",
+            *report.update_lines(self._config, self.total_steps, self._world.size),
+        ]
+
+    def result_lines(self, split: str, figures: Figures) -> list[str]:
+        if not figures["samples"]:
+            return [f"The {TITLES[split]} set has no samples to score."]
+        return [
+            f"{title} over {TITLES[split]} set: {_shown(figures[name])}."
+            for name, title in HEADLINES.items()
+        ]
+
+    def results(self, history: list[Validation]) -> dict[str, Any]:
+        return {}
+
+    def _most_frequent(self, limit: int) -> tuple[Array, Array]:
+        tables, ids, counts = self._dataset.most_frequent(limit)
+        keys, sources = self._features.keys_of_features(tables, ids)
+        if self._features.split:  # Several ids then share a key.
+            keys, inverse = deduplicate(keys)
+            counts = np.bincount(inverse, counts[sources], len(keys)).astype(np.int64)
+        return keys, counts
+
+
+def _shown(figure: float | None) -> str:
+    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"

@@ -1,0 +1,73 @@
+"""What the one loop needs to know of a kind of data: its task, its tables and its order."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.comm.transport import RowTransport
+from hpcrec.data.config import ReaderConfig
+from hpcrec.data.reader import Reader
+from hpcrec.device import Device
+from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.tasks.task import Evaluation, Figures, Task
+from hpcrec.training.config import RunConfig, TrainConfig
+from hpcrec.training.identity import Identity
+from hpcrec.training.stopping import Validation
+
+Say = Callable[[str], None]
+Setup = dict[str, int | str]  # Choices that were made, under their names in the summary.
+Opened = tuple[Task, EmbeddingEngine, Setup]
+
+TITLES = {"validation": "val", "test": "test"}
+
+
+class Course(Protocol):
+    """Epochs and steps count from 1, over the whole run."""
+
+    run: RunConfig  # With the epochs of the whole run.
+    total_steps: int
+    table_rows: int  # In the engine.
+
+    def identity(self) -> Identity:
+        """Collective."""
+
+    def for_scoring(self, identity: Identity) -> Identity:
+        """The part that scoring needs to be the same."""
+
+    def check_trainable(self) -> None: ...
+
+    def open_task(
+        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+    ) -> AbstractContextManager[Opened]:
+        """Collective."""
+
+    def reader(self, split: str, epoch: int) -> Reader: ...
+
+    def rows_decoded(self) -> int:
+        """For training, by this rank."""
+
+    def rate_factor(self, step: int) -> float: ...
+
+    def validates_after(self, epoch: int) -> bool: ...
+
+    def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation: ...
+
+    def predicted_splits(self, epoch: int) -> list[str]:
+        """Those that --save-predictions writes."""
+
+    def opening_lines(self, task: Task) -> list[str]: ...
+
+    def result_lines(self, split: str, figures: Figures) -> list[str]: ...
+
+    def results(self, history: list[Validation]) -> dict[str, Any]:
+        """What it adds to the summary."""
+
+
+def reader_config(config: TrainConfig, global_batch: int) -> ReaderConfig:
+    threads = 0 if config.device.no_overlap else config.reader.num_workers
+    return dataclasses.replace(
+        config.reader, batch_size=None, global_batch_size=global_batch, num_workers=threads
+    )

@@ -1,0 +1,185 @@
+"""Days of sessions: some epochs on one day, an evaluation on the next, and so on."""
+
+import dataclasses
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.batch import Batch
+from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
+from hpcrec.data.reader import Reader
+from hpcrec.data.sessions.days import open_days
+from hpcrec.device import Device
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.errors import InputError
+from hpcrec.models.sessions.model import Shape
+from hpcrec.tasks.next_item.evaluation import DEPTH, Evaluations, result_lines
+from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training
+from hpcrec.tasks.task import Evaluation, Figures, Task
+from hpcrec.training import report
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.course import TITLES, Opened, Say, reader_config
+from hpcrec.training.identity import Identity, for_scoring, of_training
+from hpcrec.training.session_limits import check_item_table, refuse_click_flags
+from hpcrec.training.stopping import Validation, figures_of
+from hpcrec.training.tables import open_tables
+
+_TRAINING_ONLY = ("dropout", "mask_probability", "negatives")
+
+
+class _TrainingReader(Reader):
+    mark: Callable[[Array, int, int], None]  # Takes samples, their epoch and their step in it.
+
+    def batches(self, epoch: int = 0, skipped_steps: int = 0) -> Generator[Batch, None, None]:
+        with closing(super().batches(epoch, skipped_steps)) as batches:
+            for step, batch in enumerate(batches, skipped_steps + 1):
+                self.mark(batch.samples, epoch, step)
+                yield batch
+
+
+class SessionCourse:
+    def __init__(
+        self, config: TrainConfig, folder: Path, world: World, least_sizes: Sequence[int] = ()
+    ) -> None:
+        """Collective."""
+        refuse_click_flags(config)
+        self._config, self._world, self._epochs = config, world, config.run.epochs or 1
+        span = config.sessions.max_session_length
+        self._days = days = open_days(folder, config.dataset, config.days, span, world, least_sizes)
+        sizes, numbers = days.records.table_sizes, len(days.records.columns.numeric)
+        self._shape = Shape(sizes, numbers, config.model.embedding_dim, days.first_item)
+        self._tables = engine_tables(self._shape, config.sessions)
+        self._evaluations = Evaluations(days, config.days, world.meter)
+        reading = reader_config(config, config.step_batch(world.size))
+        self._training = [
+            _TrainingReader(stage.splits["train"], "train", reading, config.run.seed, world)
+            for stage in days.stages
+        ]
+        for reader in self._training:
+            reader.mark = self._mark
+        # The steps before each day, and after the last.
+        self._borders = [0, *accumulate(self._epochs * reader.steps for reader in self._training)]
+        self.run = dataclasses.replace(config.run, epochs=self._epochs * len(days.stages))
+        self.total_steps = min(self._borders[-1], config.run.max_steps or self._borders[-1])
+        self.table_rows = sum(table.rows for table in self._tables)
+
+    def identity(self) -> Identity:
+        training = of_training(self._config, self._world.size)
+        training.pop("max_steps", None)  # It does not shorten a day's schedule.
+        return {
+            **self._model_identity(),
+            **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
+            **training,
+            "epochs": self._epochs,
+            "days": [stage.day for stage in self._days.stages],
+            "table_sizes": list(self._shape.table_sizes),
+            "training_rows": sum(stage.splits["train"].rows for stage in self._days.stages),
+            **self._days.digests(),
+        }
+
+    def for_scoring(self, whole: Identity) -> Identity:
+        return self._model_identity() | for_scoring(whole)
+
+    def check_trainable(self) -> None:
+        if not any(stage.splits["train"].rows for stage in self._days.stages):
+            raise InputError(
+                f"{self._config.dataset.location} has no training sessions on these days. "
+                "Check its files, and --days."
+            )
+
+    @contextmanager
+    def open_task(
+        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+    ) -> Iterator[Opened]:
+        config, shape, world = self._config, self._shape, self._world
+        check_item_table(shape, config.sessions, world)
+        tables = partial(open_tables, config, self._tables, self._most_frequent)
+        with tables(start, transport, world, device, say) as (engine, chosen):
+            k, seed = max(DEPTH, config.days.top_k), config.run.seed
+            yield (
+                NextItemTask(shape, config.sessions, k, seed, engine, world, device),
+                engine,
+                chosen,
+            )
+
+    def reader(self, split: str, epoch: int) -> Reader:
+        if split == "train":
+            return self._training[self._stage(epoch)]
+        batch = self._config.days.per_device_eval_batch_size * self._world.size
+        source = self._days.stages[self._stage(epoch)].splits[split]
+        return Reader(source, split, reader_config(self._config, batch), 0, self._world)
+
+    def rows_decoded(self) -> int:
+        return sum(reader.rows_decoded for reader in self._training)
+
+    def rate_factor(self, step: int) -> float:
+        """The schedule starts again each day."""
+        day = max(1, bisect_left(self._borders, step))
+        first, last = self._borders[day - 1 : day + 1]
+        return self._config.schedule.factor(step - first, last - first)
+
+    def validates_after(self, epoch: int) -> bool:
+        return epoch % self._epochs == 0
+
+    def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
+        return self._evaluations.start(self._stage(epoch), split, predictions)
+
+    def predicted_splits(self, epoch: int) -> list[str]:
+        return ["validation", "test"] if self.reader("test", epoch).rows else ["validation"]
+
+    def opening_lines(self, task: Task) -> list[str]:
+        config, stages, columns = self._config, self._days.stages, self._days.records.columns
+        sizes = zip(columns.categorical, self._shape.table_sizes, strict=True)
+        features = [f"{name} ({size:,} ids)" for name, size in sizes] + list(columns.numeric)
+        return [
+            f"Data: {config.dataset.location}: {sum(r.rows for r in self._training):,} training "
+            f"sessions from day {stages[0].day} to {stages[-1].day}, epochs a day: {self._epochs}",
+            f"Features: {', '.join(features)}",
+            f"Model: {task.describe()}",
+            f"Tables: {self.table_rows:,} rows of dimension {task.width}, "
+            + report.held(config, self.table_rows),
+            *report.update_lines(config, self._borders[1], self._world.size),
+            "The schedule starts again each day. Every session is scored against all items.",
+        ]
+
+    def result_lines(self, split: str, figures: Figures) -> list[str]:
+        return result_lines(TITLES[split], figures)
+
+    def results(self, history: list[Validation]) -> dict[str, Any]:
+        return {"days": {str(one["day"]): figures_of(one) for one in history}}
+
+    def _stage(self, epoch: int) -> int:
+        return (epoch - 1) // self._epochs
+
+    def _mark(self, samples: Array, epoch: int, step: int) -> None:
+        stage, earlier_epochs = divmod(epoch - 1, self._epochs)
+        step += self._borders[stage] + earlier_epochs * self._training[stage].steps
+        config, first_item = self._config, self._shape.first_item
+        mark_for_training(samples, step, config.sessions, first_item, config.run.seed, self._world)
+
+    def _model_identity(self) -> Identity:
+        settings, columns = vars(self._config.sessions), self._days.records.columns
+        return {
+            "task": "next-item",
+            "embedding_dim": self._shape.embedding_dim,
+            **{name: value for name, value in settings.items() if name not in _TRAINING_ONLY},
+            "item_column": columns.categorical[0],
+            "side_columns": columns.names[1:],
+            "first_item": self._shape.first_item,
+        }
+
+    def _most_frequent(self, limit: int) -> tuple[Array, Array]:
+        """Takes ids to be numbered by falling count, as `prepare` and NVTabular do."""
+        share = limit // len(self._tables) if self._world.is_root else 0
+        ids = [np.arange(min(table.rows, share)) for table in self._tables]
+        tables, joined = np.repeat(np.arange(len(ids)), list(map(len, ids))), np.concatenate(ids)
+        return pack_keys(tables, joined), share // (joined + 1)
