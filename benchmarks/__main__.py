@@ -10,6 +10,7 @@ from benchmarks.host import measure_host
 from benchmarks.library import measure_library
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
+from benchmarks.prepare import measure_prepare
 from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
 from benchmarks.sharding import measure_sharding
@@ -35,6 +36,7 @@ _PARTS = {
     "memory": measure_memory,
     "host": measure_host,
     "library": measure_library,
+    "prepare": measure_prepare,
     "sharding": measure_sharding,
     "smaller-tables": measure_smaller_tables,
 }
