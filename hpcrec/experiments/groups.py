@@ -12,7 +12,7 @@ from hpcrec.experiments.runs import Json, Run, mean_of
 # These are in every table. Others appear where they differ.
 ALWAYS_SHOWN = ("dataset", "ranks", "global batch", "learning rate", "cache")
 
-_DATASET = ("dataset_dir", "in_memory_binary_criteo_path", "dataset_url", "path")
+_DATASET = ("dataset_dir", "in_memory_binary_criteo_path")
 _CACHE = ("cache_ratio", "cache_rows", "no_cache")
 _ONLY_OUTPUT = ("profile_dir", "tensorboard", "save_predictions", "log_every")
 _NO_TRAIT = {*_DATASET, *_CACHE, *_ONLY_OUTPUT}

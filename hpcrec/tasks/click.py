@@ -17,6 +17,7 @@ from hpcrec.models.dlrm import Dlrm
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
+from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.task import Figures
 
 HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.
@@ -66,8 +67,8 @@ class ClickTask:
 
 
 class ClickEvaluation:
-    def __init__(self, predictions: Path | None) -> None:
-        self._metrics = ClickMetrics()
+    def __init__(self, predictions: Path | None, details: ClickDetails | None = None) -> None:
+        self._metrics, self._details = ClickMetrics(), details
         self._writer = pq.ParquetWriter(predictions, _PREDICTIONS) if predictions else None
         self._waiting: list[Array] = []
         self._waiting_rows = 0
@@ -91,6 +92,8 @@ class ClickEvaluation:
         if not np.isfinite(logits).all():
             raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
         self._metrics.add(logits, labels)
+        if self._details:
+            self._details.add(logits, labels)
         if self._writer is not None:
             # In float64, where logits that differ stay different.
             probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))

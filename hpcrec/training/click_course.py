@@ -19,6 +19,7 @@ from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
 from hpcrec.tasks.click import HEADLINES, ClickEvaluation, ClickTask
 from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
@@ -32,7 +33,7 @@ from hpcrec.training.tables import open_tables
 class ClickCourse:
     def __init__(self, config: TrainConfig, world: World) -> None:
         """Collective."""
-        self._world = world
+        self._world, self._details = world, ClickDetails()
         self._dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
         self._config = config = with_usable_cache(config, self._dataset)
         training = reader_config(config, config.step_batch(world.size))
@@ -97,7 +98,8 @@ class ClickCourse:
         return True
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
-        return ClickEvaluation(predictions)
+        self._details = ClickDetails()
+        return ClickEvaluation(predictions, self._details if split == "test" else None)
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["test"]
@@ -123,6 +125,9 @@ class ClickCourse:
 
     def results(self, history: list[Validation]) -> dict[str, Any]:
         return {}
+
+    def test_details(self) -> dict[str, Any]:
+        return self._details.for_summary()
 
     def _most_frequent(self, limit: int) -> tuple[Array, Array]:
         tables, ids, counts = self._dataset.most_frequent(limit)

@@ -49,6 +49,7 @@ class RunConfig(Options):
     save_predictions: bool = option(
         False, "write RUN/test_predictions.parquet, and for sessions val_predictions.parquet"
     )
+    tensorboard: bool = option(False, "write the log as events in RUN/tensorboard too")
     profile_dir: Path | None = option(None, "write a torch profiler trace for each rank there")
 
     @property

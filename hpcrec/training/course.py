@@ -65,6 +65,9 @@ class Course(Protocol):
     def results(self, history: list[Validation]) -> dict[str, Any]:
         """What it adds to the summary."""
 
+    def test_details(self) -> dict[str, Any]:
+        """What it adds once the test set is scored, on rank 0."""
+
 
 def reader_config(config: TrainConfig, global_batch: int) -> ReaderConfig:
     threads = 0 if config.device.no_overlap else config.reader.num_workers

@@ -38,7 +38,7 @@ class Trained:
                 figures = score(trainer, course, split, epoch, pauses, path)
         say("\n".join(course.result_lines("test", figures)))
         resources = report.resource_figures(self.timed, trainer.device, trainer.world)
-        self.summary.update(test=figures, **resources)
+        self.summary.update(test=figures, **course.test_details(), **resources)
 
     def test_best(
         self, config: TrainConfig, course: Course, folder: RunFolder, shelf: Shelf, say: Say
@@ -57,6 +57,7 @@ class Trained:
 
 
 def say_stopped(pauses: Pauses, steps: int, folder: RunFolder, say: Say) -> None:
+    folder.note_time()
     why = "a signal" if pauses.reason == Pause.SIGNAL else "the time limit"
     say(
         f"Stopped for {why} after step {steps}. To go on, run the same command "

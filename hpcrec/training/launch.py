@@ -14,6 +14,7 @@ from hpcrec.training.epochs import Epochs, Stopped
 from hpcrec.training.finishing import Trained, say_stopped
 from hpcrec.training.fitting import MemoryWatch
 from hpcrec.training.identity import Identity
+from hpcrec.training.launches import describe_launch
 from hpcrec.training.pauses import Pause, Pauses
 from hpcrec.training.progress import Progress
 from hpcrec.training.recipe import format_recipe
@@ -102,7 +103,8 @@ class Launch:
         config, say, trainer = self._config, self._console.say, self._trainer
         self._shelf.tidy(keep=None if self._newest else 0)
         recipe = format_recipe(config.pinned(trainer.world.size))
-        self._folder.start(recipe, self._progress.logged_steps)
+        facts = describe_launch(setup, self._identity, trainer.steps, trainer.world)
+        self._folder.start(recipe, self._progress.logged_steps, facts, config.run.tensorboard)
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         say(f"Run: {self._folder.path}, {', '.join(shown)}")
         say("\n".join(self._course.opening_lines(trainer.task)))

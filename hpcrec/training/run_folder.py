@@ -12,10 +12,13 @@ from hpcrec.atomic import atomic_path, write_text
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.lock import output_folder
+from hpcrec.training.launches import Launches
+from hpcrec.training.tensorboard import EventFile, remove_events
 
 _SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
 _PREDICTIONS, EVALUATION = "{}_predictions.parquet", "evaluation.json"
 _EVAL_METRICS = "eval_metrics.txt"
+_LAUNCHES, _TENSORBOARD = "launches.json", "tensorboard"
 
 
 class RunFolder:
@@ -23,6 +26,8 @@ class RunFolder:
         self.path = path
         self.check_lock = check_lock
         self._writes = writes
+        self._launches: Launches | None = None
+        self._events: EventFile | None = None
 
     def earlier_summary(self) -> dict[str, Any] | None:
         try:
@@ -32,7 +37,7 @@ class RunFolder:
         except (ValueError, TypeError):
             return {}
 
-    def start(self, recipe: str, steps_done: int) -> None:
+    def start(self, recipe: str, steps_done: int, facts: dict[str, Any], tensorboard: bool) -> None:
         """Drops the log of later steps, which are about to be taken again."""
         if self._writes:
             predictions = map(_PREDICTIONS.format, ("val", "test"))
@@ -40,13 +45,28 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
             for unfinished in self.path.glob(_PREDICTIONS.format(".*.*")):
                 unfinished.unlink()
-            write_text(self.path / _METRICS, "".join(self._logged(steps_done)))
+            kept = list(self._logged(steps_done))
+            write_text(self.path / _METRICS, "".join(kept))
             write_text(self.path / _CONFIG, recipe)
+            self._launches = Launches(self.path / _LAUNCHES, facts)
+            remove_events(self.path / _TENSORBOARD)
+            if tensorboard:
+                self._events = EventFile(self.path / _TENSORBOARD)
+                for line in kept:
+                    self._events.log(json.loads(line))
 
     def log(self, record: Mapping[str, object]) -> None:
         if self._writes:
             with (self.path / _METRICS).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
+        if self._events:
+            self._events.log(record)
+        if self._launches:
+            self._launches.note_if_due()
+
+    def note_time(self) -> None:
+        if self._launches:
+            self._launches.note()
 
     @contextmanager
     def predictions(self, split: str, wanted: bool) -> Iterator[Path | None]:
@@ -57,12 +77,13 @@ class RunFolder:
             yield None
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        if self._writes:
+        if self._launches:
             self.check_lock()
             if "days" in summary:
                 figures = _as_transformers4rec_names_them(summary["val"])
                 write_text(self.path / _EVAL_METRICS, json.dumps(figures, indent=2) + "\n")
-            write_text(self.path / _SUMMARY, json.dumps(summary, indent=2) + "\n")
+            content = {**summary, **self._launches.for_summary()}
+            write_text(self.path / _SUMMARY, json.dumps(content, indent=2) + "\n")
 
     def _logged(self, steps: int) -> Iterator[str]:
         # A kill may have cut the last line short.

@@ -157,6 +157,9 @@ class SessionCourse:
     def results(self, history: list[Validation]) -> dict[str, Any]:
         return {"days": {str(one["day"]): figures_of(one) for one in history}}
 
+    def test_details(self) -> dict[str, Any]:
+        return {}
+
     def _stage(self, epoch: int) -> int:
         return (epoch - 1) // self._epochs
 
