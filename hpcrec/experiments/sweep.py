@@ -96,7 +96,8 @@ def _plan(trial: Trial, ranks_per_node: int) -> "Plan":
 
 
 def _list(trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int) -> None:
-    lasting, passing = [], []
+    lasting: list[float] = []
+    passing: list[float] = []  # Of runs that keep no checkpoint.
     for trial in trials:
         plan = _plan(trial, ranks_per_node)
         (lasting if trial.config.checkpoints.keep_checkpoints else passing).append(plan.run_disk)
