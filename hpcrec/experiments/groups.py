@@ -39,7 +39,14 @@ def group_by_seed(runs: list[Run]) -> list[Group]:
         repeats[key, run.settings["seed"]] += 1
         group = groups.setdefault((key, repeats[key, run.settings["seed"]]), Group([], traits))
         group.runs.append(run)
-    return list(groups.values())
+    return sorted(groups.values(), key=_place)
+
+
+def _place(group: Group) -> tuple[Any, ...]:
+    """By the numbers that are always shown. Groups that tie stay in the order given."""
+    traits, run = group.traits, group.runs[0]
+    numbers = [traits[name] or 0 for name in ("ranks", "global batch", "learning rate")]
+    return traits["dataset"], *numbers, cache_ratio(run), run.settings["cache_rows"] or 0
 
 
 def differing(rows: Iterable[Json]) -> list[str]:

@@ -68,4 +68,5 @@ def _footer(runs: list[Run]) -> str:
     first, *others = [environment(run) for run in runs]
     shared = [f"{k} {v}" for k, v in first.items() if all(one.get(k) == v for one in others)]
     text = "Figures and lines are means over seeds; ± is the standard deviation."
+    text += " Lines with equal results cover each other."
     return f"{text} All runs: {', '.join(shared)}." if shared else text

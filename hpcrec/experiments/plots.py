@@ -9,7 +9,7 @@ from typing import Any
 from hpcrec.experiments.formats import printable, shown
 from hpcrec.experiments.groups import Group, cache_ratio, differing
 from hpcrec.experiments.runs import Json, Run
-from hpcrec.experiments.svg import Point, Series, Ticks, bar_chart, line_chart
+from hpcrec.experiments.svg import Axis, Point, Series, Ticks, bar_chart, line_chart
 from hpcrec.experiments.table import hit_rate, name_of, samples_per_second
 
 _MOST_POINTS = 200
@@ -33,11 +33,13 @@ def make_plots(groups: list[Group]) -> dict[str, str]:
         "loss": _lines("Training loss", "step", losses),
         "auroc": _lines("Validation AUROC", "step", aurocs),
         "recall": _lines("Recall@20", "day", recalls),
-        "phases": _phases(groups, labels),
-        "hit_rate_by_cache": _by_cache("Hit rate by cache size", groups, hit_rate, "%"),
-        "speed_by_cache": _by_cache("Samples/s by cache size", groups, samples_per_second, ",g"),
-        "scaling": _scaling(groups),
         "calibration": _calibration(groups, labels),
+        "phases": _phases(groups, labels),
+        "hit_rate_by_cache": _by_cache("Hit rate by cache size", groups, hit_rate, "percent"),
+        "speed_by_cache": _by_cache(
+            "Samples/s by cache size", groups, samples_per_second, "from zero"
+        ),
+        "scaling": _scaling(groups),
     }
     return {name: svg for name, svg in plots.items() if svg}
 
@@ -84,10 +86,14 @@ def _averaged(points: Iterable[tuple[Any, Any]]) -> list[Point]:
 
 
 def _lines(
-    title: str, x_label: str, series: list[Series], ticks: Ticks | None = None, style: str = ",g"
+    title: str,
+    x_label: str,
+    series: list[Series],
+    ticks: Ticks | None = None,
+    axis: Axis = "fitted",
 ) -> str | None:
     series = [one for one in series if one.points]
-    return line_chart(title, x_label, series, ticks, style) if series else None
+    return line_chart(title, x_label, series, ticks, axis) if series else None
 
 
 def _across(
@@ -109,7 +115,7 @@ def _across(
     ]
 
 
-def _by_cache(title: str, groups: list[Group], y: Callable[[Run], Any], style: str) -> str | None:
+def _by_cache(title: str, groups: list[Group], y: Callable[[Run], Any], axis: Axis) -> str | None:
     def share(run: Run) -> float | None:
         if run.settings["cache_rows"] is None:
             return cache_ratio(run)
@@ -121,7 +127,7 @@ def _by_cache(title: str, groups: list[Group], y: Callable[[Run], Any], style: s
     sizes = sorted({x for one in series for x, _ in one.points})
     spaced = [one._replace(points=[(sizes.index(x), y) for x, y in one.points]) for one in series]
     ticks = {float(place): f"{100 * size:.3g}%" for place, size in enumerate(sizes)}
-    return _lines(title, "share of all rows", spaced, ticks, style)
+    return _lines(title, "share of all rows", spaced, ticks, axis)
 
 
 def _scaling(groups: list[Group]) -> str | None:
@@ -132,7 +138,7 @@ def _scaling(groups: list[Group]) -> str | None:
         for fewest, first in one.points[:1]
     ]
     ticks = {x: f"{x:g}" for one in series for x, _ in one.points}
-    return _lines("Samples/s by rank count", "ranks", series + ideal, ticks)
+    return _lines("Samples/s by rank count", "ranks", series + ideal, ticks, "from zero")
 
 
 def _phases(groups: list[Group], labels: list[str]) -> str | None:
@@ -160,4 +166,4 @@ def _calibration(groups: list[Group], labels: list[str]) -> str | None:
         return None
     highest = max(x for one in series for x, _ in one.points)
     diagonal = Series("perfect", [(0, 0), (highest, highest)], None)
-    return _lines("Calibration: test click rate", "predicted probability", [*series, diagonal])
+    return _lines("Calibration: observed click rate", "predicted probability", [*series, diagonal])

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from html import escape
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 Point = tuple[float, float]
 Ticks = dict[float, str]
+Axis = Literal["fitted", "from zero", "percent"]
 
 COLOURS = (
     "#2563eb", "#e8710a", "#0d9467", "#d6336c", "#7c4dcc",
@@ -26,10 +27,10 @@ class Series(NamedTuple):
 
 
 def line_chart(
-    title: str, x_label: str, series: list[Series], x_ticks: Ticks | None, y_style: str = ",g"
+    title: str, x_label: str, series: list[Series], x_ticks: Ticks | None, y_axis: Axis
 ) -> str:
     xs, ys = zip(*(point for one in series for point in one.points), strict=True)
-    x_ticks, y_ticks = x_ticks or _round_ticks(xs, ",g"), _round_ticks(ys, y_style)
+    x_ticks, y_ticks = x_ticks or _round_ticks(xs, "fitted"), _round_ticks(ys, y_axis)
     x_at, y_at = _scale(x_ticks, _LEFT + 8, _RIGHT - 8), _scale(y_ticks, _BOTTOM, _TOP)
     parts = [_text((_LEFT + _RIGHT) / 2, _BOTTOM + 35, x_label, "middle", _FAINT)]
     for value, text in y_ticks.items():
@@ -102,19 +103,19 @@ def _figure(title: str, parts: list[str], keys: dict[str, str], y: float) -> str
     )
 
 
-def _round_ticks(values: tuple[float, ...], style: str) -> Ticks:
+def _round_ticks(values: tuple[float, ...], axis: Axis) -> Ticks:
     """About five multiples of 1, 2 or 5 that enclose the values."""
-    low, high = min(values), max(values)
-    whole = all(float(value).is_integer() for value in values) and style == ",g"
+    low, high = min(values) if axis == "fitted" else 0, max(values)
+    whole = all(float(value).is_integer() for value in values) and axis != "percent"
     rough = max((high - low) / 5, abs(high) / 5000, whole) or 0.1
     power = 10 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     ticks = [number * step for number in range(first, max(last, first + 1) + 1)]
-    if style == "%":
+    if axis == "percent":
         return {tick: f"{100 * tick:g}%" for tick in ticks}
     unit, suffix = (1e6, "M") if high >= 1e6 else (1e3, "k") if high >= 1e4 else (1, "")
-    return {tick: f"{tick / unit:{style}}{suffix}" if tick else "0" for tick in ticks}
+    return {tick: f"{tick / unit:,g}{suffix}" if tick else "0" for tick in ticks}
 
 
 def _scale(ticks: Ticks, start: float, end: float) -> Callable[[float], float]:
