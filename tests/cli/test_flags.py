@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from hpcrec.cli.commands import COMMANDS
 from hpcrec.cli.flags import convert
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
@@ -15,7 +16,7 @@ def config(flags):
     return train_config(parse(["train", *flags.split()]))
 
 
-@pytest.mark.parametrize("command", ["", "synth", "prepare", "train", "plan", "doctor", "evaluate"])
+@pytest.mark.parametrize("command", ["", *COMMANDS])
 def test_help_imports_nothing_heavy(command):
     result = run([sys.executable, "-X", "importtime", "-m", "hpcrec", *command.split(), "--help"])
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}

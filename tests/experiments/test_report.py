@@ -115,11 +115,11 @@ def test_unfinished_runs(tmp_path, table):
     (tmp_path / "new/metrics.jsonl").write_text("")
 
     rows = table(tmp_path, "--html", tmp_path / "page.html").set_index("run")
-    assert rows["status"].tolist() == [
-        "stopped at step 9",
-        "running at step 9",
-        "stopped at step 0",
-    ]
+    assert rows["status"].to_dict() == {
+        "killed": "stopped at step 9",
+        "live": "running at step 9",
+        "new": "stopped at step 0",
+    }
     wanted = {"ranks": 4, "val AUROC": 0.7, "hit rate": 0.5, "seconds": 90, "restarts": 1}
     assert rows.loc["live", list(wanted)].to_dict() == wanted
 
