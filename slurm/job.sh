@@ -26,6 +26,10 @@ existing_part() {
     echo "$path"
 }
 
+check_mpirun() {
+    command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
+}
+
 is_dataset() {
     local part
     for part in "$1"/train "$1"/*.npy "$1"/*/train.parquet; do [[ ! -e $part ]] || return 0; done
@@ -79,14 +83,25 @@ run_with_warning() {
 }
 
 requeue() {
-    local restarts=${SLURM_RESTART_COUNT:-0} most=${MAX_REQUEUES:-20}
-    local advice="To go on, submit again with RUN=$RUN and without --overwrite."
+    local advice=$1 restarts=${SLURM_RESTART_COUNT:-0} most=${MAX_REQUEUES:-20}
     if ((restarts >= most)); then
         say "not requeued, after $restarts restarts. $advice"
     else
-        say "requeuing, to go on from the newest checkpoint."
+        say "requeuing, to go on from what was saved."
         scontrol requeue "$job" || say "Slurm refused. $advice"
     fi
+}
+
+# Takes the advice for a job that cannot be requeued, and the command. Ends the script.
+run_on_all_tasks() {
+    local advice=$1 ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+    # Unbound, since Open MPI would give each rank a single core.
+    run_with_warning mpirun -np "$ranks" --bind-to none "${@:2}"
+    # A warning that comes before the ranks can catch it kills them.
+    if ((!cancelled && (status == STOPPED_EARLY || (warned && status > 128)))); then
+        requeue "$advice"
+    fi
+    exit "$status"
 }
 
 # Takes flags of `hpcrec train`. A later one overrides an earlier one.
@@ -94,22 +109,27 @@ train() {
     [[ -n ${DATA:-} ]] || refuse "set DATA to a dataset: DATA=/path/to/dataset sbatch ..."
     is_dataset "$DATA" ||
         refuse "DATA=$DATA has no train folder, .npy files or days. \`hpcrec prepare\` makes a dataset."
-    command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
+    check_mpirun
     [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
     check_and_submit
 
-    local left flags scratch ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
+    local left flags scratch
     RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
     scratch=${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
     choose_command "$DATA" "$RUN" "$scratch"
     flags=(--dataset-dir "$DATA" --out "$RUN" --store-dir "$scratch")
     left=$(time_left)
     [[ -z $left ]] || flags+=(--time-limit "$left")
-    # Unbound, since Open MPI would give each rank a single core.
-    run_with_warning mpirun -np "$ranks" --bind-to none \
+    run_on_all_tasks "To go on, submit again with RUN=$RUN and without --overwrite." \
         "$repository/wrappers/rank_to_device.sh" "${hpcrec[@]}" train "${flags[@]}" "$@"
+}
 
-    # A warning that comes before the ranks can catch it kills them.
-    if ((!cancelled && (status == STOPPED_EARLY || (warned && status > 128)))); then requeue; fi
-    exit "$status"
+# Takes the layout, the logs, and flags of `hpcrec prepare`.
+prepare() {
+    [[ -n ${DATA:-} ]] || refuse "set DATA to the folder for the dataset."
+    [[ -e ${2:-} ]] || refuse "the first argument must be a raw log, and '${2:-}' does not exist."
+    check_mpirun
+    check_and_submit
+    choose_command "$DATA" "${@:2}"
+    run_on_all_tasks "To go on, submit the same again." "${hpcrec[@]}" prepare "$@" --out "$DATA"
 }

@@ -1,14 +1,18 @@
 #!/usr/bin/env bash
-# Encodes raw Criteo logs. It holds all distinct values in memory.
+# Encodes raw Criteo logs on all tasks. A compressed file is read by one task, a plain one by all.
 #
 #   DATA=/path/to/dataset sbatch slurm/prepare_criteo.sbatch LOG... [FLAG...]
 #
+# LAYOUT=avazu, table, yoochoose or sessions prepares another kind of log.
+#
 #SBATCH --job-name=prepare_criteo
 #SBATCH --nodes=1
-#SBATCH --ntasks-per-node=1
-#SBATCH --cpus-per-task=4
-#SBATCH --mem=64G
-#SBATCH --time=24:00:00
+#SBATCH --ntasks-per-node=8
+#SBATCH --cpus-per-task=1
+#SBATCH --mem-per-cpu=2500M
+#SBATCH --time=8:00:00
+#SBATCH --signal=B:USR1@120
+#SBATCH --requeue
 #SBATCH --output=%x-%j.log
 #SBATCH --open-mode=append
 
@@ -16,8 +20,4 @@
 source "${HPCREC_HOME:-${SLURM_SUBMIT_DIR:-.}}/slurm/job.sh" ||
     { echo "Submit from hpcrec's folder, or set HPCREC_HOME to it." >&2; exit 2; }
 
-[[ -n ${DATA:-} ]] || refuse "set DATA to the folder for the dataset."
-[[ -e ${1:-} ]] || refuse "the first argument must be a raw log, and '${1:-}' does not exist."
-check_and_submit
-choose_command "$DATA" "$@"
-"${hpcrec[@]}" prepare criteo "$@" --out "$DATA"
+prepare "${LAYOUT:-criteo}" "$@"

@@ -39,7 +39,8 @@ def test_requeues_with_and_without_warning_change_nothing(slurm, prepared, tmp_p
 def test_requeues_are_bounded_and_a_missing_gpu_fails_at_once(slurm, raw_log, tmp_path):
     data = {"DATA": str(tmp_path / "data")}
     template = ROOT / "slurm/prepare_criteo.sbatch"
-    Job(slurm, tmp_path, "bash", template, raw_log, **data).wait_for_state("COMPLETED")
+    command = ["sbatch", "--ntasks-per-node=2", template, raw_log]
+    Job(slurm, tmp_path, *command, **data).wait_for_state("COMPLETED")
 
     template = ROOT / "slurm/try_cpu.sbatch"
     job = Job(slurm, tmp_path, "bash", template, "--time-limit", "1s", MAX_REQUEUES="0", **data)
