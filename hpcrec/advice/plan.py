@@ -16,7 +16,6 @@ from hpcrec.training.fitting import with_usable_cache
 from hpcrec.training.footprint import Footprint, footprint, placed_tables
 
 _MEMORY_MARGIN = 1.25
-_CPUS_PER_GPU = 4
 
 
 class Plan(NamedTuple):
@@ -89,18 +88,8 @@ def _samples(config: TrainConfig, rows: int, batch: int) -> tuple[int, int]:
 
 
 def _requests(need: Footprint, at_start: float, job: PlanConfig) -> dict[str, object]:
-    nodes = math.ceil(job.ranks / job.ranks_per_node)
-    per_node = math.ceil(job.ranks / nodes)
-    memory = _MEMORY_MARGIN * max(need.host.max(), at_start + need.counting / per_node)
-    requests = {
-        "nodes": nodes,
-        "ntasks": job.ranks,
-        "ntasks-per-node": per_node,
-        "cpus-per-task": _CPUS_PER_GPU if need.on_gpu else 1,
-        "gres": need.on_gpu and f"gpu:{per_node}",
-        "mem": f"{math.ceil(per_node * memory / 2**30)}G",
-    }
-    return {name: value for name, value in requests.items() if value}
+    memory = _MEMORY_MARGIN * max(need.host.max(), at_start + need.counting / job.per_node)
+    return job.requests(need.on_gpu) | {"mem": f"{math.ceil(job.per_node * memory / 2**30)}G"}
 
 
 def _shown(size: float) -> str:

@@ -5,7 +5,6 @@ import shlex
 import shutil
 import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hpcrec.advice.config import PlanConfig
 from hpcrec.errors import STOPPED_EARLY, InputError, JobError
@@ -19,9 +18,6 @@ from hpcrec.experiments.trial import Trial
 from hpcrec.imports import heavy_imports
 from hpcrec.options import flag
 from hpcrec.training.config import CheckpointConfig
-
-if TYPE_CHECKING:
-    from hpcrec.advice.plan import Plan
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
 _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(CheckpointConfig))}
@@ -88,31 +84,38 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     return not changed
 
 
-def _plan(trial: Trial, ranks_per_node: int) -> "Plan":
+def _needs(trial: Trial, ranks_per_node: int) -> tuple[float | None, dict[str, object]]:
+    """Its bytes of disk, and its options of sbatch. `plan` sizes click runs only."""
+    job = PlanConfig(trial.ranks, ranks_per_node)
+    if trial.config.is_for_sessions:
+        return None, job.requests(on_gpu=trial.config.device.device != "cpu")
     with heavy_imports():
         from hpcrec.advice.plan import make_plan
 
-    return make_plan(trial.config, PlanConfig(trial.ranks, ranks_per_node))
+    plan = make_plan(trial.config, job)
+    return plan.run_disk, plan.sbatch
 
 
 def _list(trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int) -> None:
     lasting: list[float] = []
     passing: list[float] = []  # Of runs that keep no checkpoint.
     for trial in trials:
-        plan = _plan(trial, ranks_per_node)
-        (lasting if trial.config.checkpoints.keep_checkpoints else passing).append(plan.run_disk)
-        requests = " ".join(f"--{name}={value}" for name, value in plan.sbatch.items())
-        print(f"{trial.name}: {plan.run_disk / 1e9:,.3f} GB" + config.slurm * f", {requests}")
+        size, requests = _needs(trial, ranks_per_node)
+        if size is not None:
+            (lasting if trial.config.checkpoints.keep_checkpoints else passing).append(size)
+        words = ["disk not estimated" if size is None else f"{size / 1e9:,.3f} GB"]
+        words += [f"--{name}={value}" for name, value in requests.items() if config.slurm]
+        print(f"{trial.name}: {' '.join(words)}")
         print("  " + shlex.join(trial.program(config.launcher) + trial.flags(out)), flush=True)
     at_once = config.max_jobs or (len(trials) if config.slurm else 1)
     disk = sum(lasting) + sum(sorted(passing, reverse=True)[:at_once])
     free = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free
-    print(
-        f"{len(trials)} jobs, {min(at_once, len(trials))} at a time. Disk: up to {disk / 1e9:,.3f} "
-        f"GB, of {free / 1e9:,.1f} GB free."
-        + (disk > free)
-        * " That does not fit: add --keep-checkpoints 0."
-    )
+    print(f"{len(trials)} jobs, {min(at_once, len(trials))} at a time.")
+    if lasting or passing:
+        print(
+            f"Disk: up to {disk / 1e9:,.3f} GB, of {free / 1e9:,.1f} GB free."
+            + (disk > free) * " That does not fit: add --keep-checkpoints 0."
+        )
 
 
 def _submit(
@@ -123,7 +126,7 @@ def _submit(
     for number, trial in enumerate(trials):
         lane = number % config.max_jobs if config.max_jobs else None
         try:
-            requests = _plan(trial, ranks_per_node).sbatch
+            _, requests = _needs(trial, ranks_per_node)
             script = slurm.job_script(trial, out, config.launcher, requests)
             job = slurm.submit(trial, script, out, lane, options)
             print(f"{trial.name} is job {job}.", flush=True)

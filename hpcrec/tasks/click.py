@@ -15,9 +15,9 @@ from hpcrec.metrics import ClickMetrics
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm import Dlrm
 from hpcrec.schema import Schema
+from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
-from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.task import Figures
 
 HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.

@@ -18,8 +18,8 @@ from hpcrec.device import Device
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
 from hpcrec.tasks.click import HEADLINES, ClickEvaluation, ClickTask
-from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.click_details import ClickDetails
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig

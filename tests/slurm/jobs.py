@@ -26,7 +26,7 @@ class Job:
         return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
 
     def wait_for_line(self, text, times=1):
-        wait_for(lambda: self.log().count(text) >= times, self.log)
+        wait_for(lambda: self.log().count(text) >= times, lambda: self.field("Reason") + self.log())
 
     def wait_for_state(self, *states):
         wait_for(lambda: self.field("JobState") in (*states, "FAILED"), self.log)
@@ -34,4 +34,5 @@ class Job:
 
     def start_again(self):
         self.wait_for_state("PENDING")
+        time.sleep(2)  # A start within the second of the requeue can find its credential revoked.
         self.call("scontrol", "update", f"jobid={self.id}", "StartTime=now")

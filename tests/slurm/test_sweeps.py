@@ -1,6 +1,7 @@
 """`hpcrec sweep --slurm` on a real Slurm."""
 
 import re
+import time
 
 from tests.launch import HPCREC, SMALL_MODEL, summary
 from tests.slurm.jobs import wait_for
@@ -37,6 +38,7 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
     assert not log(3)
 
     wait_for(lambda: "JobState=PENDING" in call("scontrol", "show", "job", first), lambda: log(2))
+    time.sleep(2)  # As in Job.start_again.
     call("scontrol", "update", f"jobid={first}", "StartTime=now")
     wait_for(lambda: not call("squeue", "--noheader", "--jobs", ",".join(jobs)), lambda: log(1))
     assert re.findall(r"launch (\d) on (\d)", log(2) + log(3)) == [
