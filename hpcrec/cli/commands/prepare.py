@@ -1,3 +1,4 @@
+import dataclasses
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -6,11 +7,15 @@ from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.comm import launcher
 from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig
+from hpcrec.data.raw.session_config import SessionLogConfig
+from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
 from hpcrec.imports import heavy_imports
+from hpcrec.options import flag
 from hpcrec.signals import noting_signals
 
-_LAYOUTS = ("criteo", "avazu", "table")
+_SESSION_LAYOUTS = ("yoochoose", "sessions")
+_LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -19,25 +24,43 @@ def _add_arguments(parser: Parser) -> None:
         "inputs", type=as_path, nargs="*", metavar="INPUT", help="raw logs, or folders of them"
     )
     parser.add_argument("--out", type=as_path, required=True, metavar="DATASET", help="a folder")
-    for config in (PrepareConfig, ColumnsConfig, JobConfig):
+    for config in (PrepareConfig, ColumnsConfig, SessionLogConfig, JobConfig):
         add_flags(parser, config)
 
 
 def _run(values: Values) -> int:
     layout, inputs = _layout_and_inputs(values)
     config, columns = build(PrepareConfig, values), build(ColumnsConfig, values)
-    job_config = build(JobConfig, values)
+    job_config, log = build(JobConfig, values), build(SessionLogConfig, values)
+    sessions = _is_for_sessions(layout, config.extend, values)
     with noting_signals():
         with heavy_imports():
             from hpcrec.comm.job import mpi_job
             from hpcrec.comm.world import World
             from hpcrec.data.preparing.job import Job
             from hpcrec.data.preparing.prepare import prepare_clicks
+            from hpcrec.data.preparing.sessions.prepare import prepare_sessions
 
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
             job = Job(job_config, world, partial(print, flush=True))
+            if sessions:
+                return prepare_sessions(layout, inputs, values["out"], log, columns, config, job)
             return prepare_clicks(layout, inputs, values["out"], columns, config, job)
+
+
+def _is_for_sessions(layout: str | None, extended: Path | None, values: Values) -> bool:
+    if layout in _SESSION_LAYOUTS:
+        return True
+    if extended is not None and holds_sessions(extended):
+        return True  # Also with a click layout, which is then refused.
+    for field in dataclasses.fields(SessionLogConfig):
+        if field.name in values:
+            raise InputError(
+                f"{flag(field.name)} is for `prepare sessions`, not {layout or 'a click log'}. "
+                "Leave it out."
+            )
+    return False
 
 
 def _layout_and_inputs(values: Values) -> tuple[str | None, list[Path]]:

@@ -2,9 +2,11 @@ from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.data.raw.config import SynthConfig
 
+_LAYOUTS = ("criteo", "avazu", "yoochoose")
+
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("layout", choices=["criteo", "avazu"], help="the log's layout")
+    parser.add_argument("layout", choices=_LAYOUTS, help="the log's layout")
     parser.add_argument("file", type=as_path, metavar="FILE", help="compressed if it ends in .gz")
     add_flags(parser, SynthConfig)
 
@@ -18,5 +20,5 @@ def _run(values: Values) -> None:
 
 
 COMMAND = Command(
-    "synth", "write a made-up raw log", "criteo|avazu FILE [flags]", _add_arguments, _run
+    "synth", "write a made-up raw log", f"{'|'.join(_LAYOUTS)} FILE [flags]", _add_arguments, _run
 )

@@ -29,8 +29,10 @@ class ColumnsConfig(Options):
     """Columns (names may hold * and ?)"""
 
     label: str | None = option(None, "table: the column of 0 and 1")
-    dense: tuple[str, ...] | None = option(None, "table: the numeric columns")
-    categorical: tuple[str, ...] | None = option(None, "table: the columns with one value each")
+    dense: tuple[str, ...] | None = option(None, "table, sessions: the numeric columns")
+    categorical: tuple[str, ...] | None = option(
+        None, "table, sessions: the columns with one value each"
+    )
     multi_hot: tuple[str, ...] | None = option(None, "table: the columns of lists")
     list_separator: str | None = option(
         None, "what stands between the values of a list in text (default: | or , or ;)"
@@ -58,7 +60,8 @@ class PrepareConfig(Options):
     split: tuple[float, ...] | None = option(
         None,
         "shares of train, validation and test, in file order (default: the last of several day_N "
-        "files is held out, or else a seventh of criteo, a tenth of avazu or a fifth of a table)",
+        "files is held out, or else a seventh of criteo, a tenth of avazu or a fifth of a table)"
+        "; of sessions, at random within each day (default: 0.8,0.1,0.1)",
         at_least=0,
         at_most=1,
     )
@@ -83,10 +86,12 @@ class PrepareConfig(Options):
     dense_transform: tuple[DenseStep, ...] | None = option(
         None,
         "steps for numeric columns (default: fill-zero,clip-zero,log1p,standardize; "
-        "for a table fill-zero,signed-log1p,standardize)",
+        "for a table or sessions fill-zero,signed-log1p,standardize)",
     )
     shuffle: bool = option(False, "shuffle the training rows")
-    seed: int = option(0, "seed of the shuffle", at_least=0, at_most=2**63 - 1)
+    seed: int = option(
+        0, "seed of the shuffle, or of the split of sessions", at_least=0, at_most=2**63 - 1
+    )
     extend: Path | None = option(
         None, "a prepared dataset whose ids, columns and numeric scaling the new one keeps"
     )

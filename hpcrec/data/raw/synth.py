@@ -11,6 +11,7 @@ from hpcrec.atomic import atomic_path
 from hpcrec.data.raw.cells import as_hex
 from hpcrec.data.raw.config import SynthConfig
 from hpcrec.data.raw.public_logs import AVAZU, AVAZU_CATEGORICAL
+from hpcrec.data.raw.synth_sessions import yoochoose_rows
 from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 
@@ -93,4 +94,5 @@ def _scramble(numbers: Array) -> Array:
 _LAYOUTS = {
     "criteo": (_criteo_rows, "\t", ""),
     "avazu": (_avazu_rows, ",", ",".join(("id", *AVAZU.columns)) + "\n"),
+    "yoochoose": (yoochoose_rows, ",", ""),
 }

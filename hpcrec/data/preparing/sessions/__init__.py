@@ -1,0 +1,1 @@
+"""From raw logs of clicks to day folders of sessions. Private."""

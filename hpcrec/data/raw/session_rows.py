@@ -1,0 +1,95 @@
+"""A block of a session log as clicks, with its faulty rows set aside."""
+
+import dataclasses
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from hpcrec.arrays import Array
+from hpcrec.data.raw.cells import Cells, Spelling, string_buffers
+from hpcrec.data.raw.columns import BlockReader
+from hpcrec.data.raw.dense import scale
+from hpcrec.data.raw.layout import Finder
+from hpcrec.data.raw.own_tables import NameFinder
+from hpcrec.data.raw.pieces import Column, RawBlock
+from hpcrec.data.raw.times import NO_TIME, parse_times, stored_times, why_no_time
+from hpcrec.data.raw.yoochoose import YoochooseFinder
+from hpcrec.data.session_features import Clicks
+from hpcrec.data.session_manifest import SessionFields
+from hpcrec.errors import InputError
+from hpcrec.hashing import mix
+from hpcrec.jit import kernel
+
+_SESSION, _TIME, _ITEM = range(3)
+_MISSING = (
+    ", which means missing, and every click needs one. Mend or remove the row, or say in "
+    "--missing-values what means missing."
+)
+
+
+def finder_of(fields: SessionFields) -> Finder:
+    """Finds the fields' `columns`."""
+    return YoochooseFinder() if fields.source == "yoochoose" else NameFinder(fields.columns)
+
+
+def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[int, str]]:
+    """The block starts with the fields' columns. Also gives the faults, by line."""
+    rows, names = len(block.row_lines), list(fields.columns)
+    columns = [pa.nulls(rows, pa.string()) if c is None else c for c in block.columns]
+    for name, column in zip(names, columns, strict=False):
+        if not isinstance(column, Cells) and pa.types.is_nested(column.type):
+            raise InputError(
+                f"{block.where(0)}: {name} holds {column.type}. Give a log with one click a row; "
+                "day folders of encoded lists go to `hpcrec train --dataset-dir` as they are."
+            )
+    spelling = Spelling(fields.missing_values, fields.decimal_comma)
+    reader = BlockReader(dataclasses.replace(block, columns=[*columns]), names, spelling)
+    first_dense = _ITEM + len(fields.tables)
+    sessions, *values = map(reader.values, (_SESSION, *range(_ITEM, first_dense)))
+    for index, cells in ((_SESSION, sessions), (_ITEM, values[0])):
+        reader.refuse(index, np.flatnonzero(cells.starts == cells.ends), _MISSING)
+    times = _times(block, columns[_TIME], fields)
+    why = partial(why_no_time, time_format=fields.time_format, unit=fields.time_unit)
+    reader.refuse(_TIME, np.flatnonzero(times == NO_TIME), why)
+    dense = np.empty((len(fields.dense), rows))
+    for index, numbers in enumerate(dense, first_dense):
+        numbers[:] = reader.numbers(index)
+    texts = [cells.to_arrow().view(pa.large_binary()) for cells in (sessions, *values)]
+    clicks = Clicks(texts[0], times, texts[1:], scale(dense, fields.dense_transform))
+    good = reader.good_rows()
+    return clicks if good is None else clicks.take(good), reader.faults
+
+
+def session_keys(sessions: pa.Array, seed: int) -> Array:
+    """A hash of each id. The split of a dataset follows from it."""
+    offsets, data = string_buffers(sessions)
+    return _keys(offsets, np.array(data), seed)
+
+
+def _times(block: RawBlock, column: Column, fields: SessionFields) -> Array:
+    if not isinstance(column, Cells):
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        kind = column.type
+        if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            return stored_times(column)
+        if pa.types.is_temporal(kind) or kind in (pa.float16(), pa.float32()):
+            raise InputError(
+                f"{block.where(0)}: {fields.time} holds {kind}, which cannot tell a date and a "
+                "time. Store it as a timestamp, as text or as 64-bit epoch numbers."
+            )
+        if pa.types.is_floating(kind):  # Arrow would write 1.4e+12, as a spreadsheet does.
+            numbers = column.to_numpy(zero_copy_only=False)
+            column = pa.array([np.format_float_positional(n, trim="-") for n in numbers], "string")
+        column = Cells.of(column)
+    return parse_times(column, fields.time_format, fields.time_unit)
+
+
+@kernel
+def _keys(offsets: Array, data: Array, seed: int) -> Array:
+    keys = np.full(len(offsets) - 1, mix(seed), np.uint64)
+    for row in range(len(keys)):
+        for at in range(offsets[row], offsets[row + 1]):
+            keys[row] = mix(keys[row] ^ np.uint64(data[at]))
+    return keys
