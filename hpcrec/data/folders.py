@@ -1,9 +1,22 @@
 """The files of a folder, as users mean it."""
 
+import sys
 from pathlib import Path
 
 from hpcrec.data.manifest import in_numeric_order
 from hpcrec.errors import InputError
+
+_VERSIONED = (
+    "marks a table that keeps replaced and deleted rows in its files, and all files are read. "
+    "Write the table out as plain Parquet."
+)
+# Hidden folders which show that the files beside them are not the table's rows.
+_MARKS = {
+    "_delta_log": _VERSIONED,
+    ".hoodie": _VERSIONED,
+    "_temporary": "is left by a Spark job that has not finished, so rows may be missing. Write "
+    "the table again.",
+}
 
 
 def list_files(top: Path) -> list[Path]:
@@ -18,4 +31,10 @@ def list_files(top: Path) -> list[Path]:
         for path in folder.iterdir():
             if not path.name.startswith(("_", ".")):
                 (folders if path.is_dir() else files).append(path)
+            elif path.name in _MARKS and path.is_dir() and any(path.iterdir()):
+                warn(f"{path} {_MARKS[path.name]}")
     return in_numeric_order(files)
+
+
+def warn(text: str) -> None:
+    print(f"hpcrec: warning: {text}", file=sys.stderr)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpcrec.data.config import DatasetConfig
+from hpcrec.data.folders import warn
 from hpcrec.data.manifest import in_numeric_order
 from hpcrec.data.npy_file import NpyFile
 from hpcrec.errors import InputError
@@ -39,13 +40,18 @@ def find_splits(folder: Path, config: DatasetConfig) -> dict[str, list[Span]] | 
     named = _files_by_stem(folder)
     if not named:
         return None
-    days = {int(m[1]): stem for stem in named if (m := re.fullmatch(r"day_?(\d+)", stem))}
+    days = _days(folder, list(named))
     others = [stem for stem in named if stem not in days.values()]
     kaggle = config.kaggle or config.dataset_name == "criteo_kaggle"
     if days and not (kaggle and "train" in others):
         _check_days(folder, sorted(days), config)
         stems = [days[day] for day in sorted(days)]
         by_split = [stems[:-1], stems[-1:], []] if len(stems) > 1 else [stems, [], []]
+        if others:
+            warn(
+                f"only the day_N files in {folder} are read, and not those named {others[0]!r}. "
+                "Move the others away, or name every set train_*, val_* or test_*."
+            )
     else:
         by_split = _by_name(folder, others)
     train, validation, test = ([_part(folder, s, named[s]) for s in stems] for stems in by_split)
@@ -68,6 +74,15 @@ def _files_by_stem(folder: Path) -> dict[str, dict[str, Path]]:
             if (other := named.setdefault(stem, {}).setdefault(match[2].lower(), path)) != path:
                 raise InputError(f"{other} and {path.name} are for the same rows. Move one away.")
     return named
+
+
+def _days(folder: Path, stems: list[str]) -> dict[int, str]:
+    days: dict[int, str] = {}
+    for stem in stems:
+        match = re.fullmatch(r"day_?(\d+)", stem)
+        if match and (other := days.setdefault(int(match[1]), stem)) != stem:
+            raise InputError(f"In {folder}, {other} and {stem} are the same day. Move one away.")
+    return days
 
 
 def _check_days(folder: Path, days: list[int], config: DatasetConfig) -> None:

@@ -1,10 +1,9 @@
 """The files and features of Parquet without a manifest: encoded by users, or by NVTabular."""
 
 import re
-import sys
 from pathlib import Path, PurePath
 
-from hpcrec.data.folders import list_files
+from hpcrec.data.folders import list_files, warn
 from hpcrec.data.manifest import in_numeric_order
 from hpcrec.data.parquet import is_parquet, open_parquet, reading
 from hpcrec.errors import InputError
@@ -64,10 +63,9 @@ def _files_in(split: Path) -> list[Path]:
         return present
     listed = _listed(split / FILE_LIST, present)
     if others := in_numeric_order(list(set(present) - set(listed))):
-        print(
-            f"hpcrec: warning: {split / FILE_LIST} leaves out {len(others)} of the Parquet files "
-            f"beside it, such as {others[0].name}. Delete the list to read them all.",
-            file=sys.stderr,
+        warn(
+            f"{split / FILE_LIST} leaves out {len(others)} of the Parquet files "
+            f"beside it, such as {others[0].name}. Delete the list to read them all."
         )
     return listed
 

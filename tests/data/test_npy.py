@@ -81,6 +81,15 @@ def test_no_row_is_in_two_splits(tmp_path, files, settings, expected):
     assert split_rows(write(tmp_path, files), **settings) == expected
 
 
+def test_files_beside_the_days_are_not_left_out_silently(tmp_path, capsys):
+    assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9})) == [20, 5, 4]
+    assert not capsys.readouterr().err
+    assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9, "val": 6})) == [20, 5, 4]
+    assert "not those named 'val'" in capsys.readouterr().err
+    with pytest.raises(InputError, match="are the same day"):
+        open_alone(write(tmp_path, {"day_01": 9}))
+
+
 def test_kaggles_unlabelled_test_set_is_left_out(tmp_path):
     change(write(tmp_path, {"train": 75, "test": 9}) / "test_labels.npy", lambda a: a * 0 - 1)
     assert split_rows(tmp_path, kaggle=True) == [60, 8, 7]
