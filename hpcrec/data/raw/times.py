@@ -40,10 +40,10 @@ def parse_times(cells: Cells, time_format: str | None, unit: str | None) -> Arra
         distinct = [_formatted(text, time_format) for text in texts.dictionary.to_pylist()]
         return np.array(distinct, np.int64)[texts.indices.to_numpy()]
     nanoseconds = _UNITS[unit] if unit else 0
-    times = _parse(*cells, nanoseconds)
+    times = _parsed(cells, nanoseconds)
     if len(odd := np.flatnonzero(times == NO_TIME)):
         plain = pa.array([_without_exponent(cells.text(row)) for row in odd.tolist()])
-        times[odd] = _parse(*Cells.of(plain), nanoseconds)
+        times[odd] = _parsed(Cells.of(plain), nanoseconds)
     return times
 
 
@@ -84,11 +84,15 @@ def _without_exponent(text: str) -> str:
     return f"{digits[:point]}.{digits[point:]}"
 
 
+def _parsed(cells: Cells, unit: int) -> Array:
+    return _parse(cells.data, cells.starts.astype(np.int64), cells.ends.astype(np.int64), unit)
+
+
 @kernel
 def _parse(data: Array, starts: Array, ends: Array, unit: int) -> Array:
     times = np.empty(len(starts), np.int64)
     for row in range(len(starts)):
-        start, end = np.int64(starts[row]), np.int64(ends[row])
+        start, end = starts[row], ends[row]
         if end - start >= 8 and (data[start + 4] == _MINUS or data[start + 4] == _SLASH):
             times[row] = _iso(data, start, end)
         else:

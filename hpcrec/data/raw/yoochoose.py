@@ -36,10 +36,10 @@ class YoochooseFinder:
 
     def unnamed(self, head: list[Line]) -> Found | None:
         if not head[0].separator:
-            names = head[0].cells
+            names = tuple(head[0].cells)
             if len(names) != len(COLUMNS) or not all(map(_NUMBERED.fullmatch, names)):
                 raise InputError(f"{head[0].where}: columns {', '.join(names)}. {_DESCRIPTION}")
-            return Found(head[0], True, len(names), tuple(range(len(names))), tuple(names))
+            return Found(head[0], True, len(names), tuple(range(len(names))), names)
         row = next((line for line in head if _indices(line) is not None), None)
         if row is None:
             line = max(head, key=lambda line: len(line.cells))

@@ -22,7 +22,8 @@ def test_iso_spellings_equal_pandas():
         length = random.choice([10, 16, 19, 21, 23, 26, 29])
         text = moment[:length].replace("T", random.choice(["T", " "]))
         texts.append(text + str(random.choice(zones)) * int(length > 10))
-    assert parsed(texts) == [pd.Timestamp(text).value for text in texts]
+    # After " UTC", pandas drops the nanoseconds.
+    assert parsed(texts) == [pd.Timestamp(text.replace(" UTC", "Z")).value for text in texts]
 
 
 def test_epoch_numbers_are_told_apart_by_size():
