@@ -13,6 +13,7 @@ from typing import Any
 
 from hpcrec.data.manifest import in_numeric_order
 from hpcrec.errors import InputError
+from hpcrec.models.config import DlrmConfig
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.recipe import read_recipe
 
@@ -111,6 +112,7 @@ def with_defaults(settings: Json) -> Json:
     """An earlier release's run had the defaults of the flags that came later."""
     sections: list[Any] = [section.type for section in dataclasses.fields(TrainConfig)]
     defaults = {f.name: f.default for section in sections for f in dataclasses.fields(section)}
+    defaults["interaction"] = DlrmConfig().interaction_kind  # Runs now spell it out.
     return {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in (defaults | settings).items()

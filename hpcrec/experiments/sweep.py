@@ -35,7 +35,7 @@ def sweep(
     valid = [trial for trial in trials if not isinstance(trial.outcome, InputError)]
     to_do = [trial for trial in valid or trials if not _is_finished(trial, out)]
     counts = f"{len(trials)} runs, {len(valid) - len(to_do)} finished"
-    if config.slurm and (not config.dry_run or shutil.which("squeue")):
+    if config.slurm and not config.dry_run:
         queued = slurm.queued(to_do, out)
         to_do = [trial for trial in to_do if trial.name not in queued]
         counts += f", {len(queued)} in the queue"

@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from hpcrec.cli.grids import make_trials, read_axes
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse
 from hpcrec.cli.settings import train_config
-from tests.launch import HPCREC, SMALL_MODEL, TIMEOUT_SECONDS, environment, run, summary
+from tests.launch import HPCREC, ROOT, SMALL_MODEL, TIMEOUT_SECONDS, environment, run, summary
 
 # Stands for mpirun: it notes when it ran, and stops like `train` when it is warned.
 LAUNCHER = """
@@ -134,3 +135,19 @@ def test_a_signal_reaches_the_run_and_starts_no_other(tmp_path):
         output, _ = sweep.communicate(timeout=TIMEOUT_SECONDS)
     assert (sweep.returncode, len(list(log.iterdir()))) == (75, 1)
     assert "5 of 5 runs are unfinished" in output
+
+
+def test_a_run_of_the_first_release_counts_as_finished(tmp_path, capsys):
+    shutil.copytree(ROOT / "tests/checkpoints/format_1", tmp_path / "seed=0")
+    recipe = tmp_path / "seed=0/config.toml"
+    assert main(["sweep", "--out", str(tmp_path), "--recipe", str(recipe), "--vary", "seed=0"]) == 0
+    assert "1 finished, 0 to do" in capsys.readouterr().out
+
+
+def test_session_jobs_are_listed_without_a_size(tmp_path, capsys):
+    (tmp_path / "days/1").mkdir(parents=True)
+    (tmp_path / "days/1/train.parquet").touch()
+    command = ["sweep", "--out", str(tmp_path / "sweep"), "--path", str(tmp_path / "days")]
+    assert main([*command, "--vary", "ranks", "6", "--slurm", "--dry-run"]) == 0
+    wanted = "not estimated --nodes=2 --ntasks=6 --ntasks-per-node=3 --cpus-per-task=4 --gres=gpu:3"
+    assert wanted in capsys.readouterr().out
