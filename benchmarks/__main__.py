@@ -11,6 +11,7 @@ from benchmarks.library import measure_library
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
 from benchmarks.prepare import measure_prepare
+from benchmarks.sessions import measure_catalogue, measure_sessions
 from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
 from benchmarks.sharding import measure_sharding
@@ -39,6 +40,8 @@ _PARTS = {
     "prepare": measure_prepare,
     "sharding": measure_sharding,
     "smaller-tables": measure_smaller_tables,
+    "sessions": measure_sessions,
+    "catalogue": measure_catalogue,
 }
 
 

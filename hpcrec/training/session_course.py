@@ -95,6 +95,11 @@ class SessionCourse:
                 f"{self._config.dataset.location} has no training sessions on these days. "
                 "Check its files, and --days."
             )
+        if self._shape.table_sizes[0] <= self._shape.first_item:
+            raise InputError(
+                f"every item in {self._config.dataset.location} counts as rare, so there is none "
+                "to recommend. Prepare it again with a lower --freq-threshold."
+            )
 
     @contextmanager
     def open_task(

@@ -15,8 +15,9 @@ _TABLE_COPIES = 7  # Weights, two moments, the summed gradient, and those of a b
 
 
 def refuse_click_flags(config: TrainConfig) -> None:
+    pinned = ["interaction"] if config.model.interaction == "dot" else []  # In every config.toml.
     for_clicks = [
-        *_changed(config.model) - {"embedding_dim"},
+        *_changed(config.model) - {"embedding_dim", *pinned},
         *_changed(config.tables) - {"sharding", "store_precision"},
         *_changed(config.run) & {"target_auroc", "early_stopping_patience"},
         *_changed(config.dataset) & {"multi_hot_sizes", "undersampling_rate", "kaggle", "reader"},

@@ -21,6 +21,8 @@ from hpcrec.data.sessions.source import SessionSource, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
 
+_LARGEST_UNSTATED_ITEM = 100_000_000  # Larger ones are more likely a shop's own numbers.
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -137,6 +139,12 @@ def _table_sizes(
                 "prepared sessions know their table sizes. Leave --num-embeddings and "
                 "--num-embeddings-per-feature out."
             )
+    elif given is None and needed[0] > _LARGEST_UNSTATED_ITEM:
+        raise InputError(
+            f"{columns.categorical[0]} has items up to {needed[0] - 1:,}, and evaluation scores "
+            "every id below that. Encode them with `hpcrec prepare sessions`, or, if the catalogue "
+            "is that large, give its size in --num-embeddings-per-feature."
+        )
     for name, size, least in zip(columns.categorical, sizes, needed, strict=True):
         if least > MAX_TABLE_SIZE:
             raise InputError(

@@ -53,7 +53,7 @@ class SessionSource:
         self._records = records
 
     def read(self, group: int) -> Iterator[Array]:
-        row = int(self.group_rows[:group].sum())
+        row = 1 + int(self.group_rows[:group].sum())
         with reading(self.path), open_parquet(self.path) as file:
             names, threaded = self._records.columns.names, pa.cpu_count() > 1
             for batch in file.iter_batches(PIECE_ROWS, [group], names, use_threads=threaded):

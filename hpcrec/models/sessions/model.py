@@ -95,7 +95,7 @@ class NextItemModel(nn.Module):
     def _tokens(
         self, prompt: Prompt, items: torch.Tensor, sides: torch.Tensor, device: Device
     ) -> torch.Tensor:
-        # Items enter with a deviation of 1. Fainter, they take hundreds of steps to be noticed.
+        # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
         deviation = items.shape[1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
         features = [items / deviation, sides.flatten(1)]
         if self.numeric is not None:

@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Next-item prediction on day folders of sessions, on two GPUs.
+#
+#   DATA=/path/to/days sbatch slurm/yoochoose_2gpu.sbatch [FLAG...]
+#
+#SBATCH --job-name=yoochoose_2gpu
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=2
+#SBATCH --cpus-per-task=4
+#SBATCH --gres=gpu:2
+#SBATCH --mem=32G
+#SBATCH --time=4:00:00
+#SBATCH --signal=B:USR1@300
+#SBATCH --requeue
+#SBATCH --output=%x-%j.log
+#SBATCH --open-mode=append
+
+# shellcheck source=slurm/job.sh
+source "${HPCREC_HOME:-${SLURM_SUBMIT_DIR:-.}}/slurm/job.sh" ||
+    { echo "Submit from hpcrec's folder, or set HPCREC_HOME to it." >&2; exit 2; }
+
+train --device "${DEVICE:-cuda}" --recipe yoochoose --host-memory 8G "$@"

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+
+from hpcrec.models.sessions import chance, softmax
+from hpcrec.models.sessions.chance import Draw
+from hpcrec.models.sessions.objective import count_targets, summed_loss
+from hpcrec.models.sessions.softmax import Candidates
+from tests.models.sessions.small import (
+    CPU,
+    FIRST_ITEM,
+    one_by_one,
+    plain_scores,
+    random_sessions,
+    rows_of,
+    small_model,
+)
+
+TUNED = {"cosine_scale": 5.0, "session_items": True}
+
+
+def loss_of(model, sessions, draw, ids=None, log_chances=None):
+    ids = np.arange(FIRST_ITEM, len(model.items)) if ids is None else ids
+    candidates = Candidates(ids, model.comparable(model.items[ids]), log_chances)
+    return summed_loss(model, sessions, rows_of(model, sessions), candidates, draw, CPU)
+
+
+@pytest.mark.parametrize("settings", [{}, TUNED], ids=["plain", "tuned"])
+@pytest.mark.parametrize("objective", ["masked", "causal"])
+def test_loss_and_gradients_equal_torchs_cross_entropy(objective, settings, monkeypatch):
+    monkeypatch.setattr(softmax, "_MOST_SCORES", 100)  # Several parts.
+    model = small_model(objective=objective, mask_probability=0.4, **settings).double()
+    sessions, draw = random_sessions(9), Draw(3, 5, np.arange(9))
+    masks = np.split(chance.hidden_events(draw, sessions.lengths, 0.4), sessions.lengths.cumsum())
+    losses = []
+    for session, hidden in zip(one_by_one(sessions), masks, strict=False):
+        causal = objective == "causal"
+        for place in range(1, len(hidden)) if causal else np.flatnonzero(hidden):
+            shown = np.zeros(place, bool) if causal else hidden
+            scores = plain_scores(model, session, shown, place - causal)[FIRST_ITEM:]
+            if (target := session.ids[place, 0] - FIRST_ITEM) >= 0:
+                losses.append(torch.nn.functional.cross_entropy(scores, torch.tensor(target)))
+    assert count_targets(sessions, model.config, FIRST_ITEM, draw) == len(losses)
+    found, weights = loss_of(model, sessions, draw), list(model.parameters())
+    torch.testing.assert_close(found, sum(losses))
+    gradients = (
+        torch.autograd.grad(x, weights, materialize_grads=True) for x in (found, sum(losses))
+    )
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("objective", ["masked", "causal"])
+def test_masks_and_dropout_follow_the_sample_and_not_its_batch(objective):
+    model = small_model(objective=objective, dropout=0.3, **TUNED).double()
+    sessions, positions = random_sessions(9), np.arange(40, 49)
+    whole = loss_of(model, sessions, Draw(3, 5, positions))
+    alone = [
+        loss_of(model, session, Draw(3, 5, positions[[number]]))
+        for number, session in enumerate(one_by_one(sessions))
+    ]
+    torch.testing.assert_close(whole, sum(alone))
+    for other in (Draw(4, 5, positions), Draw(3, 6, positions), Draw(3, 5, positions + 1)):
+        assert abs(loss_of(model, sessions, other) - whole) > 1e-3
+
+
+def test_dropout_drops_its_share_anew_for_each_token_and_site():
+    starts = chance.dropout_starts(Draw(0, 1, np.arange(100)), np.full(100, 4))
+    drop = chance.Dropout(chance.dropout_pool(0, 0.25, 500), torch.from_numpy(starts))
+    first, second = (drop(torch.ones(400, 500), None) for _ in range(2))
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert float(first.mean()) == pytest.approx(1, abs=0.01)
+    for one, other in ((first, second), (first[1:], first[:-1])):
+        assert float((one * other).mean()) == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("probability", [0, 0.15, 1])
+def test_every_session_hides_an_item_and_shows_one(probability):
+    lengths = np.tile([2, 0, 3, 60], 500)
+    hidden = chance.hidden_events(Draw(0, 1, np.arange(2000)), lengths, probability)
+    counts = np.bincount(chance.places_in(lengths)[0], hidden, 2000)
+    assert ((counts > 0) & (counts < lengths))[lengths > 0].all()
+    assert counts[3::4].mean() / 60 == pytest.approx(probability, abs=0.02)
+    assert hidden[::65].mean() == pytest.approx(0.5, abs=0.07)  # The first of two.
+
+
+def test_negatives_are_drawn_with_the_chances_that_they_state():
+    counts, stated = np.zeros(40), np.zeros(40)
+    for step in range(3000):
+        ids, log_chances = chance.negatives(1, step, 12, FIRST_ITEM, 40)
+        counts[ids] += 1
+        stated[ids] = np.exp(log_chances)
+    assert not counts[:FIRST_ITEM].any() and counts[FIRST_ITEM:].all()
+    np.testing.assert_allclose(counts / 3000, stated, atol=0.03)
+
+
+def test_the_log_q_correction_makes_sampled_softmax_estimate_the_full_one():
+    model = small_model(items=3000, objective="causal", session_items=True, layers=1)
+    sessions, draw = random_sessions(4), Draw(0, 1, np.arange(4))
+    samples = [chance.negatives(0, step, 500, FIRST_ITEM, 3000) for step in range(20)]
+    with torch.no_grad():
+        full = float(loss_of(model, sessions, draw))
+        corrected = [loss_of(model, sessions, draw, i, torch.tensor(q)) for i, q in samples]
+        uncorrected = loss_of(model, sessions, draw, samples[0][0])
+    assert np.mean(corrected) == pytest.approx(full, rel=0.01)
+    assert uncorrected < 0.9 * full
