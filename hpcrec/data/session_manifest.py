@@ -35,6 +35,7 @@ class SessionFields:
     time_unit: str | None
     decimal_comma: bool
     missing_values: tuple[str, ...]
+    ignore_case: bool = False  # Of items and side values.
 
     @property
     def columns(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
 from hpcrec.data.raw.cells import Cells, Spelling, string_buffers
@@ -55,7 +56,10 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
     dense = np.empty((len(fields.dense), rows))
     for index, numbers in enumerate(dense, first_dense):
         numbers[:] = reader.numbers(index)
-    texts = [cells.to_arrow().view(pa.large_binary()) for cells in (sessions, *values)]
+    texts = [cells.to_arrow() for cells in (sessions, *values)]
+    if fields.ignore_case:
+        texts[1:] = map(pc.ascii_lower, texts[1:])
+    texts = [text.view(pa.large_binary()) for text in texts]
     clicks = Clicks(texts[0], times, texts[1:], scale(dense, fields.dense_transform))
     good = reader.good_rows()
     return clicks if good is None else clicks.take(good), reader.faults

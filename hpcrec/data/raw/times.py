@@ -61,7 +61,7 @@ def why_no_time(text: str, time_format: str | None, unit: str | None) -> str:
             "in digits a --time-format such as %Y%m%d."
         )
     return (
-        ", not an ISO time such as 2024-01-31 09:30:00 or an epoch number, from 1678 to 2261. "
+        ", not an ISO time such as 2024-01-31 09:30:00 or an epoch number, from 1679 to 2260. "
         "Mend it, or give its spelling in --time-format, such as '%d/%m/%Y %H:%M'."
     )
 

@@ -69,4 +69,5 @@ def _indices(line: Line) -> int | None:
 def _is_heading(line: Line, indices: int) -> bool:
     own = line.cells[indices : indices + len(COLUMNS)]
     is_numbered = own in (list("0123"), list("1234"))
-    return is_numbered or line.is_title or not any(map(NUMBER.fullmatch, line.cells))
+    is_title = line.is_title and len(line.cells) < len(COLUMNS)
+    return is_numbered or is_title or not any(map(NUMBER.fullmatch, line.cells))

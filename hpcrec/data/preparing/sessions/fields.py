@@ -15,10 +15,7 @@ from hpcrec.data.session_manifest import AGE, ITEM, WEEKDAY, SessionFields
 from hpcrec.errors import InputError
 from hpcrec.options import Options, flag
 
-_FOR_CLICKS = (
-    "label", "multi_hot", "list_separator", "max_bag_size", "all_categorical", "last_day",
-    "hash_buckets", "shuffle",
-)  # fmt: skip
+_FOR_THE_STAGES = ("split", "seed", "freq_threshold", "max_size", "extend", "allow_missing_days")
 _NOT_FOR_YOOCHOOSE = ("session", "item", "time", "categorical", "dense", "dense_transform")
 _FLAG_OF_FIELD = {"max_length": "max_session_length"}
 
@@ -30,12 +27,13 @@ def choose_fields(
     earlier: SessionFields | None,
 ) -> SessionFields:
     given = {name: value for config in configs for name, value in _given(config).items()}
+    keys = {f.name: _FLAG_OF_FIELD.get(f.name, f.name) for f in dataclasses.fields(SessionFields)}
     for name in given:
-        if name in _FOR_CLICKS or (name in _NOT_FOR_YOOCHOOSE and source == "yoochoose"):
-            owner = "click logs" if name in _FOR_CLICKS else "`prepare sessions`"
+        for_clicks = name not in (*keys.values(), *_FOR_THE_STAGES)
+        if for_clicks or (name in _NOT_FOR_YOOCHOOSE and source == "yoochoose"):
+            owner = "click logs" if for_clicks else "`prepare sessions`"
             raise InputError(f"{flag(name)} is for {owner}, not {source}. Leave it out.")
-    names = (field.name for field in dataclasses.fields(SessionFields))
-    own = {name: given[key] for name in names if (key := _FLAG_OF_FIELD.get(name, name)) in given}
+    own = {name: given[key] for name, key in keys.items() if key in given}
     if "dense_transform" in own:
         own["dense_transform"] = tuple(choose_steps(own["dense_transform"], public=False))
     fields = dataclasses.replace(earlier or _defaults(source), **own)
@@ -45,8 +43,7 @@ def choose_fields(
         if getattr(fields, name) != getattr(earlier, name):
             raise InputError(
                 f"--extend keeps what {given['extend']} was prepared with, and that differs in "
-                f"{flag(_FLAG_OF_FIELD.get(name, name))}. Leave that out, or prepare without "
-                "--extend."
+                f"{flag(keys[name])}. Leave that out, or prepare without --extend."
             )
     return fields
 

@@ -239,6 +239,7 @@ def test_bad_rows_are_named_or_set_aside(log, days, tmp_path, capfd):
         ("1,2014-04-01,214500001,1046,1", ["yoochoose"], "5 columns"),
         ("1,2014-04-01,5,0\n1,2014-04-01,5,0", ["yoochoose"], "no session has two"),
         ("1,soon,5,0\n1,2014-04-01,5,0", ["yoochoose"], "line 1: timestamp is 'soon'"),
+        (",soon,5,0\n1,2014-04-01,5,0", ["yoochoose"], "line 1: session_id is ''"),
         ("visit,product,at\n1,5,01/02/2024", ["sessions", *OWN], "--time-format"),
         ("visit,product,at\n1,5,20240102", ["sessions", *OWN], "--time-unit"),
         ("visit,product,at\n1,5,0", ["sessions", *OWN[:4]], "needs --session, --item and --time"),
@@ -257,6 +258,16 @@ def test_a_session_beyond_the_memory_is_named(tmp_path, capfd, monkeypatch):
     assert "'bot' has too many" in refusal(
         capfd, tmp_path / "o", "yoochoose", path, "--memory", "1M"
     )
+
+
+def test_spellings_among_many_groups_without_sessions(tmp_path, monkeypatch):
+    rows = ["A,P,02.01.2024", "A,p,03.01.2024", "A,Q,04.01.2024", "a,q,01.01.2024"]
+    (path := tmp_path / "log").write_text("\n".join(["visit,product,at", *rows * 200]))
+    monkeypatch.setattr(groups, "_LEAST_BYTES", 1)
+    flags = "--ignore-case", "--time-format", "%d.%m.%Y", "--memory", "1M"
+    out = prepare(tmp_path / "out", "sessions", path, *OWN, *flags)
+    assert stored(out).day.to_dict() == {"A": 2}
+    assert list(vocabulary(out, "item_id").value[2:]) == ["p", "q"]
 
 
 def test_a_dry_run_writes_nothing(log, tmp_path, capfd):
