@@ -86,7 +86,7 @@ def main() -> None:
     done = 0
     if arguments.out:
         with suppress(FileNotFoundError):
-            saved = hpcrec.load(arguments.out, model)
+            saved = hpcrec.load_checkpoint(arguments.out, model)
             optimizer.load_state_dict(saved["optimizer"])
             done = saved["epochs"]
 
@@ -97,7 +97,7 @@ def main() -> None:
             print(f"epoch {epoch + 1}: accuracy {score:.3f}", flush=True)
         if arguments.out:
             state = {"optimizer": optimizer.state_dict(), "epochs": epoch + 1}
-            hpcrec.save(arguments.out, model, state)
+            hpcrec.save_checkpoint(arguments.out, model, state)
 
 
 if __name__ == "__main__":

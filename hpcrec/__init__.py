@@ -18,8 +18,9 @@ __all__ = [
     "Table",
     "__version__",
     "load",
+    "load_checkpoint",
     "rank",
-    "save",
+    "save_checkpoint",
     "sum_gradients",
     "sum_over_ranks",
     "world_size",
@@ -27,10 +28,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from hpcrec.errors import InputError, JobError
+    from hpcrec.inference.model import load
     from hpcrec.library.dense import sum_gradients, sum_over_ranks
     from hpcrec.library.embeddings import CachedEmbeddings
     from hpcrec.library.job import rank, world_size
-    from hpcrec.library.saving import load, save
+    from hpcrec.library.saving import load_checkpoint, save_checkpoint
     from hpcrec.library.table import Table
 else:
     # Imported on first use, since torch takes seconds and the command often needs none of it.
@@ -39,9 +41,10 @@ else:
         "InputError": "errors",
         "JobError": "errors",
         "Table": "library.table",
-        "load": "library.saving",
+        "load": "inference.model",
+        "load_checkpoint": "library.saving",
         "rank": "library.job",
-        "save": "library.saving",
+        "save_checkpoint": "library.saving",
         "sum_gradients": "library.dense",
         "sum_over_ranks": "library.dense",
         "world_size": "library.job",

@@ -54,6 +54,7 @@ class _Alone:
     Get_rank = staticmethod(lambda: 0)
     Get_size = staticmethod(lambda: 1)
     allgather = staticmethod(lambda value: [value])
+    gather = staticmethod(lambda value: [value])
     bcast = staticmethod(lambda value: value)
 
 
@@ -77,6 +78,10 @@ class World:
     def allgather(self, value: T) -> list[T]:
         """For small Python values."""
         return self.comm.allgather(value)
+
+    def collect(self, value: T) -> list[T]:
+        """All ranks' Python values in rank order on rank 0, and none on the others."""
+        return self.comm.gather(value) or []
 
     def first_problem(self, problem: str | None) -> str | None:
         """The lowest rank's that has one, so that all ranks take the same way around it."""

@@ -55,7 +55,8 @@ class CachedModule(torch.nn.Module):
 
     def __getstate__(self) -> NoReturn:
         raise TypeError(
-            f"a {type(self).__name__} cannot be pickled or copied. Use state_dict() or hpcrec.save."
+            f"a {type(self).__name__} cannot be pickled or copied. Use state_dict() or "
+            "hpcrec.save_checkpoint."
         )
 
     def _look_up(self, keys: Array) -> torch.Tensor:
@@ -74,7 +75,7 @@ class CachedModule(torch.nn.Module):
         if self._in_state_dict:
             current_job().begin("state_dict")
             hosts = self._tables.world.allgather(socket.gethostname())
-            copies, fix = max(map(hosts.count, hosts)), "Use hpcrec.save."
+            copies, fix = max(map(hosts.count, hosts)), "Use hpcrec.save_checkpoint."
             check_room(self._tables.specs.values(), copies, "state_dict()", fix)
             for name, weight in read_weights(self._tables).items():
                 destination[prefix + self._WEIGHT_NAME.format(name)] = weight

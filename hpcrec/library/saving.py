@@ -24,14 +24,14 @@ from hpcrec.library.trees import flatten, unflatten
 _KEPT = 2  # The older one stands in if the newer is damaged.
 
 
-def save(folder: Folder, model: torch.nn.Module, extra: Any = None) -> None:
+def save_checkpoint(folder: Folder, model: torch.nn.Module, extra: Any = None) -> None:
     """Saves `model` and the rows of its cached tables, with their optimizer state.
 
     All ranks call it, and each writes its own rows. `extra`, such as an optimizer's
     `state_dict()`, is taken from rank 0. A save that is cut short leaves the last one whole.
     """
     job = current_job()
-    job.begin("hpcrec.save")
+    job.begin("hpcrec.save_checkpoint")
     shelf, identity = Shelf(Path(folder), job.world), _identity(model)
     if (earlier := shelf.newest_manifest()) is not None:
         _check_same(earlier.identity, identity, folder)
@@ -50,16 +50,16 @@ def save(folder: Folder, model: torch.nn.Module, extra: Any = None) -> None:
     shelf.tidy(_KEPT)
 
 
-def load(folder: Folder, model: torch.nn.Module) -> Any:
-    """Restores what `save` saved, on any number of ranks, and returns its `extra`.
+def load_checkpoint(folder: Folder, model: torch.nn.Module) -> Any:
+    """Restores what `save_checkpoint` saved, on any number of ranks, and returns its `extra`.
 
     All ranks call it. It raises FileNotFoundError if nothing has been saved in `folder`.
     """
     job = current_job()
-    job.begin("hpcrec.load")
+    job.begin("hpcrec.load_checkpoint")
     shelf = Shelf(Path(folder), job.world)
     if (checkpoint := shelf.newest_whole(warn)) is None:
-        raise FileNotFoundError(f"{folder} has no checkpoint from hpcrec.save")
+        raise FileNotFoundError(f"{folder} has no checkpoint from hpcrec.save_checkpoint")
     manifest = checkpoint.manifest
     _check_same(manifest.identity, _identity(model), folder)
     dense, extra = unflatten(manifest.state["tree"], checkpoint.tensors())

@@ -5,6 +5,7 @@ and its remainder table follows those of all features. Nothing here knows of ran
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,20 +29,26 @@ class Bags(NamedTuple):
 
 
 class FeatureTables:
-    def __init__(self, schema: Schema, dimension: int, config: TableConfig) -> None:
+    def __init__(
+        self, schema: Schema, dimension: int, config: TableConfig, first_sizes: Sequence[int] = ()
+    ) -> None:
+        """A table that has grown keeps the scale, the width and the split of its first size."""
         self.config = config
         self.dimension = dimension
         self.features = len(sizes := schema.table_sizes)
         self.one_hot = not schema.bag_sizes
         limit, collisions = config.qr_threshold or math.inf, config.qr_collisions
-        self.split = [feature for feature, size in enumerate(sizes) if size > limit]
+        first_sizes = first_sizes or sizes
+        self.split = [feature for feature, size in enumerate(first_sizes) if size > limit]
         self.tables: list[Table] = []
         remainders: list[Table] = []
-        for size, ids in zip(sizes, schema.bag_sizes or [1] * len(sizes), strict=True):
-            width, scale = _width(size, dimension, config), math.sqrt(1 / size)
-            rows = -(-size // collisions) if size > limit else size
+        for size, first, ids in zip(
+            sizes, first_sizes, schema.bag_sizes or [1] * len(sizes), strict=True
+        ):
+            width, scale = _width(first, dimension, config), math.sqrt(1 / first)
+            rows = -(-size // collisions) if first > limit else size
             self.tables.append(Table(rows, width, scale, ids_per_sample=ids))
-            if size > limit:
+            if first > limit:
                 # A factor of variance 1 leaves the product as spread as a whole table's row.
                 scale = math.sqrt(3) if config.qr_operation == "mult" else scale
                 remainders.append(Table(min(size, collisions), width, scale, ids_per_sample=ids))

@@ -25,15 +25,20 @@ class FeatureVectors(nn.Module):
         )
 
     def forward(
-        self, ids: Array, rows: torch.Tensor, put_index: PutIndex = torch.from_numpy
+        self,
+        ids: Array,
+        rows: torch.Tensor,
+        put_index: PutIndex = torch.from_numpy,
+        tables: FeatureTables | None = None,
     ) -> torch.Tensor:
         """[samples, columns] and [keys, dimension] to [samples, features, dimension].
 
         The rows are those of `tables.keys(ids)`. Narrower ones may be padded with any numbers.
+        Other `tables` than its own may differ only in the sizes of their bags.
         """
-        tables = self._tables
+        tables = tables or self._tables
         if tables.split or not tables.one_hot:
-            rows = self._pooled(ids, rows, put_index)
+            rows = self._pooled(tables, ids, rows, put_index)
         vectors = rows.view(len(ids), tables.features, tables.dimension)
         if not self.projections:
             return vectors
@@ -43,9 +48,12 @@ class FeatureVectors(nn.Module):
             each[int(name)] = projection(narrow).float()
         return torch.stack(each, 1)
 
-    def _pooled(self, ids: Array, rows: torch.Tensor, put_index: PutIndex) -> torch.Tensor:
-        config, count = self._tables.config, len(ids) * self._tables.features
-        order, split, bags = self._tables.bags(ids)
+    @staticmethod
+    def _pooled(
+        tables: FeatureTables, ids: Array, rows: torch.Tensor, put_index: PutIndex
+    ) -> torch.Tensor:
+        config, count = tables.config, len(ids) * tables.features
+        order, split, bags = tables.bags(ids)
         if order is not None:
             runs = rows.index_select(0, put_index(order))
             whole, quotients, remainders = runs.split([len(bags) - split, split, split])

@@ -207,7 +207,7 @@ def a_resumed_run_equals_an_undisturbed_one(folder):
     for number, data in enumerate(bags.lookahead(map(batch, range(6))), 1):
         plain_step(model, optimizer, None, lambda: hpcrec.sum_gradients(model), data)
         if number <= 3:
-            hpcrec.save(folder, model, optimizer.state_dict())
+            hpcrec.save_checkpoint(folder, model, optimizer.state_dict())
     assert_close(resumed(folder), model.state_dict(), atol=0, rtol=0)
     return model.state_dict()
 
@@ -215,7 +215,7 @@ def a_resumed_run_equals_an_undisturbed_one(folder):
 def resumed(folder):
     model, _ = cached(seed=1)
     optimizer = torch.optim.Adam(model.parameters())
-    optimizer.load_state_dict(hpcrec.load(folder, model))
+    optimizer.load_state_dict(hpcrec.load_checkpoint(folder, model))
     return train(model, optimizer, seeds=range(3, 6))
 
 

@@ -133,18 +133,18 @@ def test_a_checkpoint_holds_several_modules_and_any_nested_state(tmp_path):
         3: (torch.rand(2, 3).T.bfloat16(), [None, 1.5, torch.ones(0)]),
         "on": torch.tensor(True),
     }
-    hpcrec.save(tmp_path, model, extra)
-    assert repr(hpcrec.load(str(tmp_path), fresh)) == repr(extra)
+    hpcrec.save_checkpoint(tmp_path, model, extra)
+    assert repr(hpcrec.load_checkpoint(str(tmp_path), fresh)) == repr(extra)
     assert_close(fresh.state_dict(), model.state_dict(), atol=0, rtol=0)
 
     other = hpcrec.CachedEmbeddings({"user": hpcrec.Table(501, 6)})
-    for call in (hpcrec.load, hpcrec.save):
+    for call in (hpcrec.load_checkpoint, hpcrec.save_checkpoint):
         with pytest.raises(hpcrec.InputError, match=r"'0.user' of 500 x 6.*'user' of 501 x 6"):
             call(tmp_path, other)
     with pytest.raises(FileNotFoundError):
-        hpcrec.load(tmp_path / "absent", model)
+        hpcrec.load_checkpoint(tmp_path / "absent", model)
     with pytest.raises(hpcrec.InputError, match="type set cannot be saved"):
-        hpcrec.save(tmp_path, model, {1})
+        hpcrec.save_checkpoint(tmp_path, model, {1})
 
 
 @pytest.mark.parametrize(

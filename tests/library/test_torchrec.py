@@ -56,7 +56,7 @@ def test_huge_tables_start_at_once_and_refuse_only_to_be_made_whole():
     assert bags.embedding_bag_configs() == tables and not bags.is_weighted()
     features = KeyedJaggedTensor(["a"], torch.tensor([10**9 - 1]), lengths=torch.tensor([0, 1]))
     assert bags(features)["a"].any(1).tolist() == [False, True]
-    with pytest.raises(hpcrec.InputError, match=r"4,096.0 GB.*hpcrec.save"):
+    with pytest.raises(hpcrec.InputError, match=r"4,096.0 GB.*hpcrec.save_checkpoint"):
         bags.state_dict()
     tables[0].init_fn = torch.nn.init.normal_
     with pytest.raises(hpcrec.InputError, match=r"init_fn.*weight_init_min"):

@@ -1,8 +1,19 @@
 """One module for each command. Each imports what is heavy only when it runs, so help is instant."""
 
-from hpcrec.cli.commands import doctor, evaluate, plan, prepare, report, sweep, synth, train
+from hpcrec.cli.commands import (
+    doctor,
+    evaluate,
+    export,
+    plan,
+    predict,
+    prepare,
+    report,
+    sweep,
+    synth,
+    train,
+)
 
 COMMANDS = {
     module.COMMAND.name: module.COMMAND
-    for module in (synth, prepare, train, plan, doctor, evaluate, sweep, report)
+    for module in (synth, prepare, train, plan, doctor, evaluate, export, predict, sweep, report)
 }

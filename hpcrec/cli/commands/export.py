@@ -1,0 +1,42 @@
+from functools import partial
+
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert
+from hpcrec.cli.recipe_files import KINDS
+from hpcrec.cli.settings import evaluate_config
+from hpcrec.data.config import DatasetConfig
+from hpcrec.imports import heavy_imports
+from hpcrec.inference.config import ExportConfig
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_argument(
+        "run", type=as_path, metavar="RUN", help="the --out of `train`, or a TorchRec state dict"
+    )
+    parser.add_argument("--out", type=as_path, required=True, metavar="MODEL", help="a folder")
+    parser.add_argument(
+        "--dataset-dir",
+        type=partial(convert, KINDS["dataset_dir"]),
+        metavar="PATH|URL",
+        help="the dataset that it trained on, with the vocabularies (default: where that was)",
+    )
+    add_flags(parser, ExportConfig)
+
+
+def _run(values: Values) -> None:
+    config, source = build(ExportConfig, values), values["run"]
+    values = {name: value for name, value in values.items() if value is not None}
+    settings = build(DatasetConfig, values) if source.is_file() else evaluate_config(values)
+    with heavy_imports():
+        from hpcrec.inference.export import export
+
+    export(source, settings, values["out"], config, partial(print, flush=True))
+
+
+COMMAND = Command(
+    "export",
+    "write a run's model to one self-contained folder",
+    "RUN --out MODEL [flags]",
+    _add_arguments,
+    _run,
+)

@@ -1,0 +1,40 @@
+from contextlib import nullcontext
+
+from hpcrec.cli.command import Command, Values
+from hpcrec.cli.flags import Parser, add_flags, as_path, build
+from hpcrec.cli.settings import say_on_rank_0
+from hpcrec.comm import launcher
+from hpcrec.imports import heavy_imports
+from hpcrec.inference.config import PredictConfig
+
+
+def _add_arguments(parser: Parser) -> None:
+    parser.add_argument("model", type=as_path, metavar="MODEL", help="the --out of `export`")
+    parser.add_argument(
+        "inputs", type=as_path, nargs="+", metavar="INPUT", help="raw logs, or folders of them"
+    )
+    parser.add_argument(
+        "--out", type=as_path, required=True, metavar="FILE", help="ends in .parquet or .csv"
+    )
+    add_flags(parser, PredictConfig)
+
+
+def _run(values: Values) -> None:
+    config = build(PredictConfig, values)
+    with heavy_imports():
+        from hpcrec.comm.job import mpi_job
+        from hpcrec.comm.world import World
+        from hpcrec.inference.predict import predict
+
+    with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
+        predict(values["model"], values["inputs"], values["out"], config, world, say_on_rank_0)
+
+
+COMMAND = Command(
+    "predict",
+    "score raw rows with an exported model, alone or under mpirun",
+    "MODEL INPUT... --out FILE [flags]",
+    _add_arguments,
+    _run,
+    on_all_ranks=True,
+)

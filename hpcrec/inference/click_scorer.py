@@ -1,0 +1,96 @@
+"""An exported DLRM. Any number of threads may score with it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.data.multi_hot import MultiHot
+from hpcrec.embedding.config import TableConfig
+from hpcrec.errors import InputError
+from hpcrec.inference.click_encoding import Encoded, IdReader, RawEncoder
+from hpcrec.inference.description import Description, restored
+from hpcrec.inference.scorer import load_dense, on_device
+from hpcrec.inference.tables import MappedTables
+from hpcrec.metrics import Auroc
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.dlrm import Dlrm
+from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.tasks.feature_vectors import FeatureVectors
+
+BATCH_ROWS = 1024
+
+
+class ClickScorer:
+    def __init__(
+        self, folder: Path, description: Description, target: torch.device | None = None
+    ) -> None:
+        self._folder, self._description, settings = folder, description, description.settings
+        self.schema = schema = restored(Schema, description.features)
+        self.config = restored(DlrmConfig, settings)
+        self._table_config = restored(TableConfig, settings)
+        self._made_bags = None
+        if sizes := settings.get("multi_hot_sizes"):
+            self._made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
+        self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
+        self._tables = MappedTables(folder, description)
+        self._device = on_device(target)
+        with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
+            self.model = Dlrm(len(schema.dense), len(schema.categorical), self.config)
+            self.model.features = self._vectors = FeatureVectors(self._features)
+        load_dense(self.model, folder, self._device)
+
+    def encoder(self, encoded: bool) -> RawEncoder | IdReader:
+        if encoded or self._description.encoding is None:
+            return IdReader(self.schema)
+        return RawEncoder(self._folder, self.schema, self._description.encoding)
+
+    def probabilities(self, rows: Encoded) -> Array:
+        """In float64, as training saves them."""
+        logits = np.empty(len(rows))
+        for start in range(0, len(rows), BATCH_ROWS):
+            end = min(start + BATCH_ROWS, len(rows))
+            samples, schema = rows.samples(self.schema, start, end)
+            samples = self._made_bags.expand(samples) if self._made_bags else samples
+            features = self._features_of(schema) if schema.bag_sizes else self._features
+            logits[start:end] = self._logits(samples, features)
+        if np.isnan(logits).any():
+            raise InputError(
+                "some scores are NaN, as numbers in the input are far larger than any in training. "
+                "Check the numeric columns."
+            )
+        return np.exp(-np.logaddexp(0, -logits))
+
+    def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
+        auroc, rows = Auroc(), 0
+        for piece in pieces:
+            batches = np.split(piece, range(BATCH_ROWS, len(piece), BATCH_ROWS))
+            logits = [self._logits(batch, self._features) for batch in batches]
+            auroc.add(np.concatenate(logits), piece["label"])
+            rows += len(piece)
+        return "AUROC", rows, auroc.compute() if rows else None
+
+    def vectors_of(self, feature: int, pieces: Iterable[Array]) -> Iterator[Array]:
+        """What pieces of one feature's ids stand for, once they are joined and projected."""
+        join = np.multiply if self._table_config.qr_operation == "mult" else np.add
+        for ids in pieces:
+            keys, _ = self._features.keys_of_features(np.full(len(ids), feature), ids)
+            rows = self._tables.rows(keys, self._features.tables[feature].width)
+            rows = join(*np.split(rows, 2)) if len(keys) > len(ids) else rows
+            if str(feature) in self._vectors.projections:
+                rows = self._vectors.projections[str(feature)](torch.from_numpy(rows)).numpy()
+            yield rows
+
+    def _features_of(self, schema: Schema) -> FeatureTables:
+        first_sizes = self._description.features.get("first_table_sizes", ())
+        return FeatureTables(schema, self.config.embedding_dim, self._table_config, first_sizes)
+
+    def _logits(self, samples: Array, features: FeatureTables) -> Array:
+        device, ids = self._device, samples["ids"]
+        rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
+        vectors = self._vectors(ids, device.upload(rows), device.put_index, features)
+        logits = self.model(device.put(samples["dense"]), vectors)
+        return device.collect(device.download(logits)).numpy()

@@ -1,0 +1,110 @@
+"""A click model to export: from a run, or from a TorchRec state dict."""
+
+import dataclasses
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.comm.world import World
+from hpcrec.data.config import DatasetConfig, ReaderConfig
+from hpcrec.data.dataset import Dataset, open_dataset
+from hpcrec.data.location import folder_at
+from hpcrec.data.manifest import read_manifest, vocabulary_path
+from hpcrec.data.raw.fields import Fields
+from hpcrec.embedding.config import TableConfig
+from hpcrec.inference.description import Description, restored
+from hpcrec.inference.weights import Weights, dense_weights, whole_tables
+from hpcrec.models.config import DlrmConfig
+from hpcrec.schema import Schema
+from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.identity import refuse_differences
+from hpcrec.training.init_origin import FirstRows
+from hpcrec.training.init_torchrec import TorchRecState
+
+OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
+
+
+def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
+    identity, given = checkpoint.manifest.identity, config.dataset
+    if given.table_sizes(len(identity["table_sizes"])) is None:
+        # Encoded data may need fewer rows than the run inherited, and this spares a pass over it.
+        given = dataclasses.replace(
+            given, num_embeddings_per_feature=tuple(identity["table_sizes"])
+        )
+    dataset = open_dataset(given, config.reader, config.run.seed, World.alone())
+    found: dict[str, Any] = {"table_sizes": list(dataset.schema.table_sizes), **dataset.digests()}
+    if found["encoding"] is None:  # Then only the columns' names are taken from it.
+        del found["training_files"]
+    refuse_differences(identity, found, run, OWN_DATASET)
+    model, settings = restored(DlrmConfig, identity), restored(TableConfig, identity)
+    first = FirstRows.of(identity)
+    features = FeatureTables(dataset.schema, model.embedding_dim, settings, first.table_sizes)
+    description = _describe(dataset.schema, given, model, features)
+    description.features["first_table_sizes"] = first.table_sizes
+    tables = partial(whole_tables, checkpoint, features.tables, first.seed)
+    return _with_data(Weights(description, dense_weights(checkpoint), tables), given, dataset)
+
+
+def of_torchrec(path: Path, given: DatasetConfig) -> Weights:
+    """A dataset, if one is given, names the columns and may add vocabularies."""
+    state, dataset = TorchRecState(path), None
+    schema = state.schema
+    if given.location is not None:
+        dataset = open_dataset(given, ReaderConfig(), 0, World.alone())
+        state.check_fits(dataset.schema, prepared=dataset.digests()["encoding"] is not None)
+        schema = dataclasses.replace(dataset.schema, table_sizes=schema.table_sizes)
+    features = FeatureTables(schema, state.config.embedding_dim, TableConfig())
+    description = _describe(schema, given, state.config, features)
+    weights = Weights(description, state.dense, lambda _: map(state.rows, range(features.features)))
+    return weights if dataset is None else _with_data(weights, given, dataset)
+
+
+def _describe(
+    schema: Schema, given: DatasetConfig, model: DlrmConfig, features: FeatureTables
+) -> Description:
+    settings = {
+        "embedding_dim": model.embedding_dim,
+        "dense_arch_layer_sizes": model.dense_arch_layer_sizes,
+        "over_arch_layer_sizes": model.over_arch_layer_sizes,
+        **model.interaction_settings(),
+        **features.config.identity(),
+    }
+    if given.multi_hot_sizes:
+        schema = dataclasses.replace(schema, bag_sizes=())
+        settings["multi_hot_sizes"] = given.multi_hot_sizes
+        settings["multi_hot_distribution_type"] = given.multi_hot_distribution_type
+    names = [*schema.categorical, *(f"{schema.categorical[f]}.remainder" for f in features.split)]
+    tables = {name: [t.rows, t.width] for name, t in zip(names, features.tables, strict=True)}
+    return Description("click", settings, dataclasses.asdict(schema), None, tables, {})
+
+
+def _with_data(weights: Weights, given: DatasetConfig, dataset: Dataset) -> Weights:
+    weights = dataclasses.replace(weights, held_out=partial(_held_out, dataset))
+    if given.location is None:
+        return weights
+    folder = folder_at(given.location, given.reader)
+    if (manifest := read_manifest(folder)) is None:
+        return weights
+    encoding = {
+        "reading": dataclasses.asdict(Fields.of(manifest)),
+        "dense_transform": manifest.dense_transform,
+        "dense": list(map(dataclasses.asdict, manifest.dense)),
+        "hash_buckets": manifest.hash_buckets,
+    }
+    return dataclasses.replace(
+        weights,
+        description=dataclasses.replace(weights.description, encoding=encoding),
+        vocabularies={
+            f.name: (vocabulary_path(folder, f.name), f.size) for f in manifest.categorical
+        },
+    )
+
+
+def _held_out(dataset: Dataset) -> tuple[str, Iterable[Array]]:
+    split = "test" if dataset.splits["test"].group_rows.sum() else "validation"
+    source = dataset.splits[split]
+    return split, (one for group in range(len(source.group_rows)) for one in source.read(group))

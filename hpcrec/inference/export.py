@@ -1,0 +1,140 @@
+"""`export`: writes a model's folder in bounded memory. It appears whole or not at all."""
+
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hpcrec import __version__
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.shelf import Shelf
+from hpcrec.comm.world import World
+from hpcrec.data.config import DatasetConfig
+from hpcrec.data.vocabulary_index import write_index
+from hpcrec.errors import InputError, JobError
+from hpcrec.inference import click_weights
+from hpcrec.inference.config import ExportConfig
+from hpcrec.inference.description import (
+    DENSE,
+    DESCRIPTION,
+    STAGING,
+    TABLES,
+    VOCABULARY,
+    index_path,
+)
+from hpcrec.inference.quantizing import quantize
+from hpcrec.inference.to_torchrec import check_state_file, write_state_dict
+from hpcrec.inference.weights import Weights
+from hpcrec.lock import output_folder
+from hpcrec.tensor_files import Streamed, write_tensors
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.resuming import final_checkpoint
+
+Say = Callable[[str], None]
+
+
+def export(
+    source: Path, settings: TrainConfig | DatasetConfig, out: Path, config: ExportConfig, say: Say
+) -> None:
+    """The source is a run with its settings, or a TorchRec state dict with a dataset's."""
+    if config.format == "torchrec":
+        check_state_file(out, source, config.overwrite)
+    else:
+        _check_folder(out, config.overwrite)
+    if isinstance(settings, DatasetConfig):
+        weights = click_weights.of_torchrec(source, settings)
+    else:
+        weights = _of_run(source, settings, say)
+    weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
+    if config.format == "torchrec":
+        if weights.description.task != "click":
+            raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
+        with _staging(out.with_name(f".{out.name}.parts")) as staging:
+            _write(weights, staging, copies=2)
+            write_state_dict(staging, out)
+    else:
+        with _staging(out) as staging:
+            _write(weights, staging, copies=2 if config.quantize == "int8" else 1)
+            for name, (path, size) in weights.vocabularies.items():
+                write_index(path, size, index_path(staging, name))
+            weights.write_more(staging)
+            if config.quantize == "int8":
+                quantize(staging, weights, config.check_rows, say)
+            _publish(staging, out)
+    size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
+    say(f"Wrote {out}: {size:,} bytes.")
+    if weights.description.encoding is None and config.format == "hpcrec":
+        say("It has no vocabularies, so it takes encoded rows like those that it trained on.")
+
+
+def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
+    checkpoint = final_checkpoint(Shelf(run, World.alone()), say)
+    if checkpoint is None:
+        raise InputError(
+            f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
+        )
+    if isinstance(folder := config.dataset.location, Path) and not folder.exists():
+        raise InputError(f"{folder} does not exist. {click_weights.OWN_DATASET}")
+    say(f"Exporting {checkpoint.folder}.")
+    weights = click_weights.of_run(config, checkpoint, run)
+    weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]
+    return weights
+
+
+def _check_folder(out: Path, overwrite: bool) -> None:
+    if (out / DESCRIPTION).exists():
+        if not overwrite:
+            raise InputError(f"{out} holds a model. Give --overwrite, or another --out.")
+    elif out.is_dir() and not (out / STAGING).exists():
+        for path in out.glob("[!.]*"):
+            raise InputError(f"{out} holds other files, such as {path.name}. Give a new folder.")
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    with output_folder(folder):
+        shutil.rmtree(folder / STAGING, ignore_errors=True)
+        (folder / STAGING / VOCABULARY).mkdir(parents=True)
+        try:
+            yield folder / STAGING
+        finally:
+            shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+def _write(weights: Weights, folder: Path, copies: int) -> None:
+    shapes = weights.description.tables
+    needed = copies * sum(4 * rows * width for rows, width in shapes.values())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"a model holds every row of its tables, so this needs {needed:,} bytes, and "
+            f"{folder.parent} has {free:,}. Give an --out on a larger disk."
+        )
+    dense = {name: Streamed.of(_finite(value)) for name, value in weights.dense.items()}
+    write_tensors(folder / DENSE, dense)
+    tables = weights.tables(folder)
+
+    def next_table() -> Iterable[Array]:
+        yield from map(_finite, next(tables))
+
+    streamed = {
+        name: Streamed(np.float32, (*shape,), next_table()) for name, shape in shapes.items()
+    }
+    write_tensors(folder / TABLES, streamed)
+    next(tables, None)  # Lets go of its temporary files.
+    weights.description.write(folder)
+
+
+def _finite(weights: Array) -> Array:
+    if not np.isfinite(weights).all():
+        raise JobError("some weights are NaN or infinite. Train with a lower --learning-rate.")
+    return weights
+
+
+def _publish(staging: Path, out: Path) -> None:
+    """A `predict` that is running keeps the files that it has mapped."""
+    (out / DESCRIPTION).unlink(missing_ok=True)
+    shutil.rmtree(out / VOCABULARY, ignore_errors=True)
+    for path in sorted(staging.iterdir(), key=lambda path: path.name == DESCRIPTION):
+        path.replace(out / path.name)

@@ -1,0 +1,67 @@
+"""What there is to export, and a checkpoint's changed rows as whole tables in the order of ids."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.comm.world import World
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.keys import ID_BITS, pack_keys
+from hpcrec.embedding.table import Table
+from hpcrec.inference.description import Description
+from hpcrec.inference.tables import id_ranges, range_rows
+from hpcrec.schema import MAX_TABLE_SIZE
+from hpcrec.spill import Spill
+
+
+@dataclass(frozen=True)
+class Weights:
+    description: Description
+    dense: dict[str, Array]
+    # Takes a folder for temporary files. Gives each table's rows in pieces, to be taken in order.
+    tables: Callable[[Path], Iterator[Iterable[Array]]]
+    vocabularies: dict[str, tuple[Path, int]] = field(default_factory=dict)  # With their sizes.
+    # The name of some held-out samples, and them.
+    held_out: Callable[[], tuple[str, Iterable[Array]]] = lambda: ("", ())
+    write_more: Callable[[Path], None] = lambda folder: None
+
+
+def dense_weights(checkpoint: Checkpoint) -> dict[str, Array]:
+    stored = checkpoint.tensors().items()
+    return {name.partition(".")[2]: v for name, v in stored if name.startswith("weights.")}
+
+
+def whole_tables(
+    checkpoint: Checkpoint, tables: Sequence[Table], seed: int, scratch: Path
+) -> Iterator[Iterable[Array]]:
+    """Rows are sorted into ranges on disk first, since scattered writes would each read a page."""
+    if not tables:
+        return
+    widest = max(table.width for table in tables)
+    step = range_rows(widest)
+    firsts = np.cumsum([0, *(-(-table.rows // step) for table in tables)])
+    record = np.dtype([("id", np.int64), ("row", np.float32, (widest,))])
+    capacities = np.repeat([min(step, table.rows) for table in tables], np.diff(firsts))
+    with closing(Spill(scratch, record, capacities)) as spill:
+        for keys, rows in checkpoint.rows(World.alone()):
+            records, width = np.zeros(len(keys), record), min(widest, rows.shape[1])
+            records["id"], records["row"][:, :width] = keys % MAX_TABLE_SIZE, rows[:, :width]
+            spill.add(firsts[keys >> ID_BITS] + records["id"] // step, records)
+
+        def pieces(number: int, table: Table) -> Iterator[Array]:
+            first_values = FirstValues.of(tables, RowLayout(table.width, "sgd"), seed)
+            for range_, ids in enumerate(id_ranges(table.rows, widest), firsts[number]):
+                rows, changed = (
+                    first_values.make(pack_keys(np.array(number), ids)),
+                    spill.read(range_),
+                )
+                rows[changed["id"] - ids[0]] = changed["row"][:, : table.width]
+                yield rows
+
+        yield from (pieces(number, table) for number, table in enumerate(tables))

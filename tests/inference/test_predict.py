@@ -1,0 +1,131 @@
+import csv
+import gzip
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import hpcrec as package
+from hpcrec.inference import inputs
+from tests import launch
+from tests.inference.commands import hpcrec, predicted, refusal
+
+
+def scores(*arguments):
+    return predicted(*arguments)["probability"].to_numpy()
+
+
+@pytest.mark.parametrize("name", ["criteo", "made_bags", "own", "hashed", "encoded"])
+def test_the_raw_test_rows_score_as_in_training(name, runs, model_of, raw_log, tmp_path):
+    logs = {"own": runs / "own.csv", "hashed": runs / "own.csv"}
+    log = (logs | {"encoded": runs / "encoded_data/test"}).get(name, raw_log)
+    saved = launch.probabilities(runs / name)
+    assert saved.std() > 1e-4
+    found = scores(tmp_path, model_of(name), log)[-len(saved) :]
+    np.testing.assert_allclose(found, saved, rtol=0, atol=1e-6)
+
+
+def test_a_prepared_dataset_scores_as_encoded_rows(runs, model_of, tmp_path):
+    found = scores(tmp_path, model_of("own"), runs / "own_data/test", "--encoded")
+    np.testing.assert_allclose(found, launch.probabilities(runs / "own"), rtol=0, atol=1e-6)
+
+
+def test_every_layout_keeps_the_order_across_blocks(model_of, raw_log, tmp_path, monkeypatch):
+    lines = raw_log.read_text().splitlines(keepends=True)[:300]
+    expected = scores(tmp_path, model_of("criteo"), raw_log)[:300]
+    (tmp_path / "day_2").write_text("".join(line.partition("\t")[2] for line in lines))
+    (tmp_path / "day_1.gz").write_bytes(gzip.compress("".join(lines).encode()))
+    frame = pd.read_csv(raw_log, sep="\t", header=None, nrows=300, dtype=str)
+    frame.columns = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
+    frame.iloc[::-1, ::-1].assign(label="?").to_csv(tmp_path / "day_0.csv", index=False)
+    frame.to_parquet(tmp_path / "day_3.parquet", row_group_size=70)
+    monkeypatch.setattr(inputs, "_BLOCK_BYTES", 20_000)
+    logs = [tmp_path / name for name in ("day_2", "day_1.gz", "day_0.csv", "day_3.parquet")]
+    wanted = np.concatenate([expected, expected, expected[::-1], expected])
+    np.testing.assert_allclose(scores(tmp_path, model_of("criteo"), *logs), wanted, atol=1e-6)
+    unnamed = frame.iloc[:, 1:].set_axis(range(39), axis=1)
+    found = package.load(model_of("criteo")).predict(unnamed)["probability"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_python_takes_frames_and_tables(runs, model_of, tmp_path):
+    expected = scores(tmp_path, model_of("own"), runs / "own.csv")
+    frame = pd.read_csv(runs / "own.csv").drop(columns="clicked").iloc[::-1]
+    model = package.load(str(model_of("own")))
+    found = model.predict(frame.astype({"city": "category"}), keep="id")
+    assert found.index.equals(frame.index) and found["id"].equals(frame["id"])
+    np.testing.assert_allclose(found["probability"], expected[::-1], atol=1e-6)
+    lists = frame.assign(tags=frame["tags"].str.split("|"))
+    found = model.predict(pa.Table.from_pandas(lists))["probability"].to_numpy()
+    np.testing.assert_allclose(found, expected[::-1], atol=1e-6)
+    assert model.predict(frame[:0]).shape == (0, 1)
+    with pytest.raises(package.InputError, match="no column user"):
+        model.predict(frame.drop(columns="user"))
+
+
+def test_unseen_values_share_one_row_and_are_counted(model_of):
+    model = package.load(model_of("own"))
+    cities, tags = ["Lima", "Rome", None, "Oslo", "Oslo"], [["t1", "t2"]] * 4 + [["t1", "t2"] * 9]
+    table = {"price": [1] * 5, "user": ["new"] * 5, "city": cities, "tags": tags}
+    lima, rome, null, oslo, longer_bag = model.predict(table)["probability"].to_pylist()
+    assert model.unseen == {"user": 5, "city": 2, "tags": 0}
+    assert lima == pytest.approx(rome, abs=1e-7) and longer_bag == pytest.approx(oslo, abs=1e-7)
+    assert min(abs(lima - null), abs(lima - oslo), abs(null - oslo)) > 1e-6
+
+
+def test_kept_text_stays_text(model_of, tmp_path, capsys):
+    log, out = tmp_path / "log.csv", tmp_path / "new" / "scores.csv"
+    notes = ["=SUM(A1)", "-3", 'say "hi", twice', "007", "@x", ""]
+    rows = {"+note": notes, "price": 1, "user": "new", "city": "Oslo", "tags": "t1"}
+    pd.DataFrame(rows).to_csv(log, index=False)
+    hpcrec("predict", model_of("own"), log, "--keep +note --out", out)
+    assert "6 values were unseen or rare in training. By column: user 6." in capsys.readouterr().out
+    written = [row[0] for row in csv.reader(out.read_text().splitlines())]
+    assert written == ["'+note", "'=SUM(A1)", "-3", 'say "hi", twice', "007", "'@x", ""]
+    kept = predicted(tmp_path, model_of("own"), log, "--keep +note")["+note"]
+    assert kept.to_pylist() == [*notes[:-1], None]
+
+
+def test_bad_input_loses_nothing(runs, model_of, tmp_path, capsys):
+    log, out, model = tmp_path / "log.csv", tmp_path / "scores.csv", model_of("own")
+    log.write_text(text := "id,price,user,city,tags\na,1,u,c,t\nb,cheap,u,c,t\n,,,,\nc,2,u,c,t\n")
+    out.write_text("earlier")
+    for flags, words in [
+        (f"--out {out}", "--overwrite"),
+        (f"--out {log} --overwrite", "one of the inputs"),
+        (f"--out {out} --overwrite", "line 3: price is 'cheap'"),
+        (f"--out {out} --overwrite --keep name", "no columns named name"),
+        (f"--out {out} --overwrite --keep id,id", "two columns id"),
+        (f"--out {out} --overwrite --top-k 3", "session models"),
+        (f"--out {tmp_path}/scores.txt", ".parquet or .csv"),
+    ]:
+        assert words in refusal(capsys, "predict", model, log, flags)
+    assert "hpcrec export" in refusal(capsys, "predict", runs / "own", log, "--out x.csv")
+    assert (log.read_text(), out.read_text(), len([*tmp_path.iterdir()])) == (text, "earlier", 2)
+    table = predicted(tmp_path, model, log, "--bad-rows skip --keep id")
+    assert table["id"].to_pylist() == ["a", "c"]
+    said = capsys.readouterr().out
+    assert "Skipped 1 faulty" in said and "1 lines have no score" in said
+
+
+def test_an_id_outside_its_table_is_refused(runs, model_of):
+    frame = pd.read_parquet(runs / "encoded_data/test")
+    frame.loc[4, "cat_0"] = 3
+    with pytest.raises(package.InputError, match="row 5: cat_0 is '3', not an id below 3"):
+        package.load(model_of("encoded")).predict(frame)
+
+
+def test_three_ranks_write_what_one_does_without_mpi(model_of, raw_log, tmp_path, monkeypatch):
+    (packed := tmp_path / "log.gz").write_bytes(gzip.compress(raw_log.read_bytes(), 1))
+    command = ["predict", model_of("criteo"), raw_log, packed, "--keep", "cat_3", "--out"]
+    script = "import sys, hpcrec.cli.main as cli, hpcrec.inference.inputs as inputs\n"
+    script += "inputs._BLOCK_BYTES = 200_000; sys.exit(cli.main(sys.argv[1:]))"
+    result = launch.run([sys.executable, "-c", script, *command, tmp_path / "three.parquet"], 3)
+    assert result.stdout.count("from 8,002 rows") == 1
+    monkeypatch.setattr(inputs, "_BLOCK_BYTES", 200_000)
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    hpcrec(*command, tmp_path / "one.parquet")
+    assert pq.read_table(tmp_path / "three.parquet") == pq.read_table(tmp_path / "one.parquet")
