@@ -20,7 +20,14 @@ from hpcrec.host_memory import available_bytes
 
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # numpy has none.
 
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": BFLOAT16, "I64": "<i8", "U8": "u1"}
+_DTYPES: dict[str, DTypeLike] = {
+    "F64": "<f8",
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": BFLOAT16,
+    "I64": "<i8",
+    "U8": "u1",
+}
 _NAMES = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
 _ALIGNMENT = 64
 _MAX_HEADER_BYTES = 100_000_000  # The format's own limit.

@@ -13,6 +13,7 @@ from hpcrec.cli.flags import (
     build,
     listing,
 )
+from hpcrec.cli.inherited import inherited
 from hpcrec.cli.recipe_files import SECTIONS, recipe_file, recipe_values
 from hpcrec.comm import launcher
 from hpcrec.data.sessions.folders import holds_sessions
@@ -63,9 +64,9 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
 def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
     recipe = recipe_values(values["recipe"]) if values["recipe"] else {}
     translation = translate(values, recipe)
-    config = _config(
-        _for_sessions(values, recipe), translation.defaults, recipe, translation.values
-    )
+    earlier = inherited(recipe | values)
+    defaults = {} if earlier else _for_sessions(values, recipe)
+    config = _config(defaults, translation.defaults, earlier, recipe, translation.values)
     for line in translation.lines:
         say(line)
     return config

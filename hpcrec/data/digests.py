@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpcrec.comm.world import World
 from hpcrec.data.manifest import Manifest
+from hpcrec.data.session_manifest import SessionManifest
 
 _END_BYTES = 1 << 16
 
@@ -15,11 +16,18 @@ _END_BYTES = 1 << 16
 def digests(manifest: Manifest | None, training: list[Path], world: World) -> dict[str, str | None]:
     """Collective."""
     files = world.share(_of_file, training)
-    encoding = None
-    if manifest is not None:
-        scaling = [(feature.mean, feature.std) for feature in manifest.dense]
-        encoding = _of_json([scaling, [feature.size for feature in manifest.categorical]])
+    encoding = encoding_of(manifest, manifest.schema.table_sizes) if manifest else None
     return {"encoding": encoding, "training_files": _of_json(files)}
+
+
+def encoding_of(manifest: Manifest, sizes: Sequence[int]) -> str:
+    """With a dataset's own sizes, or with those of one that it extends."""
+    return _of_json([[(feature.mean, feature.std) for feature in manifest.dense], sizes])
+
+
+def session_encoding_of(manifest: SessionManifest, sizes: Sequence[int]) -> str:
+    scaling = [(feature.mean, feature.std) for feature in manifest.numeric]
+    return _of_json([None, [scaling, dict(zip(manifest.table_sizes, sizes, strict=True))]])
 
 
 def amended(

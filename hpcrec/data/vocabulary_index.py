@@ -106,7 +106,8 @@ def _keys(data: Array, starts: Array, ends: Array) -> Array:
     for row in range(len(starts)):
         key, end = np.uint64(0), np.int64(ends[row])
         for at in range(np.int64(starts[row]), end, _WORD):
-            word = word_at(data, at) & (~np.uint64(0) >> np.uint64(8 * max(0, at + _WORD - end)))
+            beyond = at + _WORD - end if at + _WORD > end else np.int64(0)
+            word = word_at(data, at) & (~np.uint64(0) >> np.uint64(8 * beyond))
             key = word ^ (mix(key) if at > starts[row] else key)
         keys[row] = key
     return keys

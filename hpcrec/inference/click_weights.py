@@ -16,7 +16,7 @@ from hpcrec.data.manifest import read_manifest, vocabulary_path
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
 from hpcrec.inference.description import Description, restored
-from hpcrec.inference.weights import Weights, dense_weights, whole_tables
+from hpcrec.inference.weights import OWN_DATASET, Weights, dense_weights, whole_tables
 from hpcrec.models.config import DlrmConfig
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
@@ -25,12 +25,10 @@ from hpcrec.training.identity import refuse_differences
 from hpcrec.training.init_origin import FirstRows
 from hpcrec.training.init_torchrec import TorchRecState
 
-OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
-
 
 def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     identity, given = checkpoint.manifest.identity, config.dataset
-    if given.table_sizes(len(identity["table_sizes"])) is None:
+    if identity["encoding"] is None:
         # Encoded data may need fewer rows than the run inherited, and this spares a pass over it.
         given = dataclasses.replace(
             given, num_embeddings_per_feature=tuple(identity["table_sizes"])
@@ -49,7 +47,7 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     return _with_data(Weights(description, dense_weights(checkpoint), tables), given, dataset)
 
 
-def of_torchrec(path: Path, given: DatasetConfig) -> Weights:
+def of_torchrec(path: Path, given: DatasetConfig, tables: TableConfig) -> Weights:
     """A dataset, if one is given, names the columns and may add vocabularies."""
     state, dataset = TorchRecState(path), None
     schema = state.schema
@@ -57,7 +55,7 @@ def of_torchrec(path: Path, given: DatasetConfig) -> Weights:
         dataset = open_dataset(given, ReaderConfig(), 0, World.alone())
         state.check_fits(dataset.schema, prepared=dataset.digests()["encoding"] is not None)
         schema = dataclasses.replace(dataset.schema, table_sizes=schema.table_sizes)
-    features = FeatureTables(schema, state.config.embedding_dim, TableConfig())
+    features = FeatureTables(schema, state.config.embedding_dim, tables)
     description = _describe(schema, given, state.config, features)
     weights = Weights(description, state.dense, lambda _: map(state.rows, range(features.features)))
     return weights if dataset is None else _with_data(weights, given, dataset)

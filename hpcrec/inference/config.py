@@ -20,6 +20,9 @@ class ExportConfig(Options):
     check_rows: int = option(
         1_000_000, "most held-out rows on which to measure what --quantize costs", at_least=0
     )
+    pooling: Literal["sum", "mean"] | None = option(
+        None, "of the bags of a TorchRec state dict, which does not say (default: sum)"
+    )
     overwrite: bool = option(False, "replace a model that is already there")
 
     def __post_init__(self) -> None:

@@ -13,8 +13,9 @@ from hpcrec.checkpoints.shelf import Shelf
 from hpcrec.comm.world import World
 from hpcrec.data.config import DatasetConfig
 from hpcrec.data.vocabulary_index import write_index
+from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError, JobError
-from hpcrec.inference import click_weights
+from hpcrec.inference import click_weights, session_weights
 from hpcrec.inference.config import ExportConfig
 from hpcrec.inference.description import (
     DENSE,
@@ -26,7 +27,7 @@ from hpcrec.inference.description import (
 )
 from hpcrec.inference.quantizing import quantize
 from hpcrec.inference.to_torchrec import check_state_file, write_state_dict
-from hpcrec.inference.weights import Weights
+from hpcrec.inference.weights import OWN_DATASET, Weights
 from hpcrec.lock import output_folder
 from hpcrec.tensor_files import Streamed, write_tensors
 from hpcrec.training.config import TrainConfig
@@ -44,7 +45,11 @@ def export(
     else:
         _check_folder(out, config.overwrite)
     if isinstance(settings, DatasetConfig):
-        weights = click_weights.of_torchrec(source, settings)
+        weights = click_weights.of_torchrec(
+            source, settings, TableConfig(pooling=config.pooling or "sum")
+        )
+    elif config.pooling:
+        raise InputError("--pooling is for a TorchRec state dict. A run knows its own.")
     else:
         weights = _of_run(source, settings, say)
     weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
@@ -76,9 +81,10 @@ def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
     if isinstance(folder := config.dataset.location, Path) and not folder.exists():
-        raise InputError(f"{folder} does not exist. {click_weights.OWN_DATASET}")
+        raise InputError(f"{folder} does not exist. {OWN_DATASET}")
     say(f"Exporting {checkpoint.folder}.")
-    weights = click_weights.of_run(config, checkpoint, run)
+    is_click = checkpoint.manifest.identity.get("task", "click") == "click"
+    weights = (click_weights if is_click else session_weights).of_run(config, checkpoint, run)
     weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]
     return weights
 

@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hpcrec.comm.world import World
+from hpcrec.data.preparing.job import Job
 from hpcrec.data.raw.blocks import is_compressed
 from hpcrec.data.raw.cells import Cells
-from hpcrec.data.raw.layout import Finder, Layout, Line, find_layout
+from hpcrec.data.raw.config import JobConfig
+from hpcrec.data.raw.layout import Finder, Layout, Line
 from hpcrec.data.raw.own_tables import matching
-from hpcrec.data.raw.pieces import Column, Piece, RawBlock, cut_into_pieces, read_piece
+from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
 from hpcrec.errors import InputError
 
 _BLOCK_BYTES = 1 << 20
@@ -25,8 +28,15 @@ _TABLE_ROWS, _HEAD_ROWS = 1 << 13, 100
 _THE_TABLE = Path("the table")
 
 
+class Wanted(Protocol):
+    finder: Finder
+    keep: tuple[str, ...]
+    keep_if_there: tuple[str, ...]
+
+
 class Unit(NamedTuple):
     blocks: Callable[[], Iterable[RawBlock]]  # The model's columns, and then the kept ones.
+    path: Path
     places: tuple[int | None, ...] | None  # Of the columns, if the file does not name them.
 
 
@@ -35,58 +45,61 @@ class Source:
     units: Callable[[], Iterator[Unit]]
     kept: pa.Schema
     header_lines: int = 0
+    text_bytes: int = 0  # About, if it is in files.
 
-    def kept_columns(self, block: RawBlock) -> dict[str, pa.Array]:
+    def kept_columns(self, block: RawBlock, faults: dict[int, str]) -> list[pa.Array]:
+        """Without the faulty rows."""
         columns = block.columns[len(block.columns) - len(self.kept) :]
-        return {
-            field.name: _as(field.type, column, block)
-            for field, column in zip(self.kept, columns, strict=True)
-        }
+        good = ~np.isin(block.row_lines, list(faults))
+        pairs = zip(self.kept.types, columns, strict=True)
+        return [_as(kind, column, block).filter(good) for kind, column in pairs]
 
 
-def of_files(
-    paths: list[Path], given: Sequence[Path], finder: Finder, keep: Sequence[str], world: World
-) -> Source:
+def of_files(paths: list[Path], given: Sequence[Path], wanted: Wanted, world: World) -> Source:
     """Collective. A kept column has its own type if all files agree on one, and else is text."""
-    found = world.share(partial(_layout, finder=finder, keep=keep), paths)
-    for path, one in zip(paths, found, strict=True):
-        if one is None and (path in given or not any(found)):
-            raise InputError(f"{path} has no rows. Check that it was copied whole.")
-    layouts, types = zip(*filter(None, found), strict=True)
+    found = Job(JobConfig(), world, print).find_layouts(paths, wanted.finder, given)
+    there = (n for n in wanted.keep_if_there if all(matching(n, one.names) for one in found))
+    keep = [*there, *wanted.keep]
+    layouts, types = zip(*world.share(partial(_with_kept, keep=keep), found), strict=True)
     kinds = (own[0] if len(set(own)) == 1 else pa.string() for own in zip(*types, strict=True))
-    headers = sum(bool(layout.separator and layout.header) for layout in layouts)
-    return Source(partial(_units, layouts), pa.schema(zip(keep, kinds, strict=True)), headers)
+    return Source(
+        partial(_units, layouts),
+        pa.schema(zip(keep, kinds, strict=True)),
+        sum(bool(layout.separator and layout.header) for layout in layouts),
+        sum(map(text_bytes, layouts)),
+    )
 
 
-def of_table(table: pa.Table, finder: Finder, keep: Sequence[str]) -> Source:
+def of_table(table: pa.Table, wanted: Wanted) -> Source:
     head = [Line(_THE_TABLE, 0, 0, "", table.column_names)]
-    names, places = tuple(table.column_names), finder.named(head[0])
+    names, places = tuple(table.column_names), wanted.finder.named(head[0])
     if places is None:
         first = (column[:_HEAD_ROWS].to_pylist() for column in table.columns)
         for number, cells in enumerate(zip_longest(*first), 1):
             texts = ["" if cell is None else str(cell) for cell in cells]
             head.append(Line(_THE_TABLE, number, 0, "", texts))
-        found = finder.unnamed(head)
+        found = wanted.finder.unnamed(head)
         assert found is not None
         places = found.places
+    keep = [*(name for name in wanted.keep_if_there if matching(name, names)), *wanted.keep]
     kept = [_place(name, names, _THE_TABLE) for name in keep]
 
     def blocks(start: int) -> list[RawBlock]:
         part = table.slice(start, _TABLE_ROWS)
         columns = [None if p is None else part[p].combine_chunks() for p in (*places, *kept)]
-        return [RawBlock.of(columns, len(part), lambda row: f"the table, row {start + row + 1}")]
+        block = RawBlock.of(columns, len(part), lambda row: f"{_THE_TABLE}, row {start + row + 1}")
+        return [dataclasses.replace(block, end=start + len(part))]
 
     starts = range(0, len(table), _TABLE_ROWS)
     kinds = (_plain(table[place].type) for place in kept)
     schema = pa.schema(zip(keep, kinds, strict=True))
-    return Source(lambda: (Unit(partial(blocks, start), None) for start in starts), schema)
+    return Source(
+        lambda: (Unit(partial(blocks, start), _THE_TABLE, None) for start in starts), schema
+    )
 
 
-def _layout(
-    path: Path, finder: Finder, keep: Sequence[str]
-) -> tuple[Layout, list[pa.DataType]] | None:
-    if (layout := find_layout(path, finder)) is None:
-        return None
+def _with_kept(layout: Layout, keep: Sequence[str]) -> tuple[Layout, list[pa.DataType]]:
+    path = layout.path
     kept = [_place(name, layout.names, path) for name in keep]
     stored = [] if layout.separator or not kept else pq.read_schema(path).types
     types = [_plain(stored[place]) if place < len(stored) else pa.string() for place in kept]
@@ -109,11 +122,11 @@ def _units(layouts: Iterable[Layout]) -> Iterator[Unit]:
         if layout.separator and not is_compressed(layout.path):
             for start in range(layout.start, size, _BLOCK_BYTES):
                 piece = Piece(layout, start, min(start + _BLOCK_BYTES, size), _BLOCK_BYTES)
-                yield Unit(partial(read_piece, piece, 2 * _BLOCK_BYTES), places)
+                yield Unit(partial(read_piece, piece, 2 * _BLOCK_BYTES), layout.path, places)
         else:
             for piece in cut_into_pieces(layout, 1 << 62):
                 for block in read_piece(piece, _BLOCK_BYTES):
-                    yield Unit([block].copy, places)
+                    yield Unit([block].copy, layout.path, places)
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -121,10 +134,8 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if pa.types.is_large_string(kind) else kind
 
 
-def _as(kind: pa.DataType, column: Column | None, block: RawBlock) -> pa.Array:
-    assert column is not None
+def _as(kind: pa.DataType, column: Any, block: RawBlock) -> pa.Array:
     if isinstance(column, Cells):
-        # A line that is not UTF-8 is a fault, and will be left out.
         text = column.to_arrow()
         column = pc.if_else(column.starts < column.ends, text, pa.scalar(None, text.type))
     try:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import torch
 
+from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.inference import inputs
 from hpcrec.inference.click_job import ClickJob
@@ -16,20 +17,29 @@ from hpcrec.inference.click_scorer import ClickScorer
 from hpcrec.inference.config import PredictConfig
 from hpcrec.inference.description import DESCRIPTION, read_description
 from hpcrec.inference.scorer import Tally
+from hpcrec.inference.session_job import SessionJob
+from hpcrec.inference.session_scorer import SessionScorer
+
+_SCORERS: dict[str, type[ClickScorer | SessionScorer]] = {
+    "click": ClickScorer,
+    "next-item": SessionScorer,
+}
 
 
-def open_scorer(folder: Path, target: torch.device | None = None) -> ClickScorer:
+def open_scorer(folder: Path, target: torch.device | None = None) -> ClickScorer | SessionScorer:
     description = read_description(folder)
     try:
-        return ClickScorer(folder, description, target)
+        return _SCORERS[description.task](folder, description, target)
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{folder / DESCRIPTION} has been changed ({error!r}). Export the run again."
         ) from error
 
 
-def open_job(scorer: ClickScorer, config: PredictConfig) -> ClickJob:
-    job = ClickJob(scorer, config)
+def open_job(scorer: ClickScorer | SessionScorer, config: PredictConfig) -> ClickJob | SessionJob:
+    job = (
+        ClickJob(scorer, config) if isinstance(scorer, ClickScorer) else SessionJob(scorer, config)
+    )
     for name in config.keep:
         if name in job.columns.names or config.keep.count(name) > 1:
             raise InputError(f"the output would have two columns {name}. Take one out of --keep.")
@@ -59,9 +69,9 @@ class Model:
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         config = PredictConfig((keep,) if isinstance(keep, str) else (*keep,), top_k, encoded)
         job, tally = open_job(self._scorer, config), Tally()
-        source = inputs.of_table(_as_arrow(table, is_frame), job.finder, config.keep)
+        source = inputs.of_table(_as_arrow(table, is_frame), job)
         parts = [job.schema(source).empty_table()]
-        for task in job.tasks(source):
+        for task in job.tasks(source, None, World.alone()):
             parts.append((scored := task()).table)
             tally.add(scored.tally)
         self.unseen = dict(tally.unseen)

@@ -1,10 +1,12 @@
 """`predict`: ranks take units of the input in turn, and rank 0 writes their scores in order."""
 
+import shutil
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from hpcrec.errors import InputError
 from hpcrec.inference import inputs, output
 from hpcrec.inference.config import PredictConfig
 from hpcrec.inference.model import open_job, open_scorer
-from hpcrec.inference.scorer import Scored, Tally
+from hpcrec.inference.scorer import Scored, Tally, Task
 from hpcrec.training import machine
 
 _SECONDS_BETWEEN_LINES = 60
@@ -33,15 +35,18 @@ def predict(
     """Collective."""
     paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
     job = open_job(open_scorer(model, machine.choose_device(config.device, world)), config)
-    source = inputs.of_files(paths, given, job.finder, config.keep, world)
+    source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), Tally()
     started = said = time.monotonic()
-    own = islice(job.tasks(source), world.rank, None, world.size)
-    writing = output.writing(out, job.schema(source)) if world.is_root else nullcontext()
-    with writing as write, closing(_in_threads(own, threads)) as results:
+    scratch = world.from_root(lambda: out.with_name(f".{uuid.uuid4().hex[:8]}.sessions"))
+    own = islice(job.tasks(source, scratch, world), world.rank, None, world.size)
+    with ExitStack() as stack:
+        if world.is_root:
+            write = stack.enter_context(output.writing(out, job.schema(source)))
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        results = stack.enter_context(closing(_in_threads(own, threads)))
         while world.largest((result := next(results, None)) is not None):
             for scored in filter(None, world.collect(result)):
-                assert write is not None
                 write(scored.table)
                 tally.add(scored.tally)
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
@@ -65,9 +70,7 @@ def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> list[Path]:
     return [path for one in given for path in list_inputs([one], allow_missing_days=True)]
 
 
-def _in_threads(
-    tasks: Iterator[Callable[[], Scored]], threads: int
-) -> Generator[Scored, None, None]:
+def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, None]:
     """Each thread does a whole task alone, so that reading scales too and no sum changes."""
     pending: deque[Future[Scored]] = deque()
     torch.set_num_threads(1)

@@ -1,6 +1,7 @@
 """What the scorers of both tasks share."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -36,14 +37,17 @@ class Tally:
         self.unseen.update(other.unseen)
 
     @staticmethod
-    def of(block: RawBlock, rows: int, faults: dict[int, str], unseen: Counter[str]) -> "Tally":
+    def of(block: RawBlock, rows: int, faults: dict[int, str]) -> "Tally":
         first = faults[min(faults)] if faults else None
-        return Tally(rows, len(faults), first, block.line_count - rows - len(faults), unseen)
+        return Tally(rows, len(faults), first, block.line_count - rows - len(faults))
 
 
 class Scored(NamedTuple):
     table: pa.Table
     tally: Tally
+
+
+Task = Callable[[], Scored]
 
 
 def on_device(target: torch.device | None) -> Device:

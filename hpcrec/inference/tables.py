@@ -45,7 +45,7 @@ class MappedTables:
         dtype, extra = (np.uint8, INT8_EXTRA_BYTES) if self._is_int8 else (np.float32, 0)
         for name, (rows, width) in description.tables.items():
             found = file.tensors.get(name)
-            if found is None or (found.dtype, found.shape) != (dtype, (rows, width + extra)):
+            if found is None or found.dtype != dtype or found.shape != (rows, width + extra):
                 raise InputError(f"{folder / TABLES} is another model's. Export the run again.")
         self._data = file.data.view(dtype)
         self._starts = np.array([file.starts[name] for name in description.tables], np.int64)

@@ -19,6 +19,8 @@ from hpcrec.inference.tables import id_ranges, range_rows
 from hpcrec.schema import MAX_TABLE_SIZE
 from hpcrec.spill import Spill
 
+OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
+
 
 @dataclass(frozen=True)
 class Weights:

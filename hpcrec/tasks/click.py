@@ -27,10 +27,17 @@ _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
 class ClickTask:
     def __init__(
-        self, schema: Schema, config: DlrmConfig, device: Device, tables: TableConfig | None = None
+        self,
+        schema: Schema,
+        config: DlrmConfig,
+        device: Device,
+        tables: TableConfig | None = None,
+        first_sizes: tuple[int, ...] = (),
     ) -> None:
         self.model: torch.nn.Module = Dlrm(len(schema.dense), len(schema.categorical), config)
-        self.tables = FeatureTables(schema, config.embedding_dim, tables or TableConfig())
+        self.tables = FeatureTables(
+            schema, config.embedding_dim, tables or TableConfig(), first_sizes
+        )
         # A part of the model, so that its projections are trained and saved.
         self.model.features = self._features = FeatureVectors(self.tables)
         self.model.to(device.target)

@@ -15,7 +15,7 @@ from hpcrec.device import Device
 from hpcrec.errors import InputError, JobError
 from hpcrec.training import machine
 from hpcrec.training.config import DeviceConfig, TrainConfig
-from hpcrec.training.course import Course, Say, Setup
+from hpcrec.training.course import Course, Say, Setup, Start
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
@@ -25,13 +25,15 @@ from hpcrec.training.update import Update
 
 @contextmanager
 def open_trainer(
-    config: TrainConfig, course: Course, start: Checkpoint | None, world: World, say: Say
+    config: TrainConfig, course: Course, start: Start, world: World, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
     """Also gives the choices that were made, under their names in the summary."""
     try:
         with _open_trainer(config, course, start, world, say) as (trainer, setup):
-            if start is not None:
+            if isinstance(start, Checkpoint):
                 restore_tensors(start, trainer)
+            elif start is not None:
+                start.put_into(trainer)
             yield trainer, setup
     except torch.OutOfMemoryError as error:
         fraction = config.device.memory_fraction
@@ -43,7 +45,7 @@ def open_trainer(
 
 @contextmanager
 def _open_trainer(
-    config: TrainConfig, course: Course, start: Checkpoint | None, world: World, say: Say
+    config: TrainConfig, course: Course, start: Start, world: World, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
     optimizer = config.optimizer
     device = _open_device(config.device, world)

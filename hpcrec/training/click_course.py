@@ -1,5 +1,6 @@
 """Click data: every epoch takes the same training rows, and ends with a validation."""
 
+import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -9,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import open_dataset
+from hpcrec.data.dataset import Dataset, open_dataset
 from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.keys import deduplicate
@@ -23,18 +23,19 @@ from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.course import TITLES, Opened, Say, reader_config
+from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.fitting import check_fit, with_usable_cache
 from hpcrec.training.identity import Identity, for_scoring, of_dlrm, of_training
+from hpcrec.training.init_origin import FIRST_ROWS, FirstRows
 from hpcrec.training.stopping import Validation
 from hpcrec.training.tables import open_tables
 
 
 class ClickCourse:
-    def __init__(self, config: TrainConfig, world: World) -> None:
+    def __init__(self, config: TrainConfig, world: World, earlier: Identity) -> None:
         """Collective."""
         self._world, self._details = world, ClickDetails()
-        self._dataset = open_dataset(config.dataset, config.reader, config.run.seed, world)
+        self._dataset = _open_dataset(config, earlier, world)
         self._config = config = with_usable_cache(config, self._dataset)
         training = reader_config(config, config.step_batch(world.size))
         scoring = reader_config(config, config.reader.global_batch(world.size))
@@ -44,9 +45,13 @@ class ClickCourse:
             )
             for split, source in self._dataset.splits.items()
         }
+        self.schema = schema = self._dataset.schema
+        self._first = first = FirstRows.inherited(earlier, config.run.seed, schema.table_sizes)
         self._features = FeatureTables(
-            self._dataset.schema, config.model.embedding_dim, config.tables
+            schema, config.model.embedding_dim, config.tables, first.table_sizes
         )
+        self.tables = self._features.tables
+        self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
         self.run = config.run
         self.total_steps = config.run.most_steps(self._readers["train"].steps)
         self.table_rows = self._features.rows
@@ -76,12 +81,12 @@ class ClickCourse:
 
     @contextmanager
     def open_task(
-        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+        self, start: Start, transport: RowTransport, device: Device, say: Say
     ) -> Iterator[Opened]:
         config, schema, world = self._config, self._dataset.schema, self._world
         check_fit(config, schema, not device.is_host, world, say)
-        task = ClickTask(schema, config.model, device, config.tables)
-        tables = partial(open_tables, config, self._features.tables, self._most_frequent)
+        task = ClickTask(schema, config.model, device, config.tables, self._first.table_sizes)
+        tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             yield task, engine, chosen
 
@@ -136,6 +141,19 @@ class ClickCourse:
             keys, inverse = deduplicate(keys)
             counts = np.bincount(inverse, counts[sources], len(keys)).astype(np.int64)
         return keys, counts
+
+
+def _open_dataset(config: TrainConfig, earlier: Identity, world: World) -> Dataset:
+    """Encoded data shows only the ids that it uses, and inherited tables may have more."""
+    given, seed = config.dataset, config.run.seed
+    dataset = open_dataset(given, config.reader, seed, world)
+    sizes, least = dataset.schema.table_sizes, earlier.get("table_sizes", ())
+    if FIRST_ROWS not in earlier or len(least) != len(sizes) or given.table_sizes(len(sizes)):
+        return dataset
+    if (grown := tuple(map(max, sizes, least))) == sizes or dataset.digests()["encoding"]:
+        return dataset
+    given = dataclasses.replace(given, num_embeddings_per_feature=grown)
+    return open_dataset(given, config.reader, seed, world)
 
 
 def _shown(figure: float | None) -> str:

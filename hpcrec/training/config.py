@@ -14,6 +14,7 @@ from hpcrec.embedding.config import CacheConfig, Kernels, TableConfig
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.options import Options, option
+from hpcrec.training.init_config import InitConfig
 from hpcrec.training.optimizer_config import OptimizerConfig
 from hpcrec.training.schedule import ScheduleConfig
 
@@ -127,6 +128,7 @@ class TrainConfig:
     device: DeviceConfig
     sessions: SessionConfig
     days: DaysConfig
+    init: InitConfig = dataclasses.field(default_factory=InitConfig)
 
     def __post_init__(self) -> None:
         if not self.is_for_sessions:
@@ -163,6 +165,7 @@ class TrainConfig:
                 self.reader, batch_size=None, global_batch_size=self.reader.global_batch(ranks)
             ),
             optimizer=self.optimizer.pinned(),
+            init=self.init.pinned(),
         )
 
 

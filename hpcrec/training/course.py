@@ -12,13 +12,16 @@ from hpcrec.data.config import ReaderConfig
 from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.table import Table
 from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.identity import Identity
+from hpcrec.training.init_weights import Initial
 from hpcrec.training.stopping import Validation
 
 Say = Callable[[str], None]
 Setup = dict[str, int | str]  # Choices that were made, under their names in the summary.
+Start = Checkpoint | Initial | None
 Opened = tuple[Task, EmbeddingEngine, Setup]
 
 TITLES = {"validation": "val", "test": "test"}
@@ -29,7 +32,9 @@ class Course(Protocol):
 
     run: RunConfig  # With the epochs of the whole run.
     total_steps: int
-    table_rows: int  # In the engine.
+    tables: list[Table]  # In the engine.
+    table_rows: int
+    feature_sizes: dict[str, int]  # The ids of each categorical column.
 
     def identity(self) -> Identity:
         """Collective."""
@@ -40,7 +45,7 @@ class Course(Protocol):
     def check_trainable(self) -> None: ...
 
     def open_task(
-        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+        self, start: Start, transport: RowTransport, device: Device, say: Say
     ) -> AbstractContextManager[Opened]:
         """Collective."""
 

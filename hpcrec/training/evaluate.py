@@ -28,7 +28,7 @@ def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> 
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
-    course = open_course(config, world, checkpoint.manifest.identity["table_sizes"])
+    course = open_course(config, world, checkpoint.manifest.identity)
     needed = course.for_scoring(course.identity())
     advice = "Give a dataset that is encoded like the one it trained on."
     refuse_differences(checkpoint.manifest.identity, needed, run, advice)

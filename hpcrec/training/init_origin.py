@@ -1,8 +1,10 @@
-"""What a run keeps of the one that it started from."""
+"""What a run keeps of the weights that it started from."""
 
 from dataclasses import dataclass
 
 from hpcrec.training.identity import Identity
+
+FIRST_ROWS, STARTED_FROM = "first_rows", "started_from"  # In the identity of such runs alone.
 
 
 @dataclass(frozen=True)
@@ -14,5 +16,15 @@ class FirstRows:
 
     @staticmethod
     def of(identity: Identity) -> "FirstRows":
-        first = identity.get("first_rows", identity)
+        first = identity.get(FIRST_ROWS, identity)
         return FirstRows(first["seed"], tuple(first["table_sizes"]))
+
+    @staticmethod
+    def inherited(earlier: Identity, seed: int, sizes: tuple[int, ...]) -> "FirstRows":
+        """A run's own, unless `earlier` hands some down for as many tables."""
+        if FIRST_ROWS in earlier and len(earlier["table_sizes"]) == len(sizes):
+            return FirstRows.of(earlier)
+        return FirstRows(seed, sizes)
+
+    def marks(self) -> Identity:
+        return {FIRST_ROWS: {"seed": self.seed, "table_sizes": list(self.table_sizes)}}

@@ -29,7 +29,7 @@ class TorchRecState:
     """The shapes give the model's settings."""
 
     def __init__(self, path: Path) -> None:
-        self._path, is_ordered = path, path.suffix.lower() != ".safetensors"
+        self.path, is_ordered = path, path.suffix.lower() != ".safetensors"
         found = _from_torch(path) if is_ordered else _from_safetensors(path)
         state = {_WRAPPERS.sub("", name): value for name, value in found.items()}
         matches = (re.fullmatch(TABLE_KEY.format("(.+)"), name) for name in state)
@@ -60,17 +60,22 @@ class TorchRecState:
             tuple(map(len, self._tables)),
         )
 
+    def starts(self, table: int) -> range:
+        """The first id of each piece."""
+        return range(0, len(self._tables[table]), _PIECE_FLOATS // self.config.embedding_dim)
+
+    def piece(self, table: int, start: int) -> Array:
+        return _floats(self._tables[table][start : start + self.starts(table).step])
+
     def rows(self, table: int) -> Iterator[Array]:
-        step = max(1, _PIECE_FLOATS // self.config.embedding_dim)
-        rows = self._tables[table]
-        return (_floats(rows[start : start + step]) for start in range(0, len(rows), step))
+        return (self.piece(table, start) for start in self.starts(table))
 
     def check_fits(self, data: Schema, prepared: bool) -> None:
         """Other sizes than a prepared dataset's would show that the ids mean something else."""
         own = self.schema
         if (len(own.dense), len(own.categorical)) != (len(data.dense), len(data.categorical)):
             raise InputError(
-                f"{self._path} takes {len(own.dense)} numeric and {len(own.categorical)} "
+                f"{self.path} takes {len(own.dense)} numeric and {len(own.categorical)} "
                 f"categorical features, and the dataset has {len(data.dense)} and "
                 f"{len(data.categorical)}. Give the dataset that it was trained on."
             )
@@ -78,7 +83,7 @@ class TorchRecState:
         for name, rows, needed in sizes:
             if rows < needed or (prepared and rows > needed):
                 raise InputError(
-                    f"{self._path} has {rows:,} rows for {name}, and the dataset {needed:,}. Give "
+                    f"{self.path} has {rows:,} rows for {name}, and the dataset {needed:,}. Give "
                     "the dataset that it was trained on, and that run's --num-embeddings if any."
                 )
 
@@ -89,7 +94,7 @@ class TorchRecState:
         parts = [re.fullmatch(r"(.*?)(\d+)", name) for name in names]
         if not all(parts) or len({part[1] for part in parts if part}) > 1:
             raise InputError(
-                f"{self._path} does not show in which order the model takes its tables. Name "
+                f"{self.path} does not show in which order the model takes its tables. Name "
                 "them t_0, t_1 and so on, or save the state dict with torch.save."
             )
         return [part[0] for part in sorted(filter(None, parts), key=lambda part: int(part[2]))]

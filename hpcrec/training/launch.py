@@ -14,6 +14,7 @@ from hpcrec.training.epochs import Epochs, Stopped
 from hpcrec.training.finishing import Trained, say_stopped
 from hpcrec.training.fitting import MemoryWatch
 from hpcrec.training.identity import Identity
+from hpcrec.training.init_origin import STARTED_FROM
 from hpcrec.training.launches import describe_launch
 from hpcrec.training.pauses import Pause, Pauses
 from hpcrec.training.progress import Progress
@@ -110,6 +111,8 @@ class Launch:
         say("\n".join(self._course.opening_lines(trainer.task)))
         if self._newest:
             say(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
+        elif STARTED_FROM in self._identity:
+            self._save()  # From now on the run does not need its first weights' source.
 
     def _save(self) -> None:
         if not self._newest or self._position != resuming.position_in(self._newest.manifest)[0]:

@@ -16,6 +16,8 @@ def format_recipe(config: TrainConfig) -> str:
     lines = ["# Run it again: hpcrec train --recipe config.toml --out NEW_RUN"]
     lines.append(f"{_VERSION_KEY} = {_VERSION}")
     sections = dataclasses.asdict(config)
+    if not any(sections["init"].values()):
+        del sections["init"]
     if not config.is_for_sessions:
         del sections["sessions"], sections["days"]
     for section in sections.values():

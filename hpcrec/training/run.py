@@ -11,10 +11,11 @@ from hpcrec.training import machine, resuming
 from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.console import Console
-from hpcrec.training.course import Course
+from hpcrec.training.course import Course, Start
 from hpcrec.training.courses import open_course
 from hpcrec.training.finishing import Trained
 from hpcrec.training.identity import Identity
+from hpcrec.training.init_from import find_origin
 from hpcrec.training.launch import Launch
 from hpcrec.training.run_folder import RunFolder, open_run_folder
 from hpcrec.training.tracing import check_trace_folder
@@ -25,9 +26,11 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
     machine.use_huge_pages()
     console = Console(world.is_root)
     with watching_for_stalls(world, config.checkpoints.stall_timeout):
-        course = open_course(config, world)
+        origin = find_origin(config, out, overwrite, world)
+        config = origin.config
+        course = open_course(config, world, origin.earlier)
         course.check_trainable()
-        identity = course.identity()
+        identity = course.identity() | origin.marks()
         if config.run.profile_dir:
             check_trace_folder(config.run.profile_dir)
         with open_run_folder(out, overwrite, world) as folder:
@@ -42,7 +45,8 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
                     )
                     return 0
                 start = point if isinstance(point, Checkpoint) else None
-            trained = _launch(config, course, identity, folder, shelf, start, console)
+            first = start or origin.initial(course, identity, folder.path, world, console.say)
+            trained = _launch(config, course, identity, folder, shelf, first, console)
             if trained is not None and not trained.is_tested:
                 gc.collect()  # The last step's tables make room for the best's.
                 trained.test_best(config, course, folder, shelf, console.say)
@@ -59,11 +63,12 @@ def _launch(
     identity: Identity,
     folder: RunFolder,
     shelf: Shelf,
-    start: Checkpoint | None,
+    start: Start,
     console: Console,
 ) -> Trained | None:
     with open_trainer(config, course, start, shelf.world, console.say) as (trainer, setup):
-        launch = Launch(config, course, identity, trainer, folder, shelf, start, console)
+        resumed = start if isinstance(start, Checkpoint) else None
+        launch = Launch(config, course, identity, trainer, folder, shelf, resumed, console)
         try:
             return launch.run(setup)
         finally:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import accumulate
@@ -13,7 +13,6 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.batch import Batch
-from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.reader import Reader
@@ -27,8 +26,9 @@ from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_tr
 from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.course import TITLES, Opened, Say, reader_config
+from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.identity import Identity, for_scoring, of_training
+from hpcrec.training.init_origin import FirstRows
 from hpcrec.training.session_limits import check_item_table, refuse_click_flags
 from hpcrec.training.stopping import Validation, figures_of
 from hpcrec.training.tables import open_tables
@@ -47,17 +47,17 @@ class _TrainingReader(Reader):
 
 
 class SessionCourse:
-    def __init__(
-        self, config: TrainConfig, folder: Path, world: World, least_sizes: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, config: TrainConfig, folder: Path, world: World, earlier: Identity) -> None:
         """Collective."""
         refuse_click_flags(config)
         self._config, self._world, self._epochs = config, world, config.run.epochs or 1
-        span = config.sessions.max_session_length
+        span, least_sizes = config.sessions.max_session_length, earlier.get("table_sizes", ())
         self._days = days = open_days(folder, config.dataset, config.days, span, world, least_sizes)
         sizes, numbers = days.records.table_sizes, len(days.records.columns.numeric)
         self._shape = Shape(sizes, numbers, config.model.embedding_dim, days.first_item)
-        self._tables = engine_tables(self._shape, config.sessions)
+        self.tables = engine_tables(self._shape, config.sessions)
+        self._first = FirstRows.inherited(earlier, config.run.seed, sizes)
+        self.feature_sizes = dict(zip(days.records.columns.categorical, sizes, strict=True))
         self._evaluations = Evaluations(days, config.days, world.meter)
         reading = reader_config(config, config.step_batch(world.size))
         self._training = [
@@ -70,7 +70,7 @@ class SessionCourse:
         self._borders = [0, *accumulate(self._epochs * reader.steps for reader in self._training)]
         self.run = dataclasses.replace(config.run, epochs=self._epochs * len(days.stages))
         self.total_steps = min(self._borders[-1], config.run.max_steps or self._borders[-1])
-        self.table_rows = sum(table.rows for table in self._tables)
+        self.table_rows = sum(table.rows for table in self.tables)
 
     def identity(self) -> Identity:
         training = of_training(self._config, self._world.size)
@@ -103,11 +103,11 @@ class SessionCourse:
 
     @contextmanager
     def open_task(
-        self, start: Checkpoint | None, transport: RowTransport, device: Device, say: Say
+        self, start: Start, transport: RowTransport, device: Device, say: Say
     ) -> Iterator[Opened]:
         config, shape, world = self._config, self._shape, self._world
         check_item_table(shape, config.sessions, world)
-        tables = partial(open_tables, config, self._tables, self._most_frequent)
+        tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             k, seed = max(DEPTH, config.days.top_k), config.run.seed
             yield (
@@ -187,7 +187,7 @@ class SessionCourse:
 
     def _most_frequent(self, limit: int) -> tuple[Array, Array]:
         """Takes ids to be numbered by falling count, as `prepare` and NVTabular do."""
-        share = limit // len(self._tables) if self._world.is_root else 0
-        ids = [np.arange(min(table.rows, share)) for table in self._tables]
+        share = limit // len(self.tables) if self._world.is_root else 0
+        ids = [np.arange(min(table.rows, share)) for table in self.tables]
         tables, joined = np.repeat(np.arange(len(ids)), list(map(len, ids))), np.concatenate(ids)
         return pack_keys(tables, joined), share // (joined + 1)

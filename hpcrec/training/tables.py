@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from hpcrec.arrays import Array
-from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.device import Device
@@ -15,14 +14,17 @@ from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.embedding.opening import open_engine
 from hpcrec.embedding.table import Table
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.course import Start
+from hpcrec.training.init_weights import Initial
 
 
 @contextmanager
 def open_tables(
     config: TrainConfig,
     tables: Sequence[Table],
+    seed: int,
     most_frequent: Callable[[int], tuple[Array, Array]],
-    start: Checkpoint | None,
+    start: Start,
     transport: RowTransport,
     world: World,
     device: Device,
@@ -40,7 +42,7 @@ def open_tables(
         tables,
         layout,
         cache,
-        config.run.seed,
+        seed,
         kernels,
         transport,
         world,
@@ -49,7 +51,9 @@ def open_tables(
         batch=config.step_batch(world.size),
         store_precision=settings.store_precision,
     ) as engine:
-        if start is not None:
+        if isinstance(start, Initial):
+            engine.restore(start.rows(tables, optimizer.kind, world))
+        elif start is not None:
             engine.restore(start.rows(world))
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
             slots = cache.total_slots(sum(table.rows for table in tables))

@@ -1,6 +1,7 @@
 """Runs to export, which one launch trains."""
 
 import json
+import shutil
 import sys
 
 import numpy as np
@@ -47,14 +48,71 @@ def runs(prepared, tmp_path_factory):
         "--interaction-branch1-layer-sizes 16 --interaction-branch2-layer-sizes 8",
         "encoded": f"{write_dataset(folder / 'encoded_data')}",
     }
-    commands = [
-        f"train {SMALL_MODEL} --save-predictions --out {folder / name} --dataset-dir {flags}"
-        for name, flags in clicks.items()
-    ]
-    script = "import json, sys, hpcrec.cli.main as cli\n"
-    script += "sys.exit(any(cli.main(line.split()) for line in json.loads(sys.argv[1])))"
-    run([sys.executable, "-c", script, json.dumps(commands)])
+    lines = [f"{name} {SMALL_MODEL} --dataset-dir {flags}" for name, flags in clicks.items()]
+    lines += [*_new_days(folder, prepared), *_sessions(folder)]
+    run([sys.executable, "-m", "tests.inference.ranks_commands", json.dumps(lines)], cwd=folder)
     return folder
+
+
+def _new_days(folder, prepared):
+    own_table(300, 1, users=400).assign(city=[f"city {i % 45}" for i in range(300)]).to_csv(
+        folder / "new.csv", index=False
+    )
+    hpcrec(
+        "prepare",
+        folder / "new.csv",
+        "--extend",
+        folder / "own_data",
+        "--out",
+        folder / "grown_data",
+    )
+    users = [f"a user with the long name {number}" for number in (7, 3, 9999)]
+    vectors = pd.DataFrame(np.arange(24).reshape(3, 8) / 100, users)
+    vectors.to_csv(folder / "vectors.csv")
+    hpcrec("prepare table", folder / "new.csv", OWN_COLUMNS, "--out", folder / "other_data")
+    grown = "--dataset-dir grown_data --global-batch-size 50"
+    return [
+        "twice --recipe own/config.toml --epochs 2",
+        "again --init-from own --dataset-dir own_data",
+        f"untrained --init-from own {grown} --limit-train-batches 0 --seed 9 --optimizer sgd",
+        f"grown --init-from own {grown}",
+        "!copy own gone",
+        f"resumed --init-from gone {grown} --max-steps 1",
+        "!remove gone",
+        f"resumed --init-from gone {grown}",
+        "!hpcrec evaluate grown",
+        "?unrelated --init-from own --dataset-dir other_data",
+        "?older --init-from grown --dataset-dir own_data",
+        "?wider --init-from own --dataset-dir own_data --pooling sum",
+        "?grown --init-from again --dataset-dir grown_data",
+        "?own --init-from own --dataset-dir own_data --overwrite",
+        "!hpcrec export criteo --format torchrec --out criteo.pt",
+        f"imported --init-from criteo.pt --dataset-dir {prepared} --limit-train-batches 0",
+        f"pretrained {SMALL_MODEL} --dataset-dir own_data --limit-train-batches 0 "
+        "--init-vectors user=vectors.csv",
+    ]
+
+
+def _sessions(folder):
+    hpcrec("synth yoochoose", folder / "clicks.dat", "--rows 1500")
+    hpcrec("synth yoochoose", folder / "later.dat", "--rows 1500 --seed 1")
+    hpcrec("prepare yoochoose", folder / "clicks.dat", "--out", folder / "days")
+    hpcrec(
+        "prepare", folder / "later.dat", "--extend", folder / "days", "--out", folder / "later_days"
+    )
+    for day in "12":
+        shutil.copytree(folder / "days" / day, folder / "bare_days" / day)
+    item = pd.read_parquet(folder / "days/vocabulary/item_id.parquet")["value"][4]
+    pd.DataFrame({"item": [int(item)], "vector": [[0.5] * 8]}).to_parquet(folder / "items.parquet")
+    small = "--embedding-dim 8 --model-width 8 --epochs 1 --days 1 --no-baselines --negatives 50"
+    full, untrained = "--softmax full --objective masked", "--limit-train-batches 0"
+    return [
+        f"sampled {small} --path days",
+        f"full {small} {full} --path days --init-vectors item_id=items.parquet",
+        f"bare {small} --path bare_days",
+        f"later_sampled --init-from sampled --path later_days --no-baselines {untrained}",
+        f"later_full --init-from full --path later_days --no-baselines {untrained}",
+    ]
 
 
 @pytest.fixture(scope="session")

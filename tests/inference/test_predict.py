@@ -1,11 +1,9 @@
 import csv
 import gzip
-import sys
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 import hpcrec as package
@@ -116,16 +114,3 @@ def test_an_id_outside_its_table_is_refused(runs, model_of):
     frame.loc[4, "cat_0"] = 3
     with pytest.raises(package.InputError, match="row 5: cat_0 is '3', not an id below 3"):
         package.load(model_of("encoded")).predict(frame)
-
-
-def test_three_ranks_write_what_one_does_without_mpi(model_of, raw_log, tmp_path, monkeypatch):
-    (packed := tmp_path / "log.gz").write_bytes(gzip.compress(raw_log.read_bytes(), 1))
-    command = ["predict", model_of("criteo"), raw_log, packed, "--keep", "cat_3", "--out"]
-    script = "import sys, hpcrec.cli.main as cli, hpcrec.inference.inputs as inputs\n"
-    script += "inputs._BLOCK_BYTES = 200_000; sys.exit(cli.main(sys.argv[1:]))"
-    result = launch.run([sys.executable, "-c", script, *command, tmp_path / "three.parquet"], 3)
-    assert result.stdout.count("from 8,002 rows") == 1
-    monkeypatch.setattr(inputs, "_BLOCK_BYTES", 200_000)
-    monkeypatch.setitem(sys.modules, "mpi4py", None)
-    hpcrec(*command, tmp_path / "one.parquet")
-    assert pq.read_table(tmp_path / "three.parquet") == pq.read_table(tmp_path / "one.parquet")

@@ -25,8 +25,8 @@ def _add_arguments(parser: Parser) -> None:
 
 def _run(values: Values) -> None:
     config, source = build(ExportConfig, values), values["run"]
-    values = {name: value for name, value in values.items() if value is not None}
-    settings = build(DatasetConfig, values) if source.is_file() else evaluate_config(values)
+    given = {name: values[name] for name in ("run", "dataset_dir") if values[name]}
+    settings = build(DatasetConfig, given) if source.is_file() else evaluate_config(given)
     with heavy_imports():
         from hpcrec.inference.export import export
 

@@ -75,7 +75,10 @@ def _kind(column: pa.DataType) -> str | None:
 class SessionRecords:
     """A record holds a session's last events from its start, and then zeros."""
 
-    def __init__(self, columns: SessionColumns, table_sizes: tuple[int, ...], span: int) -> None:
+    def __init__(
+        self, columns: SessionColumns, table_sizes: tuple[int, ...], span: int, shortest: int = 2
+    ) -> None:
+        self._shortest = shortest
         self.columns, self.table_sizes, self.span = columns, table_sizes, span
         id_type = np.int32 if max(table_sizes) <= 1 << 31 else np.int64
         fields = [
@@ -96,7 +99,7 @@ class SessionRecords:
         events = np.flatnonzero(_values(batch[items], 0) != 0)
         lengths = np.bincount(rows[events], minlength=len(batch))
         ages = np.cumsum(lengths)[rows[events]] - 1 - np.arange(len(events))
-        lengths = np.where(lengths > 1, np.minimum(lengths, self.span), 0)
+        lengths = np.where(lengths >= self._shortest, np.minimum(lengths, self.span), 0)
         places = lengths[rows[events]] - 1 - ages
         events, places = events[places >= 0], places[places >= 0]
         rows = rows[events]

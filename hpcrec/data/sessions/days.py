@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from hpcrec.comm.world import World
 from hpcrec.data.config import DatasetConfig
-from hpcrec.data.digests import amended, digests
+from hpcrec.data.digests import digests, session_encoding_of
 from hpcrec.data.manifest import RESERVED_IDS
 from hpcrec.data.parquet import open_parquet, reading
 from hpcrec.data.session_manifest import SessionManifest, read_session_manifest
@@ -80,9 +80,8 @@ def open_days(
         return Days(records, 1, stages, lambda: None, identify)
     table = list(manifest.table_sizes).index(columns.categorical[0])
     vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
-    scaling = [(feature.mean, feature.std) for feature in manifest.numeric]
-    identify = partial(amended, identify, "encoding", [scaling, manifest.table_sizes])
-    return Days(records, RESERVED_IDS, stages, vocabulary, identify)
+    encoding = {"encoding": session_encoding_of(manifest, [*manifest.table_sizes.values()])}
+    return Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding)
 
 
 def _vocabulary(path: Path) -> pa.Array:

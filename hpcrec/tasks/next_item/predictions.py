@@ -1,6 +1,7 @@
 """Writes each session's best items to Parquet."""
 
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,11 @@ from hpcrec.data.session_manifest import SESSION_ID
 from hpcrec.models.sessions.ranking import NO_ITEM
 
 
-def listed(ids: Array, scores: Array, vocabulary: pa.Array | None) -> dict[str, pa.Array]:
+class Vocabulary(Protocol):
+    def take(self, ids: Array, /) -> pa.Array: ...
+
+
+def listed(ids: Array, scores: Array, vocabulary: Vocabulary | None) -> dict[str, pa.Array]:
     """A ranking as list columns. With a vocabulary, items are the user's own."""
     found = ids != NO_ITEM
     offsets = pa.array(np.append(0, np.cumsum(found.sum(1))), pa.int32())
@@ -19,7 +24,7 @@ def listed(ids: Array, scores: Array, vocabulary: pa.Array | None) -> dict[str, 
     return {name: pa.ListArray.from_arrays(offsets, values) for name, values in columns.items()}
 
 
-def _named(ids: Array, vocabulary: pa.Array | None) -> pa.Array:
+def _named(ids: Array, vocabulary: Vocabulary | None) -> pa.Array:
     return pa.array(ids, pa.int64()) if vocabulary is None else vocabulary.take(ids)
 
 
