@@ -10,6 +10,7 @@ from benchmarks.host import measure_host
 from benchmarks.library import measure_library
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
+from benchmarks.predict import measure_predict
 from benchmarks.prepare import measure_prepare
 from benchmarks.sessions import measure_catalogue, measure_sessions
 from benchmarks.settings import Setup
@@ -38,6 +39,7 @@ _PARTS = {
     "host": measure_host,
     "library": measure_library,
     "prepare": measure_prepare,
+    "predict": measure_predict,
     "sharding": measure_sharding,
     "smaller-tables": measure_smaller_tables,
     "sessions": measure_sessions,

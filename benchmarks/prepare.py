@@ -23,7 +23,7 @@ _MEMORY_MIB = 400
 def measure_prepare(setup: Setup, sheet: Sheet) -> None:
     log = setup.folder() / "log.tsv"
     synth("criteo", log, SynthConfig(rows=_ROWS))
-    tenth, hundredth = _head(log, _ROWS // 10), _head(log, _ROWS // 100)
+    tenth, hundredth = head_of(log, _ROWS // 10), head_of(log, _ROWS // 100)
     _prepare(hundredth, 1)  # Compiles the kernels.
     os.sync()
     sides = {
@@ -57,7 +57,7 @@ def measure_prepare(setup: Setup, sheet: Sheet) -> None:
     )
 
 
-def _head(log: Path, rows: int) -> Path:
+def head_of(log: Path, rows: int) -> Path:
     head = log.with_stem(str(rows))
     with log.open("rb") as source, head.open("wb") as target:
         target.writelines(islice(source, rows))
@@ -68,19 +68,19 @@ def _prepare(log: Path, ranks: int, *flags: str) -> Summary:
     out = log.parent / "dataset"
     shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "hpcrec", "prepare", "criteo", log, "--out", out, *flags]
-    return _run([*(["mpirun", "-np", ranks] if ranks > 1 else _on_one_core()), *command])
+    return run_measured([*(["mpirun", "-np", ranks] if ranks > 1 else on_one_core()), *command])
 
 
 def _reference(name: str, log: Path) -> Summary:
     program = [sys.executable, "-m", "benchmarks.programs.read_raw_log", name, log]
-    return {"seconds": float(_run([*_on_one_core(), *program])["output"].split()[-1])}
+    return {"seconds": float(run_measured([*on_one_core(), *program])["output"].split()[-1])}
 
 
-def _on_one_core() -> list[object]:
+def on_one_core() -> list[object]:
     return ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
 
 
-def _run(command: list[object]) -> Summary:
+def run_measured(command: list[object]) -> Summary:
     """GNU time is not everywhere, so a small parent reports its child's peak memory."""
     parent = (
         "import resource, subprocess, sys; status = subprocess.call(sys.argv[1:]); "

@@ -9,6 +9,7 @@ import pandas as pd
 from hpcrec.cli.main import main
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
 from tests.data.preparing.checking import assert_equals_pandas, prepare_to
+from tests.inference.commands import hpcrec, predicted
 from tests.launch import SMALL_MODEL, summary, train_many
 
 SAMPLES = Path(os.environ["HPCREC_CRITEO_SAMPLES"])
@@ -22,6 +23,9 @@ def test_the_defaults_learn_more_than_the_numeric_columns_hold(tmp_path):
     assert prepare("kaggle_20k.tsv", tmp_path / "data") == 0
     runs = train_many(2, tmp_path / "data", tmp_path, {str(s): f"--seed {s}" for s in range(5)})
     figures = [summary(folder) for folder in runs.values()]
+    hpcrec("export", runs["0"], "--out", model := tmp_path / "model")
+    scores = predicted(tmp_path, model, SAMPLES / "kaggle_unlabelled_2k.tsv")["probability"]
+    assert len(scores) == 2000 and 0.1 < np.mean(scores.to_numpy()) < 0.4
     assert {run["dense_backend"] for run in figures} == {"horovod"}
     assert np.mean([run[split]["auroc"] for run in figures for split in ("val", "test")]) >= 0.73
 
