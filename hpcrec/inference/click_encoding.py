@@ -22,6 +22,7 @@ from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
 from hpcrec.data.vocabulary_index import VocabularyIndex
+from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import index_path, restored
 from hpcrec.schema import LABEL, NO_ID, Schema
 
@@ -58,8 +59,10 @@ class Encoded:
 
 
 class RawEncoder:
-    def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
-        self._fields = restored(Fields, encoding["reading"])
+    def __init__(
+        self, folder: Path, schema: Schema, encoding: dict[str, Any], spelling: SpellingConfig
+    ) -> None:
+        self._fields = spelling.applied_to(restored(Fields, encoding["reading"]))
         self.finder: Finder = self._fields.finder(needs_label=False)
         self._steps = encoding["dense_transform"]
         self._dense = [DenseFeature(**feature) for feature in encoding["dense"]]

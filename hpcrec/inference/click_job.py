@@ -10,7 +10,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.raw.rows import refuse_faults
 from hpcrec.errors import InputError
 from hpcrec.inference.click_scorer import ClickScorer
-from hpcrec.inference.config import PredictConfig
+from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.inputs import Source, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Tally, Task
 
@@ -19,11 +19,13 @@ class ClickJob:
     columns = pa.schema({"probability": pa.float64()})
     keep_if_there: tuple[str, ...] = ()
 
-    def __init__(self, scorer: ClickScorer, config: PredictConfig) -> None:
+    def __init__(
+        self, scorer: ClickScorer, config: PredictConfig, spelling: SpellingConfig
+    ) -> None:
         if config.top_k is not None:
             raise InputError("--top-k is for session models, and this one scores clicks. Drop it.")
         self._scorer, self._config = scorer, config
-        self._encoder = scorer.encoder(config.encoded)
+        self._encoder = scorer.encoder(config.encoded, spelling)
         self.finder, self.keep = self._encoder.finder, config.keep
 
     def schema(self, source: Source) -> pa.Schema:

@@ -11,6 +11,7 @@ from hpcrec.data.multi_hot import MultiHot
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.inference.click_encoding import Encoded, IdReader, RawEncoder
+from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import Description, restored
 from hpcrec.inference.scorer import load_dense, on_device
 from hpcrec.inference.tables import MappedTables
@@ -43,10 +44,11 @@ class ClickScorer:
             self.model.features = self._vectors = FeatureVectors(self._features)
         load_dense(self.model, folder, self._device)
 
-    def encoder(self, encoded: bool) -> RawEncoder | IdReader:
+    def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
         if encoded or self._description.encoding is None:
+            spelling.applied_to(None)
             return IdReader(self.schema)
-        return RawEncoder(self._folder, self.schema, self._description.encoding)
+        return RawEncoder(self._folder, self.schema, self._description.encoding, spelling)
 
     def probabilities(self, rows: Encoded) -> Array:
         """In float64, as training saves them."""

@@ -1,12 +1,15 @@
 """Settings of `export` and `predict`."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
+from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.errors import InputError
-from hpcrec.options import Options, option
+from hpcrec.options import Options, flag, option
 
 DEFAULT_TOP_K, MAX_TOP_K = 20, 1000
+
+Fields = TypeVar("Fields")
 
 
 @dataclass(frozen=True)
@@ -45,3 +48,29 @@ class PredictConfig(Options):
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one")
     overwrite: bool = option(False, "replace an output that is already there")
+
+
+@dataclass(frozen=True)
+class SpellingConfig(Options):
+    """Rows that are spelled otherwise than in training (as in `prepare`)"""
+
+    alternatives = (("time_format", "time_unit"),)
+
+    decimal_comma: bool | None = option(None, "whether numbers are written as 3,5")
+    missing_values: tuple[str, ...] | None = option(None, "what else means missing")
+    list_separator: str | None = option(None, "clicks: what stands between a list's values")
+    max_bag_size: int | None = option(
+        None, "clicks: keep only a list's first values", at_least=1, at_most=MAX_BAG_SIZE
+    )
+    time_format: str | None = option(None, "sessions: such as '%d/%m/%Y %H:%M'")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = option(None, "sessions: of epoch numbers")
+
+    def applied_to(self, fields: Fields) -> Fields:
+        """Takes how the training rows were read, or None if the rows are encoded."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        for name in given:
+            if not hasattr(fields, name):
+                raise InputError(f"{flag(name)} is not for this model's rows. Leave it out.")
+        if given.keys() & self.alternatives[0]:
+            given = dict.fromkeys(self.alternatives[0]) | given
+        return replace(fields, **given) if given else fields  # type: ignore[type-var]

@@ -14,7 +14,7 @@ from hpcrec.errors import InputError
 from hpcrec.inference import inputs
 from hpcrec.inference.click_job import ClickJob
 from hpcrec.inference.click_scorer import ClickScorer
-from hpcrec.inference.config import PredictConfig
+from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.description import DESCRIPTION, read_description
 from hpcrec.inference.scorer import Tally
 from hpcrec.inference.session_job import SessionJob
@@ -36,10 +36,14 @@ def open_scorer(folder: Path, target: torch.device | None = None) -> ClickScorer
         ) from error
 
 
-def open_job(scorer: ClickScorer | SessionScorer, config: PredictConfig) -> ClickJob | SessionJob:
-    job = (
-        ClickJob(scorer, config) if isinstance(scorer, ClickScorer) else SessionJob(scorer, config)
-    )
+def open_job(
+    scorer: ClickScorer | SessionScorer, config: PredictConfig, spelling: SpellingConfig
+) -> ClickJob | SessionJob:
+    job: ClickJob | SessionJob
+    if isinstance(scorer, ClickScorer):
+        job = ClickJob(scorer, config, spelling)
+    else:
+        job = SessionJob(scorer, config, spelling)
     for name in config.keep:
         if name in job.columns.names or config.keep.count(name) > 1:
             raise InputError(f"the output would have two columns {name}. Take one out of --keep.")
@@ -60,6 +64,7 @@ class Model:
         keep: str | Sequence[str] = (),
         top_k: int | None = None,
         encoded: bool = False,
+        **spelling: Any,
     ) -> Any:
         """Gives what `hpcrec predict` would write for these rows, and takes its flags.
 
@@ -68,7 +73,7 @@ class Model:
         pandas = sys.modules.get("pandas")
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         config = PredictConfig((keep,) if isinstance(keep, str) else (*keep,), top_k, encoded)
-        job, tally = open_job(self._scorer, config), Tally()
+        job, tally = open_job(self._scorer, config, SpellingConfig(**spelling)), Tally()
         source = inputs.of_table(_as_arrow(table, is_frame), job)
         parts = [job.schema(source).empty_table()]
         for task in job.tasks(source, None, World.alone()):

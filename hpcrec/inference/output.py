@@ -16,7 +16,7 @@ from hpcrec.data.raw.layout import NUMBER
 from hpcrec.errors import InputError
 
 _PARQUET, _CSV = (".parquet", ".pq"), ".csv"
-_GROUP_ROWS, _GROUP_BYTES = 1 << 17, 1 << 23
+_GROUP_ROWS, _GROUP_BYTES = 1 << 16, 1 << 23
 
 
 def is_csv(out: Path) -> bool:
@@ -42,7 +42,9 @@ def writing(out: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]
             with pyarrow.csv.CSVWriter(temporary, _for_csv(schema.empty_table()).schema) as writer:
                 yield lambda table: writer.write_table(_for_csv(table))
         else:
-            with pq.ParquetWriter(temporary, schema) as writer, _grouped(writer) as write:
+            repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+            writer = pq.ParquetWriter(temporary, schema, use_dictionary=repeating)
+            with writer, _grouped(writer) as write:
                 yield write
 
 

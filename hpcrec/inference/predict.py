@@ -16,7 +16,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference import inputs, output
-from hpcrec.inference.config import PredictConfig
+from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.model import open_job, open_scorer
 from hpcrec.inference.scorer import Scored, Tally, Task
 from hpcrec.training import machine
@@ -29,12 +29,15 @@ def predict(
     given: list[Path],
     out: Path,
     config: PredictConfig,
+    spelling: SpellingConfig,
     world: World,
     say: Callable[[str], None],
 ) -> None:
     """Collective."""
     paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
-    job = open_job(open_scorer(model, machine.choose_device(config.device, world)), config)
+    job = open_job(
+        open_scorer(model, machine.choose_device(config.device, world)), config, spelling
+    )
     source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), Tally()
     started = said = time.monotonic()

@@ -16,7 +16,7 @@ from hpcrec.data.raw.session_rows import finder_of, read_clicks, session_keys
 from hpcrec.data.session_manifest import SESSION_ID
 from hpcrec.errors import InputError
 from hpcrec.inference.buckets import Buckets
-from hpcrec.inference.config import DEFAULT_TOP_K, PredictConfig
+from hpcrec.inference.config import DEFAULT_TOP_K, PredictConfig, SpellingConfig
 from hpcrec.inference.inputs import Source, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Tally, Task
 from hpcrec.inference.session_encoding import ORDER, SessionEncoder
@@ -29,7 +29,9 @@ _BUCKET_BYTES, _BUCKET_CLICKS = 8 << 20, 1 << 17
 
 
 class SessionJob:
-    def __init__(self, scorer: SessionScorer, config: PredictConfig) -> None:
+    def __init__(
+        self, scorer: SessionScorer, config: PredictConfig, spelling: SpellingConfig
+    ) -> None:
         self._scorer, self._config = scorer, config
         self._encoder = None if config.encoded else scorer.encoder
         self._columns = scorer.records.columns
@@ -41,8 +43,11 @@ class SessionJob:
         self.keep = tuple(name for name in config.keep if name != SESSION_ID)
         self.keep_if_there: tuple[str, ...] = () if self._encoder else (SESSION_ID,)
         self.finder: Finder = NameFinder(tuple(self._columns.names))
-        if self._encoder is not None:
-            self.finder = finder_of(self._encoder.fields)
+        if self._encoder is None:
+            spelling.applied_to(None)
+        else:
+            self._fields = spelling.applied_to(self._encoder.fields)
+            self.finder = finder_of(self._fields)
 
     def schema(self, source: Source) -> pa.Schema:
         named = [(SESSION_ID, pa.string())] if self._encoder else []
@@ -72,7 +77,7 @@ class SessionJob:
 
     def _clicks(self, encoder: SessionEncoder, source: Source, tally: Tally) -> Iterator[pa.Table]:
         for block in (block for unit in source.units() for block in unit.blocks()):
-            clicks, faults = read_clicks(block, encoder.fields)
+            clicks, faults = read_clicks(block, self._fields)
             if self._config.bad_rows == "fail":
                 refuse_faults(block, faults, SKIP_ADVICE)
             if len(clicks.times):

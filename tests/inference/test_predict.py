@@ -64,6 +64,18 @@ def test_python_takes_frames_and_tables(runs, model_of, tmp_path):
         model.predict(frame.drop(columns="user"))
 
 
+def test_rows_may_be_spelled_otherwise_than_in_training(runs, model_of, tmp_path, capsys):
+    expected, log = scores(tmp_path, model_of("own"), runs / "own.csv"), tmp_path / "log.csv"
+    frame = pd.read_csv(runs / "own.csv")
+    frame["tags"] = frame["tags"].str.replace("|", "/")
+    frame.to_csv(log, sep=";", decimal=",", na_rep="gone", index=False)
+    flags = "--decimal-comma --missing-values gone --list-separator /"
+    assert np.array_equal(scores(tmp_path, model_of("own"), log, flags), expected)
+    assert "--time-unit" in refusal(
+        capsys, "predict", model_of("own"), log, "--time-unit s --out x.csv"
+    )
+
+
 def test_unseen_values_share_one_row_and_are_counted(model_of):
     model = package.load(model_of("own"))
     cities, tags = ["Lima", "Rome", None, "Oslo", "Oslo"], [["t1", "t2"]] * 4 + [["t1", "t2"] * 9]

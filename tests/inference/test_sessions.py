@@ -59,8 +59,14 @@ def test_encoded_sessions_rank_as_in_training(runs, model_of, tmp_path, capsys):
 
 
 def test_unseen_items_work_and_csv_holds_the_users_ids(runs, model_of, tmp_path, capsys):
-    (log := tmp_path / "log.dat").write_text("7,2014-04-07T10:51:09.277Z,999,0\n")
-    hpcrec("predict", model_of("sampled"), log, "--top-k 3 --out", tmp_path / "out.csv")
+    (log := tmp_path / "log.dat").write_text("7,07/04/2014,999,0\n")
+    hpcrec(
+        "predict",
+        model_of("sampled"),
+        log,
+        "--top-k 3 --time-format %d/%m/%Y --out",
+        tmp_path / "out.csv",
+    )
     assert "By column: item_id 1" in capsys.readouterr().out
     ((session, items, scores),) = pd.read_csv(tmp_path / "out.csv").itertuples(index=False)
     known = set(pd.read_csv(runs / "clicks.dat", names=COLUMNS, dtype=str)["item_id"])

@@ -5,7 +5,7 @@ from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.cli.settings import say_on_rank_0
 from hpcrec.comm import launcher
 from hpcrec.imports import heavy_imports
-from hpcrec.inference.config import PredictConfig
+from hpcrec.inference.config import PredictConfig, SpellingConfig
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -17,17 +17,18 @@ def _add_arguments(parser: Parser) -> None:
         "--out", type=as_path, required=True, metavar="FILE", help="ends in .parquet or .csv"
     )
     add_flags(parser, PredictConfig)
+    add_flags(parser, SpellingConfig, booleans_take_values=True)
 
 
 def _run(values: Values) -> None:
-    config = build(PredictConfig, values)
+    configs = build(PredictConfig, values), build(SpellingConfig, values)
     with heavy_imports():
         from hpcrec.comm.job import mpi_job
         from hpcrec.comm.world import World
         from hpcrec.inference.predict import predict
 
     with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
-        predict(values["model"], values["inputs"], values["out"], config, world, say_on_rank_0)
+        predict(values["model"], values["inputs"], values["out"], *configs, world, say_on_rank_0)
 
 
 COMMAND = Command(
