@@ -88,7 +88,10 @@ def _vectors(
     """Leaves out the values that the dataset does not have."""
     index = None
     if column.vocabulary is not None:
-        with tempfile.TemporaryDirectory(prefix=".index", dir=scratch) as folder:
+        # NFS keeps a stand-in for a file that is still mapped.
+        with tempfile.TemporaryDirectory(
+            "", ".index", scratch, ignore_cleanup_errors=True
+        ) as folder:
             write_index(column.vocabulary, column.size, Path(folder, "index"))
             index = VocabularyIndex(Path(folder, "index"))  # The mapping outlives the file.
     taken, offered, used = np.zeros(size, np.bool_), 0, 0
