@@ -44,7 +44,7 @@ def test_both_paths_equal_the_definition(batch, features, dim):
     tensors = example(batch, features, dim)
     doubles = [tensor.double() for tensor in tensors]
     fused, unfused = both_passes(*tensors), both_passes(*doubles)
-    assert is_fused(fused[0]) and not is_fused(unfused[0])
+    assert is_fused(fused[0]) == (features > 0) and not is_fused(unfused[0])
     assert_near(fused, unfused)
     assert_near(unfused, both_passes(*doubles, plain), 1e-10)
 
