@@ -56,6 +56,9 @@ class Destination:
             stored = (staging / _IDENTITY).read_text()
         if stored == identity and (staging / _MOVING).exists():
             return True
+        if (self.out / self.manifest).exists() and not (staging / PARSED).exists():
+            _remove([staging])  # Left by a job that was killed as it tidied up.
+            stored = None
         self._check(inputs, overwrite)
         if not (self.out / self.manifest).exists():
             _remove(self._contents(self.out))  # Left by a job that was killed as it moved them in.
@@ -74,7 +77,7 @@ class Destination:
         for path in inputs:
             if any(path.resolve().is_relative_to(own.resolve()) for own in (*taken, self.staging)):
                 raise InputError(f"{path} lies where the dataset would go. Choose another --out.")
-        whole = (out / self.manifest).exists() and (out / VOCABULARY).exists()
+        whole = _is_own_manifest(out / self.manifest) and (out / VOCABULARY).exists()
         if taken and not whole and not (self.staging / self.manifest).exists():
             raise InputError(f"{taken[0]} exists and is not from `prepare`. Choose another --out.")
         if (out / self.manifest).exists() and not overwrite:
@@ -105,6 +108,14 @@ def stamp_of(path: Path) -> list[Any]:
 def digest_of(content: Any) -> str:
     text = json.dumps([_SCRATCH_VERSION, content], default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _is_own_manifest(path: Path) -> bool:
+    """By its start, so that --overwrite also replaces a damaged dataset."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b'"format": "hpcrec-' in file.read(100)
 
 
 def _remove(paths: list[Path]) -> None:

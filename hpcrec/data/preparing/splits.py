@@ -30,7 +30,8 @@ def split_borders(
     else:
         train = {"criteo": 6 * (rows // 7), "avazu": 9 * rows // 10}.get(source, 8 * rows // 10)
         if held_out:
-            train = sum(chunk.rows for chunk in chunks if chunk.layout.path not in held_out)
+            last_day = set(held_out)
+            train = sum(chunk.rows for chunk in chunks if chunk.layout.path not in last_day)
         test = train + (rows - train) // 2 if config.last_day == "halved" else rows
     if train == 0:
         raise InputError(f"{rows} rows leave none to train on. Give more, or another --split.")

@@ -1,5 +1,6 @@
 """A column of text cells that lie in one buffer, and what they mean as numbers or values."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,9 +64,21 @@ class Spelling:
     """How a log writes missing values and numbers."""
 
     def __init__(self, missing: tuple[str, ...], decimal_comma: bool) -> None:
-        self._missing = Cells.of(pa.array([word.lower() for word in missing], pa.string()))
-        self._longest = max((len(word.encode()) for word in missing), default=0)
         self._point = _COMMA if decimal_comma else _POINT
+        # The kernel folds only A to Z, and compares 3.0 as 3.
+        bare = [re.sub(r"^(-?\d+)\.0*$", r"\1", word) for word in missing]
+        cases = (str, str.lower, str.upper, str.capitalize)
+        words = {case(word).encode().lower() for word in bare for case in cases}
+        self._missing = Cells.of(pa.array(sorted(words), pa.binary()))
+        self._longest = max(map(len, words), default=0)
+        self._sentinels = [float(word) for word in bare if re.fullmatch(r"-?\d*\.?\d+", word)]
+
+    def without_sentinels(self, numbers: Array, is_float32: bool = False) -> Array:
+        """NaN for the numbers, such as -999, that mean missing."""
+        if not self._sentinels:
+            return numbers
+        sentinels = np.array(self._sentinels, np.float32 if is_float32 else np.float64)
+        return np.where(np.isin(numbers, sentinels), np.nan, numbers)
 
     def numbers(self, cells: Cells) -> Array:
         """NaN where missing, and infinite where a cell is no finite number."""
@@ -168,6 +181,15 @@ def _tidy_values(
     new_ends, mangled, count = ends.copy(), np.empty(len(starts), np.int64), 0
     for row in range(len(starts)):
         start, end = np.int64(starts[row]), np.int64(ends[row])
+        at = end - 1
+        if end - start > 2 and (data[at] == _ZERO) & (
+            (data[at - 1] == _ZERO) | (data[at - 1] == point)
+        ):
+            while at > start and data[at] == _ZERO:
+                at -= 1
+            first = start + (data[start] == _MINUS)
+            if data[at] == point and first < at == _digits_end(data, first, end):
+                new_ends[row] = end = at
         if 0 < end - start <= longest:
             for word in range(len(word_starts)):
                 at, other = start, np.int64(word_starts[word])
@@ -178,13 +200,6 @@ def _tidy_values(
                         new_ends[row] = start
         if end - start < 3:
             continue
-        at = end - 1
-        if (data[at] == _ZERO) & ((data[at - 1] == _ZERO) | (data[at - 1] == point)):
-            while at > start and data[at] == _ZERO:
-                at -= 1
-            first = start + (data[start] == _MINUS)
-            if data[at] == point and first < at == _digits_end(data, first, end):
-                new_ends[row] = min(at, np.int64(new_ends[row]))
         if (
             (data[end - 2] == _PLUS)
             | (data[end - 3] == _PLUS)

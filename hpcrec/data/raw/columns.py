@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
+from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.data.raw.cells import Cells, Spelling, as_hex, lowered
-from hpcrec.data.raw.config import MAX_BAG_SIZE
 from hpcrec.data.raw.lists import split_lists
 from hpcrec.data.raw.pieces import Column, RawBlock
 from hpcrec.errors import InputError
@@ -70,7 +70,8 @@ class BlockReader:
 
     def numbers(self, index: int, whole: bool = False) -> Array:
         """NaN where missing."""
-        numbers = self._numbers(index)
+        is_float32 = getattr(self._block.columns[index], "type", None) == pa.float32()
+        numbers = self._spelling.without_sentinels(self._numbers(index), is_float32)
         wrong = np.abs(numbers) > _LARGEST
         if whole:
             wrong |= numbers > np.floor(numbers)
@@ -91,9 +92,8 @@ class BlockReader:
         """Without missing values, and with at most the `most` first ones."""
         column, rows = self._column(index), len(self._block.row_lines)
         if isinstance(column, Cells) or not pa.types.is_nested(column.type):
-            column, unclear = split_lists(self._text(index, column, None).to_arrow(), separator)
-            self.refuse(index, unclear, ". Say in --list-separator what separates its values.")
-        elif not hasattr(column, "flatten") or pa.types.is_struct(column.type):
+            column = self._lists(index, self._text(index, column, None), separator)
+        elif not hasattr(column.type, "value_type") or pa.types.is_map(column.type):
             raise self._wrong_type(index, "lists")
         owners = np.repeat(np.arange(rows), pc.list_value_length(column).fill_null(0).to_numpy())
         values = self._values(index, column.flatten(), owners)
@@ -112,6 +112,19 @@ class BlockReader:
         if not isinstance(column, Cells) and pa.types.is_dictionary(column.type):
             return column.dictionary_decode()
         return column
+
+    def _lists(self, index: int, cells: Cells, separator: str | None) -> pa.Array:
+        lists, unclear, first_uses = split_lists(cells.to_arrow(), separator)
+        if len(first_uses) > 1:
+            # No bad row, since which rows meet in a block depends on --memory.
+            one, other = sorted(first_uses)[:2]
+            raise InputError(
+                f"{self._block.where(int(self._block.row_lines[other]))}: {self._names[index]} is "
+                f"{cells.text(other)[:40]!r}, and in an earlier row {cells.text(one)[:40]!r}"
+                f"{_SAY_SEPARATOR}"
+            )
+        self.refuse(index, unclear, _SAY_SEPARATOR)
+        return lists
 
     def _numbers(self, index: int) -> Array:
         column = self._column(index)
@@ -145,21 +158,32 @@ class BlockReader:
         if self._hexadecimal and (
             pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         ):
+            if pa.types.is_floating(column.type):
+                numbers, _ = self._whole_floats(index, column, owners)
+                self.refuse(index, np.flatnonzero(numbers > np.floor(numbers)), ", not a hash.")
             return Cells.of(_as_hashes(column))
         try:
             if pa.types.is_floating(column.type):
                 return Cells.of(self._floats_as_text(index, column, owners))
-            return Cells.of(pc.ascii_trim(column.cast(pa.large_string()), " "))
+            text = column.cast(pa.large_string())
+            text.validate(full=True)  # Parquet's reader takes any bytes for a string.
+            return Cells.of(pc.ascii_trim(text, " "))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise self._wrong_type(index, "UTF-8 text or whole numbers") from error
 
-    def _floats_as_text(self, index: int, column: pa.Array, owners: Array | None) -> pa.Array:
-        """pandas stores whole numbers as floats once one is missing."""
+    def _whole_floats(
+        self, index: int, column: pa.Array, owners: Array | None
+    ) -> tuple[Array, Array]:
+        """The numbers, and which are exact whole ones."""
         numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         large = np.abs(numbers) > _EXACT_FLOATS[column.type.bit_width]
         problem = ": as a float, an id this large has lost digits. Store it as an integer or text."
         self.refuse(index, np.flatnonzero(large) if owners is None else owners[large], problem)
-        whole = (numbers == np.floor(numbers)) & ~large
+        return numbers, (numbers == np.floor(numbers)) & ~large
+
+    def _floats_as_text(self, index: int, column: pa.Array, owners: Array | None) -> pa.Array:
+        """pandas stores whole numbers as floats once one is missing."""
+        numbers, whole = self._whole_floats(index, column, owners)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
         others = pc.if_else(np.isnan(numbers), None, column.cast(pa.large_string()))
         return pc.if_else(whole, integers, others)
@@ -171,6 +195,7 @@ class BlockReader:
         )
 
 
+_SAY_SEPARATOR = ". Say in --list-separator what separates its values."
 _NOT_WHOLE = (
     ", not a whole number. Write it as 1382 or 1382.0, without thousands separators; 1382,0 needs "
     "--decimal-comma. If the log is already encoded, give it to `hpcrec train --dataset-dir`."

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, option
 
 MISSING_VALUES = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n")
-MAX_BAG_SIZE = 1024
 DEFAULT_MEMORY = 2 << 30
 
 DenseStep = Literal["fill-zero", "clip-zero", "log1p", "signed-log1p", "standardize", "none"]

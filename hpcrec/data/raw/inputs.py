@@ -5,6 +5,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from hpcrec.data.folders import list_files
+from hpcrec.data.manifest import VOCABULARY
 from hpcrec.errors import InputError
 
 _DAY = re.compile(r"day_(\d+)(\..*)?", re.IGNORECASE)
@@ -24,10 +25,7 @@ def list_inputs(given: list[Path], allow_missing_days: bool) -> list[Path]:
             raise InputError(f"{path} does not exist. Check the path.")
         if not (path.is_dir() or path.is_file()):
             raise InputError(f"{path} is no file, and it is read more than once. Save it to one.")
-        files = list_files(path) if path.is_dir() else [path]
-        if not files:
-            raise InputError(f"{path} is a folder with no files. Check the path.")
-        paths += files
+        paths += _logs_in(path) if path.is_dir() else [path]
     for path in paths:
         if path.resolve() in seen:
             raise InputError(f"{path} is given twice. Name each log once.")
@@ -41,6 +39,24 @@ def list_inputs(given: list[Path], allow_missing_days: bool) -> list[Path]:
         if next_day > day + 1 and not allow_missing_days:
             raise InputError(f"day_{day + 1} is missing. Add it, or give --allow-missing-days.")
     return [path for _, path in ordered]
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    if not (files := list_files(folder)):
+        raise InputError(f"{folder} is a folder with no files. Check the path.")
+    for path in files:
+        if path.suffix == ".json" and (path.parent / VOCABULARY).is_dir():
+            raise InputError(
+                f"{path.parent} holds a prepared dataset or a model, which would be read as a "
+                "log. Name the logs themselves, or keep it outside their folder."
+            )
+    days = [path for path in files if _day_name(path)]
+    if days_of(days) and (other := next((p for p in files if not _day_name(p)), None)):
+        raise InputError(
+            f"{other} lies among day_N files, and is none. Move it away, or name the days, as in "
+            f"{_day_path(days[0]).parent}/day_*."
+        )
+    return files
 
 
 def _day_path(path: Path) -> Path:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
@@ -43,7 +43,7 @@ class Line(NamedTuple):
     @property
     def is_title(self) -> bool:
         """A cut-off row must not pass for one, so a title starts with text."""
-        filled = [cell for cell in self.cells if cell]
+        filled = [cell for cell in self.cells if cell.strip()]
         short = bool(self.separator) and len(filled) <= _MAX_TITLE_CELLS
         return short and not NUMBER.fullmatch(filled[0].split()[0])
 
@@ -52,9 +52,7 @@ class Found(NamedTuple):
     first: Line  # The header, or else the first row.
     is_header: bool
     width: int
-    places: tuple[
-        int | None, ...
-    ]  # Of the wanted columns. None for one that may be absent, and is.
+    places: tuple[int | None, ...]  # Of the wanted columns. None for an absent, optional one.
     names: tuple[str, ...]  # Of all columns; empty where unknown.
     ends_in_separator: bool = False  # Then the last of `width` columns is always empty.
 
@@ -92,6 +90,12 @@ def find_layout(path: Path, finder: Finder) -> Layout | None:
         return None
     first, width = found.first, found.width
     rows = [line.cells for line in head[:-1] if line.number >= first.number + found.is_header]
+    if found.is_header and len(rows) > 1 and all(len(cells) == width + 1 for cells in rows):
+        raise InputError(
+            f"{first.where}: the header has {width} names, and the rows have {width + 1} columns. "
+            "Add the missing name: at the start for R's row names, or at the end if the rows end "
+            "in a separator."
+        )
     lengths = [len(cells[-1]) for cells in rows if len(cells) == width and cells[-1]]
     return Layout(
         path,
@@ -130,10 +134,10 @@ def _find_named(head: list[Line], finder: Finder, partitions: dict[str, str]) ->
 
 
 def _partitions(path: Path) -> Iterator[tuple[str, str]]:
-    for folder in path.parts[:-1]:
-        name, equals, value = map(unquote, folder.partition("="))
-        if equals:
-            yield name, "" if value == _SPARK_NULL else value
+    """Only of the folders right above the file: a higher one like seed=1 is no part of a table."""
+    for folder in [*takewhile(lambda name: "=" in name, reversed(path.parts[:-1]))][::-1]:
+        name, _, value = map(unquote, folder.partition("="))
+        yield name, "" if value == _SPARK_NULL else value
 
 
 def _text_head(path: Path) -> list[Line]:
@@ -150,7 +154,7 @@ def _text_head(path: Path) -> list[Line]:
                 raise InputError(f"{path}, line {number}: {NOT_TEXT}")
             line = Line(path, number, offset, *_split(text))
             offset += len(data)
-            if any(line.cells):
+            if any(map(str.strip, line.cells)):
                 head.append(_within_limit(line))
                 size += len(data)
             if len(head) == _HEAD_LINES or (
@@ -165,7 +169,7 @@ def _split(text: str) -> tuple[str, list[str]]:
     bare = re.sub(r'"[^"]*"|\[[^\[\]]*\]', "", text)
     separator = "\t" if "\t" in bare.strip() else max(_SEPARATORS, key=bare.count)
     cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
-    return separator, [cell.strip() for cell in cells]
+    return separator, [cell.strip(" ") for cell in cells]
 
 
 def _parquet_head(path: Path) -> tuple[list[Line], tuple[int, ...]]:

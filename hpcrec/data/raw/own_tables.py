@@ -1,6 +1,7 @@
 """Finds the columns that a user has named in the header of a table."""
 
 import difflib
+import functools
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NoReturn
@@ -53,12 +54,22 @@ class NameFinder:
 
 def matching(name: str, header: tuple[str, ...] | list[str], patterns: bool = False) -> list[int]:
     """The columns of that very name, or else of that name in another letter case."""
-    places = [i for i, cell in enumerate(header) if cell == name]
-    name = name.strip().casefold()
-    places = places or [i for i, cell in enumerate(header) if cell.strip().casefold() == name]
+    places = _places_by_name(tuple(header)).get(_folded(name), [])
     if places or not (patterns and _is_pattern(name)):
-        return places
-    return [i for i, cell in enumerate(header) if fnmatchcase(cell.strip().casefold(), name)]
+        return [i for i in places if header[i] == name] or [*places]
+    return [i for i, cell in enumerate(header) if fnmatchcase(_folded(cell), _folded(name))]
+
+
+@functools.lru_cache(maxsize=4)  # Each of thousands of names is looked for in one header.
+def _places_by_name(header: tuple[str, ...]) -> dict[str, list[int]]:
+    places: dict[str, list[int]] = {}
+    for i, cell in enumerate(header):
+        places.setdefault(_folded(cell), []).append(i)
+    return places
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()
 
 
 def _is_pattern(name: str) -> bool:

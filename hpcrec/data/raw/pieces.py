@@ -25,6 +25,7 @@ Column: TypeAlias = Cells | pa.Array
 
 _EXPANSION = 4  # About how much larger Parquet and compressed files are as plain text.
 _HASH_LENGTH = 8
+_SAMPLED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -157,11 +158,10 @@ def _read_parquet(piece: Piece, block_bytes: int, start: int | None) -> Iterator
         {place for place in layout.places if place is not None and place < layout.width}
     )
     with reading(path), pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-        names = [file.schema_arrow.names[place] for place in places]
+        names = [*map(file.schema_arrow.names.__getitem__, places)]
         for group in groups:
-            position, metadata = borders[group], file.metadata.row_group(group)
-            row_bytes = metadata.total_byte_size // metadata.num_rows + 8 * len(places)
-            rows = max(16, block_bytes // (row_bytes + 1))
+            position = borders[group]
+            rows = max(1, block_bytes // _decoded_row_bytes(file, group, names))
             for batch in file.iter_batches(rows, [group], names, use_threads=False):
                 first, position = max(position, start), position + len(batch)
                 if position > first:
@@ -173,6 +173,18 @@ def _read_parquet(piece: Piece, block_bytes: int, start: int | None) -> Iterator
                     block = RawBlock.of(columns, len(batch), functools.partial(_row, path, first))
                     done = (position - piece.start) / (end - piece.start)
                     yield dataclasses.replace(block, end=position, done=done)
+
+
+def _decoded_row_bytes(file: pq.ParquetFile, group: int, names: list[str]) -> int:
+    """Dictionaries and runs make the stored size no guide, so the first rows are decoded too."""
+    metadata = file.metadata.row_group(group)
+    values = sum(metadata.column(i).num_values for i in range(metadata.num_columns))
+    by_metadata = (metadata.total_byte_size + 8 * values) // metadata.num_rows
+    first = next(file.iter_batches(_SAMPLED_ROWS, [group], names, use_threads=False))
+    decoded = (
+        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in first.columns
+    )
+    return max(by_metadata, sum(column.nbytes for column in decoded) // len(first)) + 1
 
 
 def _row(path: Path, first: int, row: int) -> str:

@@ -19,6 +19,7 @@ _LABEL_NAMES = ("label", "click", "clicked", "target", "y")
 _DENSE_PREFIXES = ("i", "int", "integer", "integerfeature", "intfeature", "dense", "num")
 _CATEGORICAL_PREFIXES = ("c", "cat", "categorical", "categoricalfeature", "catfeature", "sparse")
 _MOST_ID_COLUMNS = 2
+_CELLS_THAT_SHOW_COUNTING = 20
 _ROWS_THAT_SHOW_A_LABEL = 20  # No feature at the start of a row is 0 or 1 so often.
 
 
@@ -52,7 +53,8 @@ class PublicFinder:
     def named(self, header: Line) -> tuple[int | None, ...] | None:
         names = [_plain(name) for name in header.cells]
         # What pandas writes for a frame without names.
-        if self.log is CRITEO and (numbered := _find(names, map(str, range(40)))):
+        is_whole = self.log is CRITEO and "40" not in names
+        if is_whole and (numbered := _find(names, map(str, range(40)))):
             return numbered
         if (features := self._named_features(names)) is None:
             return None
@@ -76,6 +78,8 @@ class PublicFinder:
         rows = [line.cells for line in lines[is_header:] if len(line.cells) == width]
         columns = list(zip(*rows, strict=True)) or [()] * width
         has_end = width > full and bool(rows) and not rows[0][-1]
+        if self._is_unlabelled_with_end(columns):
+            columns, has_end = columns[:-1], True
         if (label := self._label_place(columns, has_end)) is not None:
             before = label + 1
         elif _plain(first.cells[0]) in _LABEL_NAMES or not self._is_unlabelled(columns):
@@ -90,7 +94,7 @@ class PublicFinder:
                 "but `hpcrec predict` scores it."
             )
         else:
-            before = width - full + 1
+            before = len(columns) - full + 1
         names = ["id", "index"][: before - (label is not None)][::-1]
         names += [*self.log.columns[label is None :], "id"]
         places = (label, *(names.index(feature) for feature in self.features))
@@ -107,7 +111,8 @@ class PublicFinder:
 
     def _is_header(self, line: Line, width: int) -> bool:
         numeric = line.cells[max(0, width - len(self.log.columns)) :][: self.log.numeric]
-        return len(line.cells) == width and all(c and not NUMBER.fullmatch(c) for c in numeric)
+        is_text = all(cell and not NUMBER.fullmatch(cell) for cell in numeric)
+        return len(line.cells) == width and (is_text or _is_numbered(line.cells))
 
     def _label_place(self, columns: list[tuple[str, ...]], has_end: bool) -> int | None:
         """Ids may come before it, and an id or an empty column after the features."""
@@ -123,6 +128,14 @@ class PublicFinder:
             if _is_label(columns[place]) and not any(len(c) > 2 and _is_label(c) for c in ids):
                 return place if place <= _MOST_ID_COLUMNS else None
         return None
+
+    def _is_unlabelled_with_end(self, columns: list[tuple[str, ...]]) -> bool:
+        """A separator at the end of each line makes it as wide as a labelled log."""
+        ids = len(columns) - len(self.log.columns)
+        if ids < 0 or len(columns[0]) < 3 or any(columns[-1]) or self._is_unlabelled(columns):
+            return False
+        no_label = all(len(set(cells)) > 2 for cells in columns[: ids + 1])
+        return no_label and self._is_unlabelled(columns[:-1])
 
     def _is_unlabelled(self, columns: list[tuple[str, ...]]) -> bool:
         ids = len(columns) - len(self.log.columns) + 1
@@ -143,6 +156,13 @@ def _is_label(cells: tuple[str, ...]) -> bool:
 
 def _is_id(cells: tuple[str, ...]) -> bool:
     return len(cells) > 2 and all(cells) and len(set(cells)) > 0.9 * len(cells)
+
+
+def _is_numbered(cells: list[str]) -> bool:
+    """Columns with no names, counted from 0 or 1. Those of an index may stand before them."""
+    counted = [cell for cell in cells if cell][-_CELLS_THAT_SHOW_COUNTING:]
+    ends = range(len(cells) - _MOST_ID_COLUMNS - 1, len(cells) + 2)
+    return any(counted == [*map(str, range(end - _CELLS_THAT_SHOW_COUNTING, end))] for end in ends)
 
 
 def _plain(name: str) -> str:

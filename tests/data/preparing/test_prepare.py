@@ -149,6 +149,16 @@ def test_days_go_in_numeric_order_and_the_last_is_halved(raw_log, tmp_path, caps
     assert prepare_to(tmp_path / "gap", *gap, "--allow-missing-days") == 0
 
 
+def test_a_folder_holds_only_logs(raw_log, prepared, tmp_path, capsys):
+    for name, content in {"day_0": None, "day_2": None, "README": "Two days"}.items():
+        (tmp_path / name).write_text(content or raw_log.read_text())
+    assert prepare_to(tmp_path / "out", tmp_path) == 2
+    assert "README lies among day_N files" in capsys.readouterr().err
+    (tmp_path / "out").symlink_to(prepared)
+    assert prepare_to(tmp_path / "other", tmp_path) == 2
+    assert "out holds a prepared dataset" in capsys.readouterr().err
+
+
 def test_a_dataset_is_replaced_only_when_asked_and_only_by_a_whole_one(raw_log, tmp_path, capsys):
     out, bad = tmp_path / "out", tmp_path / "bad.tsv"
     bad.write_text(raw_log.read_text() + "1\t2\n")
@@ -165,7 +175,11 @@ def test_a_dataset_is_replaced_only_when_asked_and_only_by_a_whole_one(raw_log, 
     assert not list((out / "test").iterdir())
 
 
-def test_other_peoples_folders_are_never_replaced(raw_log, encoded, capsys):
+@pytest.mark.parametrize("files", [[], ["manifest.json", "vocabulary/words.txt"]])
+def test_other_peoples_folders_are_never_replaced(raw_log, encoded, capsys, files):
+    for path in (encoded / name for name in files):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text('{"format": "theirs"}')
     before = contents(encoded)
     (encoded / ".preparing").mkdir()
     assert prepare_to(encoded, raw_log, "--overwrite") == 2

@@ -22,6 +22,7 @@ SPELLINGS = {
     "no id, no header": lambda table: text([row[1:] for row in table[1:]]),
     "index": lambda table: text([["", *table[0]], *numbered(table[1:])], ","),
     "index, no header": lambda table: text(numbered(table[1:]), ","),
+    "numbered header": lambda table: text([[str(i) for i in range(24)], *table[1:]]),
     "upper case": lambda table: text(table, ";").upper(),
     "floats": lambda table: text([table[0], *each_cell(table[1:], lambda c: c + ".0", (1, 3, 20))]),
     "ids from a spreadsheet": lambda table: text(each_cell(table[1:], lambda _: "1.0E+19", (0,))),

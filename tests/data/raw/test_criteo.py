@@ -64,6 +64,10 @@ SPELLINGS = {
         [[f"column {i}" for i in range(41)], *([f"r{i}", *r] for i, r in enumerate(rows))]
     ),
     "numbered header": lambda rows: text([[str(i) for i in range(40)], *rows]),
+    "numbered from 1": lambda rows: text([[str(i + 1) for i in range(40)], *rows]),
+    "numbered with its id": lambda rows: text(
+        [[str(i) for i in range(41)], *([str(i), *r] for i, r in enumerate(rows))]
+    ),
     "own header": lambda rows: text([[f"column {i}" for i in range(40)], *rows]),
     "joined files": lambda rows: "".join(
         "\ufeff" + text([HEADER, *half]) for half in (rows[:30], rows[30:])
@@ -160,10 +164,11 @@ def test_random_damage_is_reported_or_stays_in_its_line(tmp_path, rows):
     assert 20 < refused < 180
 
 
+@pytest.mark.parametrize("end", ["\n", "\t\n"])
 @pytest.mark.parametrize("numbered", [False, True])
-def test_an_unlabelled_log_can_be_read_for_scoring(tmp_path, rows, numbered):
+def test_an_unlabelled_log_can_be_read_for_scoring(tmp_path, rows, numbered, end):
     path = tmp_path / "test.txt"
-    path.write_text(text([[str(i)] * numbered + row[1:] for i, row in enumerate(rows)]))
+    path.write_text(text([[str(i)] * numbered + row[1:] for i, row in enumerate(rows)], end=end))
     assert reading.parse(path, "criteo", needs_label=False) == [row[1:] for row in values(rows)]
     path.write_text(text([row[:-1] for row in rows]))
     with pytest.raises(InputError, match="39 columns"):
@@ -180,3 +185,11 @@ def test_raw_parquet_gives_the_same_rows(tmp_path, rows, names, as_integers):
             columns[i] = hashes.cast(pa.int32(), safe=False)
     pq.write_table(pa.table(columns, names), tmp_path / "day_0.parquet", row_group_size=25)
     assert reading.parse(tmp_path / "day_0.parquet", "criteo") == values(rows)
+
+
+def test_hashes_that_floats_have_rounded_are_refused(tmp_path, rows):
+    columns = [pa.array(column) for column in zip(*values(rows), strict=True)]
+    columns[14] = pa.array([float(1 << 30)] * len(rows), pa.float32())
+    pq.write_table(pa.table(columns, HEADER), tmp_path / "log.parquet")
+    with pytest.raises(InputError, match=r"row 1: cat_0 .* has lost digits"):
+        reading.parse(tmp_path / "log.parquet", "criteo")
