@@ -1,13 +1,11 @@
 """The layout of a prepared dataset, and the manifest that describes it."""
 
-import dataclasses
-import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hpcrec.atomic import write_text
+from hpcrec.data.versioned import Format
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS, Schema
 
@@ -19,7 +17,9 @@ STAGING = ".preparing"  # Where `prepare` works, and what marks a dataset as unf
 NULL_ID, UNKNOWN_ID = 0, 1
 RESERVED_IDS = 2
 
-_FORMAT, _VERSION = "hpcrec-dataset", 2
+PREPARE_AGAIN = "Prepare the dataset again, or move the file away if another tool wrote it."
+
+_FORMAT = Format("hpcrec-dataset", 2, PREPARE_AGAIN)
 _SINCE_VERSION_2 = ("reading", "hash_buckets", "extends", "statistics")
 
 
@@ -72,41 +72,32 @@ class Manifest:
         )
 
     def write(self, folder: Path) -> None:
-        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
-        write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")
+        _FORMAT.write(folder / MANIFEST, self)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None for a folder that `prepare` never wrote to."""
-    path = folder / MANIFEST
-    if not path.exists():
-        if (folder / STAGING).exists():
-            raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
-        return None
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] != _FORMAT:
-            raise ValueError(f"its format is {content['format']!r}")
-        if content["version"] > _VERSION:
-            raise InputError(
-                f"{path} has format version {content['version']}, and this hpcrec reads up to "
-                f"{_VERSION}. Upgrade hpcrec."
-            )
-        return Manifest(
-            source=content["source"],
-            dense_transform=content["dense_transform"],
-            dense=[DenseFeature(**feature) for feature in content["dense"]],
-            categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
-            freq_threshold=content["freq_threshold"],
-            max_size=content["max_size"],
-            splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
-            **{name: content[name] for name in _SINCE_VERSION_2 if name in content},
-        )
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not hpcrec's ({error!r}). Prepare the dataset "
-            "again, or move the file away if another tool wrote it."
-        ) from error
+    return _FORMAT.read(folder / MANIFEST, _restored) if is_prepared(folder, MANIFEST) else None
+
+
+def is_prepared(folder: Path, manifest: str) -> bool:
+    """Refuses a folder that `prepare` has not finished."""
+    if not (found := (folder / manifest).exists()) and (folder / STAGING).exists():
+        raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
+    return found
+
+
+def _restored(content: dict[str, Any]) -> Manifest:
+    return Manifest(
+        source=content["source"],
+        dense_transform=content["dense_transform"],
+        dense=[DenseFeature(**feature) for feature in content["dense"]],
+        categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
+        freq_threshold=content["freq_threshold"],
+        max_size=content["max_size"],
+        splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
+        **{name: content[name] for name in _SINCE_VERSION_2 if name in content},
+    )
 
 
 def vocabulary_path(folder: Path, feature: str) -> Path:

@@ -1,22 +1,25 @@
 """The layout of a prepared dataset of sessions, and the manifest that describes it."""
 
-import dataclasses
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcrec.atomic import write_text
-from hpcrec.data.manifest import STAGING, CategoricalFeature, DenseFeature, vocabulary_path
+from hpcrec.data.manifest import (
+    PREPARE_AGAIN,
+    CategoricalFeature,
+    DenseFeature,
+    is_prepared,
+    vocabulary_path,
+)
 from hpcrec.data.sessions.folders import MANIFEST
-from hpcrec.errors import InputError
+from hpcrec.data.versioned import Format
 
 SESSION_ID = "session_id"
 ITEM, WEEKDAY, AGE = "item_id", "et_dayofweek_sin", "product_recency_days_log_norm"
 FIRST_SEEN = "first_seen"  # A column of the items' vocabulary, null for the reserved ids.
 
-_FORMAT, _VERSION = "hpcrec-sessions", 1
+_FORMAT = Format("hpcrec-sessions", 1, PREPARE_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,7 @@ class SessionManifest:
         return table_path(folder, self.reading, table)
 
     def write(self, folder: Path) -> None:
-        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
-        write_text(folder / MANIFEST, json.dumps(content, indent=1) + "\n")
+        _FORMAT.write(folder / MANIFEST, self)
 
 
 def list_column(feature: str) -> str:
@@ -90,33 +92,18 @@ def table_path(folder: Path, fields: SessionFields, table: int) -> Path:
 
 def read_session_manifest(folder: Path) -> SessionManifest | None:
     """None for a folder that `prepare` never wrote sessions to."""
-    path = folder / MANIFEST
-    if not path.exists():
-        if (folder / STAGING).exists():
-            raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
-        return None
-    try:
-        content = json.loads(path.read_bytes())
-        if (kind := content.pop("format")) != _FORMAT:
-            raise ValueError(f"its format is {kind!r}")
-        if (version := content.pop("version")) > _VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this hpcrec reads up to {_VERSION}. "
-                "Upgrade hpcrec."
-            )
-        reading: dict[str, Any] = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in content["reading"].items()
-        }
-        content.update(
-            reading=SessionFields(**reading),
-            categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
-            numeric=[DenseFeature(**feature) for feature in content["numeric"]],
-            days=[Day(**day) for day in content["days"]],
-        )
-        return SessionManifest(**content)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not hpcrec's ({error!r}). Prepare the dataset "
-            "again, or move the file away if another tool wrote it."
-        ) from error
+    return _FORMAT.read(folder / MANIFEST, _restored) if is_prepared(folder, MANIFEST) else None
+
+
+def _restored(content: dict[str, Any]) -> SessionManifest:
+    reading: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in content["reading"].items()
+    }
+    content.update(
+        reading=SessionFields(**reading),
+        categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
+        numeric=[DenseFeature(**feature) for feature in content["numeric"]],
+        days=[Day(**day) for day in content["days"]],
+    )
+    return SessionManifest(**content)

@@ -1,19 +1,19 @@
 """The files of an exported model, and model.json, which describes them."""
 
-import dataclasses
-import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from hpcrec.atomic import write_text
+from hpcrec.data.versioned import Format
 from hpcrec.errors import InputError
 
 DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetensors"
 VOCABULARY = "vocabulary"
 STAGING = ".exporting"
 
-_FORMAT, _VERSION = "hpcrec-model", 1
+COPY_AGAIN = "Copy the whole model again, or export the run again."
+
+_FORMAT = Format("hpcrec-model", 1, COPY_AGAIN)
 
 Config = TypeVar("Config")
 
@@ -27,10 +27,10 @@ class Description:
     tables: dict[str, list[int]]  # Rows and width, in the order of their numbers.
     source: dict[str, Any]  # Where it came from. Scoring needs none of it.
     quantization: Literal["none", "int8"] = "none"
+    checksums: dict[str, int] = field(default_factory=dict)  # By file. A model may have none.
 
     def write(self, folder: Path) -> None:
-        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
-        write_text(folder / DESCRIPTION, json.dumps(content, indent=1) + "\n")
+        _FORMAT.write(folder / DESCRIPTION, self)
 
 
 def read_description(folder: Path) -> Description:
@@ -41,20 +41,7 @@ def read_description(folder: Path) -> Description:
             f"{folder} {problem if folder.exists() else 'does not exist'}. "
             "`hpcrec export RUN --out MODEL` makes a model from a run."
         )
-    try:
-        content = json.loads(path.read_bytes())
-        if content["format"] != _FORMAT:
-            raise ValueError(f"its format is {content['format']!r}")
-        if content["version"] > _VERSION:
-            raise InputError(
-                f"{path} has format version {content['version']}, and this hpcrec reads up to "
-                f"{_VERSION}. Upgrade hpcrec."
-            )
-        return Description(**{f.name: content[f.name] for f in dataclasses.fields(Description)})
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not hpcrec's ({error!r}). Export the run again."
-        ) from error
+    return _FORMAT.read(path, lambda content: restored(Description, content))
 
 
 def index_path(folder: Path, table: str) -> Path:
