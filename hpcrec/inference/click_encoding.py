@@ -1,20 +1,20 @@
 """A block of a click log as a model's numbers and ids, exactly as `prepare` would store them."""
 
+import copy
 import dataclasses
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
-from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.data.manifest import UNKNOWN_ID, DenseFeature
 from hpcrec.data.raw.cells import Spelling
 from hpcrec.data.raw.columns import BlockReader
-from hpcrec.data.raw.config import MISSING_VALUES
+from hpcrec.data.raw.config import MAX_BAG_SIZE, MISSING_VALUES
 from hpcrec.data.raw.dense import scale, standardize
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.layout import Finder
@@ -24,6 +24,7 @@ from hpcrec.data.raw.rows import RowReader
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import index_path, restored
+from hpcrec.inference.misreading import HeaderCheck, refuse_lost_text
 from hpcrec.schema import LABEL, NO_ID, Schema
 
 
@@ -59,22 +60,28 @@ class Encoded:
 
 
 class RawEncoder:
-    def __init__(
-        self, folder: Path, schema: Schema, encoding: dict[str, Any], spelling: SpellingConfig
-    ) -> None:
-        self._fields = spelling.applied_to(restored(Fields, encoding["reading"]))
-        self.finder: Finder = self._fields.finder(needs_label=False)
-        self._steps = encoding["dense_transform"]
+    def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
+        self._fields = restored(Fields, encoding["reading"])
+        self.finder: Finder = HeaderCheck(self._fields.finder(needs_label=False), self._fields)
+        self._steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
         self._dense = [DenseFeature(**feature) for feature in encoding["dense"]]
         self._indexes = [
             VocabularyIndex(index_path(folder, name), encoding["hash_buckets"])
             for name in schema.categorical
         ]
 
+    def spelled_as(self, spelling: SpellingConfig) -> Self:
+        other = copy.copy(self)
+        other._fields = spelling.applied_to(self._fields)
+        return other
+
     def encode(self, block: RawBlock, places: tuple[int | None, ...] | None) -> Encoded:
         """`places` name the columns of a log without a header."""
         unlabelled = dataclasses.replace(block, columns=[None, *block.columns[1:]])
         rows = RowReader(self._fields, places).read(unlabelled)
+        first, hexadecimal = 1 + len(self._dense), self._fields.source == "criteo"
+        for table, name in enumerate(() if self._is_hashed else self._fields.categorical):
+            refuse_lost_text(block, first + table, name, self._indexes[table], hexadecimal)
         values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
         ids = list(map(VocabularyIndex.ids_of, self._indexes, values))
         unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
@@ -106,7 +113,9 @@ class IdReader:
         found = []
         for column, size in enumerate(schema.table_sizes, 1 + len(dense)):
             if schema.bag_sizes:
-                values, sizes = reader.bags(column, None, MAX_BAG_SIZE)
+                values, sizes = reader.bags(column, None, MAX_BAG_SIZE + 1)
+                problem = f", over the limit of {MAX_BAG_SIZE:,} ids. Cut the list."
+                reader.refuse(column, rows[sizes > MAX_BAG_SIZE], problem)
             else:
                 values, sizes = reader.values(column), np.ones_like(rows)
             ids, owners = self._spelling.numbers(values), np.repeat(rows, sizes)

@@ -29,7 +29,8 @@ class ClickScorer:
     def __init__(
         self, folder: Path, description: Description, target: torch.device | None = None
     ) -> None:
-        self._folder, self._description, settings = folder, description, description.settings
+        """Opens every file now, since a later export may replace them."""
+        self._description, settings = description, description.settings
         self.schema = schema = restored(Schema, description.features)
         self.config = restored(DlrmConfig, settings)
         self._table_config = restored(TableConfig, settings)
@@ -37,7 +38,8 @@ class ClickScorer:
         if sizes := settings.get("multi_hot_sizes"):
             self._made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
         self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
-        self._tables = MappedTables(folder, description)
+        self._tables, encoding = MappedTables(folder, description), description.encoding
+        self._encoder = None if encoding is None else RawEncoder(folder, schema, encoding)
         self._device = on_device(target)
         with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
             self.model = Dlrm(len(schema.dense), len(schema.categorical), self.config)
@@ -45,10 +47,10 @@ class ClickScorer:
         load_dense(self.model, folder, self._device)
 
     def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
-        if encoded or self._description.encoding is None:
+        if encoded or self._encoder is None:
             spelling.applied_to(None)
             return IdReader(self.schema)
-        return RawEncoder(self._folder, self.schema, self._description.encoding, spelling)
+        return self._encoder.spelled_as(spelling)
 
     def probabilities(self, rows: Encoded) -> Array:
         """In float64, as training saves them."""

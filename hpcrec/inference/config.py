@@ -1,15 +1,16 @@
 """Settings of `export` and `predict`."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
-from hpcrec.data.config import MAX_BAG_SIZE
+from hpcrec.data.raw.config import MAX_BAG_SIZE
 from hpcrec.errors import InputError
 from hpcrec.options import Options, flag, option
 
 DEFAULT_TOP_K, MAX_TOP_K = 20, 1000
 
 Fields = TypeVar("Fields")
+TimeUnit = Literal["s", "ms", "us", "ns"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,19 @@ class SpellingConfig(Options):
         None, "clicks: keep only a list's first values", at_least=1, at_most=MAX_BAG_SIZE
     )
     time_format: str | None = option(None, "sessions: such as '%d/%m/%Y %H:%M'")
-    time_unit: Literal["s", "ms", "us", "ns"] | None = option(None, "sessions: of epoch numbers")
+    time_unit: TimeUnit | None = option(None, "sessions: of epoch numbers")
+
+    @staticmethod
+    def of(keywords: dict[str, Any]) -> "SpellingConfig":
+        """Of a call in Python, which no parser has checked."""
+        for name in keywords.keys() - (known := vars(SpellingConfig())):
+            raise InputError(f"predict takes no {name}. Its spellings are {', '.join(known)}.")
+        if keywords.get("time_unit") not in (None, *get_args(TimeUnit)):
+            raise InputError(f"time_unit is one of {', '.join(get_args(TimeUnit))}.")
+        if (missing := keywords.get("missing_values")) is not None:
+            words = [missing] if isinstance(missing, str | int | float) else missing
+            keywords = keywords | {"missing_values": tuple(map(str, words))}
+        return SpellingConfig(**keywords)
 
     def applied_to(self, fields: Fields) -> Fields:
         """Takes how the training rows were read, or None if the rows are encoded."""

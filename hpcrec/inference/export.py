@@ -16,6 +16,7 @@ from hpcrec.data.vocabulary_index import write_index
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError, JobError
 from hpcrec.inference import click_weights, session_weights
+from hpcrec.inference.checksums import add_checksums
 from hpcrec.inference.config import ExportConfig
 from hpcrec.inference.description import (
     DENSE,
@@ -67,6 +68,7 @@ def export(
             weights.write_more(staging)
             if config.quantize == "int8":
                 quantize(staging, weights, config.check_rows, say)
+            add_checksums(staging)
             _publish(staging, out)
     size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
     say(f"Wrote {out}: {size:,} bytes.")
@@ -90,7 +92,7 @@ def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
 
 
 def _check_folder(out: Path, overwrite: bool) -> None:
-    if (out / DESCRIPTION).exists():
+    if (out / DESCRIPTION).exists() and any((out / name).exists() for name in (DENSE, TABLES)):
         if not overwrite:
             raise InputError(f"{out} holds a model. Give --overwrite, or another --out.")
     elif out.is_dir() and not (out / STAGING).exists():

@@ -70,7 +70,8 @@ def of_files(paths: list[Path], given: Sequence[Path], wanted: Wanted, world: Wo
     )
 
 
-def of_table(table: pa.Table, wanted: Wanted) -> Source:
+def of_table(table: pa.Table, faults: dict[int, str], wanted: Wanted) -> Source:
+    """`faults` are of whole columns, by their place."""
     head = [Line(_THE_TABLE, 0, 0, "", table.column_names)]
     names, places = tuple(table.column_names), wanted.finder.named(head[0])
     if places is None:
@@ -83,6 +84,8 @@ def of_table(table: pa.Table, wanted: Wanted) -> Source:
         places = found.places
     keep = [*(name for name in wanted.keep_if_there if matching(name, names)), *wanted.keep]
     kept = [_place(name, names, _THE_TABLE) for name in keep]
+    for place in faults.keys() & {*places, *kept}:
+        raise InputError(f"the column {names[place]} {faults[place]}")
 
     def blocks(start: int) -> list[RawBlock]:
         part = table.slice(start, _TABLE_ROWS)

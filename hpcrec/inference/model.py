@@ -12,10 +12,11 @@ import torch
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.inference import inputs
+from hpcrec.inference.checksums import verify
 from hpcrec.inference.click_job import ClickJob
 from hpcrec.inference.click_scorer import ClickScorer
 from hpcrec.inference.config import PredictConfig, SpellingConfig
-from hpcrec.inference.description import DESCRIPTION, read_description
+from hpcrec.inference.description import COPY_AGAIN, read_description
 from hpcrec.inference.scorer import Tally
 from hpcrec.inference.session_job import SessionJob
 from hpcrec.inference.session_scorer import SessionScorer
@@ -24,16 +25,17 @@ _SCORERS: dict[str, type[ClickScorer | SessionScorer]] = {
     "click": ClickScorer,
     "next-item": SessionScorer,
 }
+_NOT_ARROW = (ValueError, TypeError, OverflowError, pa.ArrowException)
 
 
 def open_scorer(folder: Path, target: torch.device | None = None) -> ClickScorer | SessionScorer:
     description = read_description(folder)
     try:
-        return _SCORERS[description.task](folder, description, target)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(
-            f"{folder / DESCRIPTION} has been changed ({error!r}). Export the run again."
-        ) from error
+        scorer = _SCORERS[description.task](folder, description, target)
+        verify(folder, description)  # Last, so that it also tells an export that came between.
+    except (LookupError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder} is damaged or changed ({error!r}). {COPY_AGAIN}") from error
+    return scorer
 
 
 def open_job(
@@ -66,15 +68,15 @@ class Model:
         encoded: bool = False,
         **spelling: Any,
     ) -> Any:
-        """Gives what `hpcrec predict` would write for these rows, and takes its flags.
+        """Gives what `hpcrec predict` would write for these rows. `spelling` takes its flags too.
 
         A pandas DataFrame gives a DataFrame. Whatever else `pyarrow.table` takes gives a Table.
         """
         pandas = sys.modules.get("pandas")
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         config = PredictConfig((keep,) if isinstance(keep, str) else (*keep,), top_k, encoded)
-        job, tally = open_job(self._scorer, config, SpellingConfig(**spelling)), Tally()
-        source = inputs.of_table(_as_arrow(table, is_frame), job)
+        job, tally = open_job(self._scorer, config, SpellingConfig.of(spelling)), Tally()
+        source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]
         for task in job.tasks(source, None, World.alone()):
             parts.append((scored := task()).table)
@@ -83,22 +85,36 @@ class Model:
         result = pa.concat_tables(parts).combine_chunks()
         if not is_frame:
             return result
-        frame = result.to_pandas()
+        frame = result.to_pandas(integer_object_nulls=True)  # As floats, long ids lose digits.
         return frame.set_axis(table.index) if isinstance(job, ClickJob) else frame
 
 
 def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
     """Opens the --out of `hpcrec export`."""
+    if str(device) == "auto":
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    if str(device).startswith("cuda") and not torch.cuda.is_available():
+        raise InputError('there is no usable GPU. Give device="cpu".')
     return Model(Path(folder).expanduser().absolute(), torch.device(device))
 
 
-def _as_arrow(table: Any, is_frame: bool) -> pa.Table:
+def _of_frame(frame: Any) -> tuple[pa.Table, dict[int, str]]:
+    """Also gives the faults of columns by their place. They matter only in those that are used."""
+    columns, faults = [], {}
+    for place in range(frame.shape[1]):
+        try:
+            columns.append(pa.array(frame.iloc[:, place], from_pandas=True))
+        except _NOT_ARROW as error:
+            columns.append(pa.nulls(len(frame)))
+            faults[place] = f"has no one type ({error}). Read it as text, as with dtype=str."
+    return pa.table(columns, [*map(str, frame.columns)]), faults
+
+
+def _of_other(table: Any) -> pa.Table:
     try:
-        if is_frame:
-            return pa.Table.from_pandas(table.rename(columns=str), preserve_index=False)
         return pa.table(table)
-    except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
+    except _NOT_ARROW as error:
         raise InputError(
-            f"predict takes an Arrow table or a DataFrame with one type in each column ({error}). "
-            "Read categorical columns as text, as with dtype=str."
+            "predict takes a DataFrame, an Arrow table or a dict of columns, with one type in "
+            f"each column ({error})."
         ) from error

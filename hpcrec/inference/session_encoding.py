@@ -1,6 +1,7 @@
 """A log's clicks as a model's sessions, exactly as `prepare` would store them."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,9 @@ class SessionEncoder:
     def __init__(self, folder: Path) -> None:
         if (manifest := read_session_manifest(folder / VOCABULARY)) is None:
             raise InputError(f"{folder / VOCABULARY} is not whole. Copy or export it again.")
-        self.manifest, self.fields = manifest, manifest.reading
+        # The last place of a prepared session is its target's, so no history was longer than this.
+        self.fields = replace(manifest.reading, max_length=manifest.reading.max_length - 1)
+        self.manifest = replace(manifest, reading=self.fields)
         self.indexes = {
             column: VocabularyIndex(index_path(folder, f"table_{table}"))
             for table, column in enumerate(manifest.table_sizes)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from hpcrec.comm.world import World
 from hpcrec.data.raw.cells import Cells
 from hpcrec.data.raw.layout import Finder
-from hpcrec.data.raw.own_tables import NameFinder
+from hpcrec.data.raw.own_tables import NameFinder, matching
 from hpcrec.data.raw.rows import refuse_faults
 from hpcrec.data.raw.session_rows import finder_of, read_clicks, session_keys
 from hpcrec.data.session_manifest import SESSION_ID
@@ -18,6 +18,7 @@ from hpcrec.errors import InputError
 from hpcrec.inference.buckets import Buckets
 from hpcrec.inference.config import DEFAULT_TOP_K, PredictConfig, SpellingConfig
 from hpcrec.inference.inputs import Source, Unit
+from hpcrec.inference.misreading import refuse_lost_text
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Tally, Task
 from hpcrec.inference.session_encoding import ORDER, SessionEncoder
 from hpcrec.inference.session_scorer import BATCH_SESSIONS, SessionScorer
@@ -48,6 +49,11 @@ class SessionJob:
         else:
             self._fields = spelling.applied_to(self._encoder.fields)
             self.finder = finder_of(self._fields)
+            if SESSION_ID in config.keep and not matching(SESSION_ID, [self._fields.session]):
+                raise InputError(
+                    f"the output's {SESSION_ID} is the column {self._fields.session}. Take "
+                    f"{SESSION_ID} out of --keep."
+                )
 
     def schema(self, source: Source) -> pa.Schema:
         named = [(SESSION_ID, pa.string())] if self._encoder else []
@@ -80,6 +86,8 @@ class SessionJob:
             clicks, faults = read_clicks(block, self._fields)
             if self._config.bad_rows == "fail":
                 refuse_faults(block, faults, SKIP_ADVICE)
+            for place, index in enumerate(encoder.indexes.values(), 2):
+                refuse_lost_text(block, place, self._fields.columns[place], index)
             if len(clicks.times):
                 yield encoder.as_table(clicks, tally.rows, source.kept_columns(block, faults))
             tally.add(Tally.of(block, len(clicks.times), faults))

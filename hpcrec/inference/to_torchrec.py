@@ -1,5 +1,6 @@
 """A click model as the state dict of TorchRec's DLRM, DLRM_DCN or DLRM_Projection."""
 
+import dataclasses
 import warnings
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def check_state_file(out: Path, source: Path, overwrite: bool) -> None:
 
 def write_state_dict(model: Path, out: Path) -> None:
     """Split and narrow tables are multiplied out, since TorchRec's DLRM has only plain ones."""
-    scorer = ClickScorer(model, read_description(model))
+    scorer = ClickScorer(model, dataclasses.replace(read_description(model), encoding=None))
     width, schema = scorer.config.embedding_dim, scorer.schema
     tensors = {}
     for feature, (name, size) in enumerate(

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import hpcrec as package
 from hpcrec import spill
 from hpcrec.data import vocabulary_index
 from hpcrec.data.raw.cells import Cells
-from hpcrec.inference import tables
+from hpcrec.inference import checksums, tables
 from hpcrec.models.config import DlrmConfig
 from tests import launch
 from tests.inference.commands import hpcrec, predicted, refusal
@@ -101,6 +102,9 @@ def test_int8_is_fbgemms_format(runs, model_of, raw_log, tmp_path, capsys):
         unpacked[name] = torch.ops.fbgemm.Fused8BitRowwiseQuantizedToFloat(rows)
     reference = shutil.copytree(model_of("criteo"), tmp_path / "reference")
     safetensors.torch.save_file(unpacked, reference / "tables.safetensors")
+    description = json.loads((reference / "model.json").read_text())
+    del description["checksums"]
+    (reference / "model.json").write_text(json.dumps(description))
     found, expected = (predicted(tmp_path, m, raw_log)["probability"] for m in (model, reference))
     np.testing.assert_allclose(found, expected, atol=1e-6)
     labels = pq.read_table(runs / "criteo/test_predictions.parquet")["label"]
@@ -163,12 +167,14 @@ def test_refusals_change_nothing(runs, model_of, tmp_path, capsys):
     model = shutil.copytree(model_of("own"), tmp_path / "model")
     (tmp_path / "trap.pt").write_bytes(pickle.dumps(_Trap(tmp_path / "sprung"), 2))
     torch.save({"weight": torch.ones(1)}, tmp_path / "other.pt")
+    (tmp_path / "model.json").write_text("another tool's")
     before, new = files(tmp_path), f"--out {tmp_path}/new"
     for line, words in [
         (f"{runs}/own --out {model}", "--overwrite"),
         (f"{runs}/own --out {tmp_path} --overwrite", "holds other files"),
         (f"{runs}/own --out {model} --overwrite --dataset-dir {runs}/grown_data", "trained on"),
         (f"{runs}/own_data {new}", "no config.toml"),
+        (f"{runs}/absent.pt {new}", "absent.pt does not exist"),
         (f"{runs}/own {new} --format torchrec", ".safetensors"),
         (f"{runs}/own {new} --pooling sum", "state dict"),
         (f"{runs}/full {new}.pt --format torchrec", "no DLRM"),
@@ -191,3 +197,43 @@ def test_a_truncated_model_is_refused(name, runs, model_of, tmp_path, capsys):
     (model / name).write_bytes((model / name).read_bytes()[:-4])
     message = refusal(capsys, "predict", model, runs / "own.csv", "--out", tmp_path / "out.csv")
     assert f"{name} is truncated" in message
+
+
+@pytest.mark.parametrize("name", ["dense.safetensors", "tables.safetensors", "vocabulary"])
+def test_a_model_made_of_two_exports_is_refused(name, model_of, tmp_path):
+    """Only the weights differ between `own` and `twice`, and `grown` knows more values."""
+    model = shutil.copytree(model_of("own"), tmp_path / "model")
+    if name == "vocabulary":
+        shutil.copytree(model_of("grown") / name, model / name, dirs_exist_ok=True)
+    else:
+        shutil.copy(model_of("twice") / name, model)
+    with pytest.raises(package.InputError, match=f"{name}.* is damaged, changed or another"):
+        package.load(model)
+
+
+def test_a_description_may_be_reformatted_but_not_changed(model_of, tmp_path):
+    path = shutil.copytree(model_of("criteo"), tmp_path / "model") / "model.json"
+    content = json.loads(path.read_text())
+    path.write_text(json.dumps(content))
+    package.load(path.parent)
+    path.write_text(json.dumps(content, sort_keys=True))  # Puts the table cat_10 before cat_2.
+    with pytest.raises(package.InputError, match=r"model\.json is damaged, changed"):
+        package.load(path.parent)
+
+
+def test_checksums_stay_as_exported_models_have_them(tmp_path):
+    model = shutil.copytree(STORED / "clicks", tmp_path / "model")
+    (model / "vocabulary/large").write_bytes(np.arange(700_000, dtype="<i8").tobytes())
+    checksums.add_checksums(model)
+    sums = json.loads((model / "model.json").read_text())["checksums"]
+    assert (sums["model.json"], sums["vocabulary/large"]) == (2321213351, 1583349521)
+    assert sums["dense.safetensors"] == zlib.crc32((model / "dense.safetensors").read_bytes())
+
+
+def test_a_loaded_model_outlasts_another_export_to_its_folder(runs, model_of, tmp_path):
+    rows = pd.read_csv(runs / "new.csv")
+    model = package.load(folder := shutil.copytree(model_of("own"), tmp_path / "model"))
+    before = model.predict(rows)
+    hpcrec("export", runs / "grown", "--overwrite --out", folder)
+    assert model.predict(rows).equals(before)
+    assert not package.load(folder).predict(rows).equals(before)

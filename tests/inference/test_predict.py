@@ -1,13 +1,22 @@
 import csv
 import gzip
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hpcrec as package
+from hpcrec.data.raw.config import ColumnsConfig
+from hpcrec.data.raw.fields import choose_fields
+from hpcrec.data.raw.layout import Line
+from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.raw.public_logs import AVAZU
+from hpcrec.data.vocabulary_index import VocabularyIndex, write_index
 from hpcrec.inference import inputs
+from hpcrec.inference.misreading import HeaderCheck, refuse_lost_text
 from tests import launch
 from tests.inference.commands import hpcrec, predicted, refusal
 
@@ -126,3 +135,71 @@ def test_an_id_outside_its_table_is_refused(runs, model_of):
     frame.loc[4, "cat_0"] = 3
     with pytest.raises(package.InputError, match="row 5: cat_0 is '3', not an id below 3"):
         package.load(model_of("encoded")).predict(frame)
+
+
+def test_a_frames_other_columns_do_not_matter_and_kept_ids_keep_their_digits(runs, model_of):
+    model, frame = package.load(model_of("own")), pd.read_csv(runs / "own.csv", nrows=2)
+    expected = model.predict(frame)["probability"]
+    frame = frame.assign(id=pd.array([2**60 + 1, None], "Int64"), note=[1, "text"])
+    found = model.predict(frame, keep="id")
+    assert found["probability"].equals(expected) and found["id"].tolist() == [2**60 + 1, None]
+    with pytest.raises(package.InputError, match="the column city has no one type"):
+        model.predict(frame.assign(city=frame["note"]))
+
+
+def test_python_checks_its_spellings(model_of):
+    model = package.load(model_of("own"))
+    rows = {"price": [1], "user": ["gone"], "city": ["Oslo"], "tags": ["t1"]}
+    model.predict(rows, missing_values="gone")
+    assert model.unseen["user"] == 0
+    for keywords, words in [({"bad_rows": "skip"}, "no bad_rows"), ({"time_unit": "h"}, "one of")]:
+        with pytest.raises(package.InputError, match=words):
+            model.predict(rows, **keywords)
+
+
+@pytest.mark.parametrize(
+    ("values", "hexadecimal", "lost"),
+    [
+        ([12, 7], False, "007"),
+        ([None, 7.0], False, "007"),
+        ([True], False, "True"),
+        ([1.5], False, "1.50"),
+        ([1234567], True, "01234567"),
+        ([12, 8, None], False, None),
+        (["7"], False, None),
+        ([1234567, 1 << 30], True, None),
+    ],
+)
+def test_text_that_was_read_as_a_number_is_refused(values, hexadecimal, lost, tmp_path):
+    known = [None, None, "007", "12", "012", "True", "1.50", "01234567"]
+    pq.write_table(pa.table({"value": known}), tmp_path / "values")
+    write_index(tmp_path / "values", len(known), tmp_path / "index")
+    block = RawBlock.of([pa.array(values)], len(values), str)
+    with pytest.raises(package.InputError, match=f"'{lost}'") if lost else nullcontext():
+        refuse_lost_text(block, 0, "zip", VocabularyIndex(tmp_path / "index"), hexadecimal)
+
+
+def test_a_header_that_lacks_a_feature_is_not_read_by_position(model_of, raw_log):
+    model = package.load(model_of("criteo"))
+    names = ["id", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
+    frame = pd.read_csv(raw_log, sep="\t", names=names, nrows=30, dtype=str).assign(id=range(30))
+    renamed = frame.rename(columns=lambda name: name.replace("I", "x").replace("C", "z"))
+    assert model.predict(renamed).equals(model.predict(frame))
+    for faulty in (frame.drop(columns="C5"), frame.drop(columns=["id", "C5"]).assign(day=1)):
+        with pytest.raises(package.InputError, match="lacks some of the model's features"):
+            model.predict(faulty)
+    fields = choose_fields("avazu", ColumnsConfig(), [])
+    names = ["id", *AVAZU.columns[1:-1]]
+    head = [Line(raw_log, 0, 0, "", names), Line(raw_log, 1, 0, "", ["5"] * len(names))]
+    with pytest.raises(package.InputError, match="lacks some"):
+        HeaderCheck(fields.finder(needs_label=False), fields).unnamed(head)
+
+
+def test_an_encoded_bag_is_never_cut_short(model_of):
+    rows = {"int_0": [0.0], "cat_0": [2], "cat_1": [2], "cat_2": [[2] * 1000 + [3] * 24]}
+    model = package.load(model_of("own"))
+    turned = rows | {"cat_2": [rows["cat_2"][0][::-1]]}
+    one, other = (model.predict(r, encoded=True)["probability"][0].as_py() for r in (rows, turned))
+    assert one == pytest.approx(other, abs=1e-6)
+    with pytest.raises(package.InputError, match="over the limit of 1,024"):
+        model.predict(rows | {"cat_2": [[2] * 1025]}, encoded=True)

@@ -5,6 +5,7 @@ from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert
 from hpcrec.cli.recipe_files import KINDS
 from hpcrec.cli.settings import evaluate_config
 from hpcrec.data.config import DatasetConfig
+from hpcrec.errors import InputError
 from hpcrec.imports import heavy_imports
 from hpcrec.inference.config import ExportConfig
 
@@ -13,7 +14,9 @@ def _add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "run", type=as_path, metavar="RUN", help="the --out of `train`, or a TorchRec state dict"
     )
-    parser.add_argument("--out", type=as_path, required=True, metavar="MODEL", help="a folder")
+    parser.add_argument(
+        "--out", type=as_path, required=True, metavar="MODEL", help="a folder, or --format's file"
+    )
     parser.add_argument(
         "--dataset-dir",
         type=partial(convert, KINDS["dataset_dir"]),
@@ -25,6 +28,8 @@ def _add_arguments(parser: Parser) -> None:
 
 def _run(values: Values) -> None:
     config, source = build(ExportConfig, values), values["run"]
+    if not source.exists():
+        raise InputError(f"{source} does not exist. Give a run, or a TorchRec state dict.")
     given = {name: values[name] for name in ("run", "dataset_dir") if values[name]}
     settings = build(DatasetConfig, given) if source.is_file() else evaluate_config(given)
     with heavy_imports():

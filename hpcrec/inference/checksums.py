@@ -1,0 +1,53 @@
+"""Tells a model that is damaged, or put together from two exports. Never change these sums."""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+
+from hpcrec.errors import InputError
+from hpcrec.inference.description import (
+    COPY_AGAIN,
+    DENSE,
+    DESCRIPTION,
+    TABLES,
+    VOCABULARY,
+    Description,
+    read_description,
+)
+
+_PIECE_BYTES, _MOST_PIECES = 1 << 16, 64
+_SUMMED_KEYS = ("task", "settings", "features", "encoding", "tables", "quantization")
+
+
+def add_checksums(folder: Path) -> None:
+    description = read_description(folder)
+    names = [
+        DENSE,
+        TABLES,
+        *sorted(f"{VOCABULARY}/{p.name}" for p in folder.glob(f"{VOCABULARY}/*")),
+    ]
+    sums = {name: _checksum(folder, name, description) for name in (DESCRIPTION, *names)}
+    dataclasses.replace(description, checksums=sums).write(folder)
+
+
+def verify(folder: Path, description: Description) -> None:
+    for name, stored in description.checksums.items():
+        if _checksum(folder, name, description) != stored:
+            raise InputError(
+                f"{folder / name} is damaged, changed or another model's. {COPY_AGAIN}"
+            )
+
+
+def _checksum(folder: Path, name: str, description: Description) -> int:
+    """Of a large mapped file only evenly spaced pieces count, so that opening it stays quick."""
+    if name == DESCRIPTION:
+        return zlib.crc32(json.dumps([getattr(description, key) for key in _SUMMED_KEYS]).encode())
+    path, checksum = folder / name, 0
+    if (size := path.stat().st_size) <= _MOST_PIECES * _PIECE_BYTES or name == DENSE:
+        return zlib.crc32(path.read_bytes())
+    with path.open("rb") as file:
+        for piece in range(_MOST_PIECES):
+            file.seek((size - _PIECE_BYTES) * piece // (_MOST_PIECES - 1))
+            checksum = zlib.crc32(file.read(_PIECE_BYTES), checksum)
+    return checksum
