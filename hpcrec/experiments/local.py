@@ -11,6 +11,7 @@ from hpcrec.experiments.trial import Trial
 from hpcrec.signals import asked_to_stop, noting_signals
 
 _POLL_SECONDS = 0.1
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # The second is mpirun's way to say it.
 
 
 def run_here(trials: list[Trial], out: Path, launcher: str, at_once: int) -> dict[str, int]:
@@ -18,6 +19,8 @@ def run_here(trials: list[Trial], out: Path, launcher: str, at_once: int) -> dic
     waiting = deque((trial, trial.program(launcher) + trial.flags(out)) for trial in trials)
     statuses = dict.fromkeys((trial.name for trial in trials), STOPPED_EARLY)
     running: dict[subprocess.Popen[bytes], Trial] = {}
+    # What earlier tries logged says nothing of this one's failure.
+    logged = {one.name: one.log(out).stat().st_size for one in trials if one.log(out).exists()}
     stopping = False
     with noting_signals():
         try:
@@ -35,7 +38,7 @@ def run_here(trials: list[Trial], out: Path, launcher: str, at_once: int) -> dic
                     trial, status = running.pop(process), process.returncode
                     # The signal kills a rank that is too young to catch it.
                     statuses[trial.name] = STOPPED_EARLY if stopping and status else status
-                    _tell(trial, statuses[trial.name], trial.log(out))
+                    _tell(trial, statuses[trial.name], trial.log(out), logged.get(trial.name, 0))
         finally:
             for process in running:
                 process.terminate()
@@ -50,11 +53,12 @@ def _start(command: list[str], log: Path) -> subprocess.Popen[bytes]:
         )
 
 
-def _tell(trial: Trial, status: int, log: Path) -> None:
+def _tell(trial: Trial, status: int, log: Path, start: int) -> None:
     if status == STOPPED_EARLY:
         print(f"{trial.name} stopped early.", flush=True)
     elif status:
-        lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+        lines = log.read_bytes()[start:].decode(errors="replace").splitlines()
         errors = [line.partition("hpcrec: error: ")[2] for line in lines if "hpcrec: error" in line]
-        cause = errors[-1] if errors else f"exit status {status}."
+        killed = "it was killed, as happens when memory runs out." * (status in _KILLED)
+        cause = errors[-1] if errors else killed or f"exit status {status}."
         print(f"{trial.name} failed: {cause} See {log}", flush=True)

@@ -161,7 +161,8 @@ def _calibration(groups: list[Group], labels: list[str]) -> str | None:
                 (fmean(one["predicted"] for one in same), fmean(one["observed"] for one in same))
                 for same in zip(*binned, strict=False)
             ]
-            series.append(Series(labels[look], points, look))
+            if all(math.isfinite(x) for x, _ in points):
+                series.append(Series(labels[look], points, look))
     if not series:
         return None
     highest = max(x for one in series for x, _ in one.points)

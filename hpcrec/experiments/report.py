@@ -20,6 +20,10 @@ def report(paths: list[Path], config: ReportConfig) -> None:
     """Standard output gets the table alone, so that it can go to a file."""
     if config.html and config.html.is_dir():
         raise InputError(f"--html {config.html} is a folder. Name a file, such as report.html.")
+    if config.html and config.html.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--html {config.html} would be replaced by the page. End it in .html.")
+    if config.svg_dir and config.svg_dir.is_file():
+        raise InputError(f"--svg-dir {config.svg_dir} is a file. Name a folder.")
     runs = find_runs(paths)
     groups = group_by_seed(runs)
     table, warnings = make_table(groups), warnings_for(runs)

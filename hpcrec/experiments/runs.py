@@ -85,6 +85,8 @@ def find_runs(paths: list[Path]) -> list[Run]:
 
 
 def _runs_in(path: Path, depth: int) -> Iterator[Path]:
+    if depth and not os.access(path, os.R_OK | os.X_OK):  # Such as lost+found.
+        return
     if (path / "config.toml").is_file() and (path / "metrics.jsonl").is_file():
         yield path
     elif path.is_dir() and depth < _DEEPEST_SEARCH:
@@ -96,11 +98,17 @@ def read_run(folder: Path, name: str) -> Run:
     summary, log = _json(folder / "summary.json"), _json_lines(folder / "metrics.jsonl")
     if summary.get("format_version", 1) > _NEWEST_SUMMARY:
         raise InputError(f"{folder} is from a newer release. Upgrade hpcrec.")
+    try:
+        settings = read_recipe(folder / "config.toml")
+    except InputError as error:
+        if error.__cause__ is None:
+            raise
+        raise _damaged(folder / "config.toml", error.__cause__) from error
     return Run(
         folder,
         name,
         "finished" if summary else "running" if _is_alive(folder / ".lock") else "stopped",
-        with_defaults(read_recipe(folder / "config.toml")),
+        with_defaults(settings),
         summary,
         _json(folder / "launches.json").get("launches", []),
         log,
@@ -141,7 +149,11 @@ def _json(path: Path) -> Json:
     except FileNotFoundError:
         return {}
     except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error}). Leave this run out.") from error
+        raise _damaged(path, error) from error
+
+
+def _damaged(path: Path, cause: BaseException) -> InputError:
+    return InputError(f"{path} is damaged ({cause}). Leave this run out, or remove it.")
 
 
 def _json_lines(path: Path) -> list[Json]:

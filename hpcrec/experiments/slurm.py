@@ -28,6 +28,15 @@ exit "$status"
 """
 
 
+def check_options(options: list[str], in_lanes: bool) -> None:
+    """They override the sweep's own, some of which it cannot do without."""
+    for name in (option.partition("=")[0] for option in options):
+        if name == "comment":
+            raise InputError("a sweep finds its queued jobs by their comment. Drop it in --sbatch.")
+        if in_lanes and name in ("job-name", "dependency"):
+            raise InputError(f"--max-jobs works through the jobs' {name}. Drop it in --sbatch.")
+
+
 def queued(trials: list[Trial], out: Path) -> set[str]:
     """The names of those that are waiting or running."""
     jobs = _call("squeue", "--noheader", f"--user={os.getuid()}", "--format=%k").split()

@@ -32,6 +32,7 @@ def sweep(
         raise InputError(f"--out {out} is a file or a single run. Name a folder for the sweep.")
     if sbatch and not config.slurm:
         raise InputError("--sbatch has no effect without --slurm. Add that.")
+    slurm.check_options(sbatch, in_lanes=config.max_jobs is not None)
     valid = [trial for trial in trials if not isinstance(trial.outcome, InputError)]
     to_do = [trial for trial in valid or trials if not _is_finished(trial, out)]
     counts = f"{len(trials)} runs, {len(valid) - len(to_do)} finished"
@@ -46,7 +47,7 @@ def sweep(
             print(f"{trial.name} cannot run: {trial.outcome}", flush=True)
 
     if config.dry_run:
-        _list(to_do, out, config, ranks_per_node)
+        _list(to_do, out, config, ranks_per_node, sbatch)
         return 0
     stopped = 0
     (out / "jobs").mkdir(parents=True, exist_ok=True)
@@ -96,7 +97,9 @@ def _needs(trial: Trial, ranks_per_node: int) -> tuple[float | None, dict[str, o
     return plan.run_disk, plan.sbatch
 
 
-def _list(trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int) -> None:
+def _list(
+    trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int, options: list[str]
+) -> None:
     lasting: list[float] = []
     passing: list[float] = []  # Of runs that keep no checkpoint.
     for trial in trials:
@@ -104,7 +107,9 @@ def _list(trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: i
         if size is not None:
             (lasting if trial.config.checkpoints.keep_checkpoints else passing).append(size)
         words = ["disk not estimated" if size is None else f"{size / 1e9:,.3f} GB"]
-        words += [f"--{name}={value}" for name, value in requests.items() if config.slurm]
+        asked = {name: f"{name}={value}" for name, value in requests.items() if config.slurm}
+        asked |= {option.partition("=")[0]: option for option in options}
+        words += [f"--{option}" for option in asked.values()]
         print(f"{trial.name}: {' '.join(words)}")
         print("  " + shlex.join(trial.program(config.launcher) + trial.flags(out)), flush=True)
     at_once = config.max_jobs or (len(trials) if config.slurm else 1)

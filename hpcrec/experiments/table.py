@@ -1,5 +1,6 @@
 """The table of a report, with a row for each group of runs, and the warnings that go with it."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 
 from hpcrec.experiments.groups import ALWAYS_SHOWN, Group, differing
 from hpcrec.experiments.runs import Json, Run, dig
+
+_DENSE_RATE = "dense learning rate"
 
 
 class Measure(NamedTuple):
@@ -59,7 +62,9 @@ _FIGURES: dict[str, tuple[Callable[[Run], Any], str]] = {
 
 def make_table(groups: list[Group]) -> list[Column]:
     runs = [run for group in groups for run in group.runs]
-    traits = dict.fromkeys([*ALWAYS_SHOWN, *differing(group.traits for group in groups)])
+    # Without it, the rows' rate would pass for that of the whole model.
+    own_rate = [_DENSE_RATE] * any(group.traits[_DENSE_RATE] is not None for group in groups)
+    traits = dict.fromkeys([*ALWAYS_SHOWN, *own_rate, *differing(one.traits for one in groups)])
     columns = [Column("run", [name_of(group) for group in groups])]
     if any(not run.summary for run in runs):
         columns.append(Column("status", [_status(group.runs[0]) for group in groups]))
@@ -144,4 +149,5 @@ def _restarts(run: Run) -> int:
 
 def _measure(values: list[Any]) -> Measure | None:
     known = [value for value in values if value is not None]
-    return Measure(fmean(known), stdev(known) if len(known) > 1 else None) if known else None
+    has_spread = len(known) > 1 and all(map(math.isfinite, known))  # A seed may have diverged.
+    return Measure(fmean(known), stdev(known) if has_spread else None) if known else None

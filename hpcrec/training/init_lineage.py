@@ -27,6 +27,8 @@ def check_lineage(config: TrainConfig, own: Identity, run: Path, stored: Identit
             f"dataset that is encoded like that of {run}."
         )
     related = stored["encoding"] in [own["encoding"], *(_extended(folder) if folder else ())]
+    if not related and folder is None:
+        raise InputError(f"--init-from takes no data from {run}. Name the rows in --dataset-dir.")
     if not related or len(sizes) != len(earlier) or (folder and _values_differ(folder, run)):
         raise InputError(
             f"the ids in {given.location or 'random data'} mean something else than in the "

@@ -63,7 +63,7 @@ class Launches:
         started = datetime.fromtimestamp(hpcrec._STARTED_AT).astimezone()
         self._own = {"started": started.isoformat(timespec="seconds"), **facts}
         earlier: list[dict[str, Any]] = []
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
             earlier = json.loads(path.read_bytes())["launches"]
         # A job that was requeued before its first checkpoint starts again, but is the same run.
         job = facts["slurm_job"] if os.environ.get("SLURM_RESTART_COUNT", "0") != "0" else None

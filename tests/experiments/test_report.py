@@ -200,3 +200,23 @@ def test_bad_input_is_named(tmp_path, report):
     assert "summary.json is damaged" in report(run, status=2).err
     (tmp_path / "empty").mkdir()
     assert "no run in" in report(FIRST_RELEASE, tmp_path / "empty", status=2).err
+    (run / "summary.json").unlink()
+    (run / "config.toml").write_text("seed =")
+    assert "config.toml is damaged" in report(run, status=2).err
+
+
+def test_the_page_replaces_no_other_kind_of_file(tmp_path, report):
+    summary = make_run(tmp_path / "run") / "summary.json"
+    before = summary.read_text()
+    assert "End it in .html" in report(tmp_path, "--html", summary, status=2).err
+    assert "is a file" in report(tmp_path, "--svg-dir", summary, status=2).err
+    assert summary.read_text() == before
+
+
+def test_a_diverged_seed_and_a_rate_for_the_dense_layers(tmp_path, table):
+    for seed, (loss, predicted) in enumerate([(0.5, 0.1), (np.inf, np.nan)]):
+        bins = [{"predicted": predicted, "observed": 0.2}]
+        summary = {"test": {"log_loss": loss}, "test_calibration": bins}
+        make_run(tmp_path / str(seed), summary, seed=seed, dense_learning_rate=2)
+    (row,) = table(tmp_path, "--html", tmp_path / "page.html").to_dict("records")
+    assert (row["test log loss"], row["dense learning rate"]) == (np.inf, 2)

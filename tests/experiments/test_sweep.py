@@ -70,6 +70,8 @@ def test_train_reads_a_trials_flags_as_the_sweep_did(tmp_path):
         ("--grid cash", "Did you mean cache"),
         ("--grid cache --cache-rows 5", "exclude each other"),
         ("--grid seeds --sbatch time=5", "without --slurm"),
+        ("--grid seeds --slurm --dry-run --sbatch comment=mine", "by their comment"),
+        ("--grid seeds --slurm --dry-run --max-jobs 2 --sbatch job-name=x", "jobs' job-name"),
         ("--grid ranks --launcher absent", "need absent, which is not on PATH"),
         ("--grid ranks batch cache learning-rate seeds --vary epochs 1,2,3", "has 11,340 runs"),
     ],
@@ -148,6 +150,15 @@ def test_session_jobs_are_listed_without_a_size(tmp_path, capsys):
     (tmp_path / "days/1").mkdir(parents=True)
     (tmp_path / "days/1/train.parquet").touch()
     command = ["sweep", "--out", str(tmp_path / "sweep"), "--path", str(tmp_path / "days")]
-    assert main([*command, "--vary", "ranks", "6", "--slurm", "--dry-run"]) == 0
-    wanted = "not estimated --nodes=2 --ntasks=6 --ntasks-per-node=3 --cpus-per-task=4 --gres=gpu:3"
-    assert wanted in capsys.readouterr().out
+    command += ["--vary", "ranks", "6", "--slurm", "--dry-run"]
+    assert main([*command, "--sbatch", "mem=9G", "cpus-per-task=8"]) == 0
+    wanted = "--nodes=2 --ntasks=6 --ntasks-per-node=3 --cpus-per-task=8 --gres=gpu:3 --mem=9G\n"
+    assert f"not estimated {wanted}" in capsys.readouterr().out
+
+
+def test_a_failure_is_not_blamed_on_an_earlier_try(tmp_path, capsys):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs/ranks=2.log").write_text("hpcrec: error: the dataset was missing.\n")
+    command = ["sweep", "--out", str(tmp_path), "--vary", "ranks", "2"]
+    assert main([*command, "--launcher", "sh -c 'exit 137'"]) == 1
+    assert "ranks=2 failed: it was killed" in capsys.readouterr().out
