@@ -1,7 +1,8 @@
 """Recommendation models on MPI clusters, with embedding tables larger than device memory.
 
 The public interface is the `hpcrec` command, the files it writes, the names in `__all__` and
-`hpcrec.torchrec`. Every other module is private and may change in any release.
+`hpcrec.torchrec`; docs/reference.md lists it. Every other module is private and may change in any
+release.
 """
 
 import importlib
@@ -58,4 +59,4 @@ else:
         return getattr(importlib.import_module(f"hpcrec.{_HOMES[name]}"), name)
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return [*__all__, "torchrec"]
