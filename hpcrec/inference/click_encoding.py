@@ -64,7 +64,7 @@ class RawEncoder:
         self._fields = restored(Fields, encoding["reading"])
         self.finder: Finder = HeaderCheck(self._fields.finder(needs_label=False), self._fields)
         self._steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
-        self._dense = [DenseFeature(**feature) for feature in encoding["dense"]]
+        self.scaling = [DenseFeature(**feature) for feature in encoding["dense"]]
         self._indexes = [
             VocabularyIndex(index_path(folder, name), encoding["hash_buckets"])
             for name in schema.categorical
@@ -79,14 +79,14 @@ class RawEncoder:
         """`places` name the columns of a log without a header."""
         unlabelled = dataclasses.replace(block, columns=[None, *block.columns[1:]])
         rows = RowReader(self._fields, places).read(unlabelled)
-        first, hexadecimal = 1 + len(self._dense), self._fields.source == "criteo"
+        first, hexadecimal = 1 + len(self.scaling), self._fields.source == "criteo"
         for table, name in enumerate(() if self._is_hashed else self._fields.categorical):
             refuse_lost_text(block, first + table, name, self._indexes[table], hexadecimal)
         values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
         ids = list(map(VocabularyIndex.ids_of, self._indexes, values))
         unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
         return Encoded(
-            standardize(scale(rows.dense, self._steps), self._dense),
+            standardize(scale(rows.dense, self._steps), self.scaling),
             ids,
             [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in rows.multi_hot)],
             rows.faults,

@@ -40,6 +40,7 @@ class ClickScorer:
         self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
         self._tables, encoding = MappedTables(folder, description), description.encoding
         self._encoder = None if encoding is None else RawEncoder(folder, schema, encoding)
+        self.scaling = None if self._encoder is None else self._encoder.scaling
         self._device = on_device(target)
         with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
             self.model = Dlrm(len(schema.dense), len(schema.categorical), self.config)

@@ -16,12 +16,16 @@ from hpcrec.data.manifest import read_manifest, vocabulary_path
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
 from hpcrec.inference.description import Description, restored
-from hpcrec.inference.weights import OWN_DATASET, Weights, dense_weights, whole_tables
+from hpcrec.inference.weights import (
+    Weights,
+    dense_weights,
+    refuse_other_data,
+    whole_tables,
+)
 from hpcrec.models.config import DlrmConfig
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.identity import refuse_differences
 from hpcrec.training.init_origin import FirstRows
 from hpcrec.training.init_torchrec import TorchRecState
 
@@ -37,7 +41,7 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     found: dict[str, Any] = {"table_sizes": list(dataset.schema.table_sizes), **dataset.digests()}
     if found["encoding"] is None:  # Then only the columns' names are taken from it.
         del found["training_files"]
-    refuse_differences(identity, found, run, OWN_DATASET)
+    refuse_other_data(identity, found, run, given.location)
     model, settings = restored(DlrmConfig, identity), restored(TableConfig, identity)
     first = FirstRows.of(identity)
     features = FeatureTables(dataset.schema, model.embedding_dim, settings, first.table_sizes)

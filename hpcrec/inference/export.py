@@ -27,7 +27,7 @@ from hpcrec.inference.description import (
     index_path,
 )
 from hpcrec.inference.quantizing import quantize
-from hpcrec.inference.to_torchrec import check_state_file, write_state_dict
+from hpcrec.inference.to_torchrec import check_state_file, is_state_file, write_state_dict
 from hpcrec.inference.weights import OWN_DATASET, Weights
 from hpcrec.lock import output_folder
 from hpcrec.tensor_files import Streamed, write_tensors
@@ -92,6 +92,8 @@ def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
 
 
 def _check_folder(out: Path, overwrite: bool) -> None:
+    if is_state_file(out) and not out.is_dir():
+        raise InputError(f"a model is a folder. For the one file {out}, add --format torchrec.")
     if (out / DESCRIPTION).exists() and any((out / name).exists() for name in (DENSE, TABLES)):
         if not overwrite:
             raise InputError(f"{out} holds a model. Give --overwrite, or another --out.")

@@ -1,19 +1,22 @@
 """Refuses input that could be read, but as something else than the model trained on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from hpcrec.data.manifest import UNKNOWN_ID
+from hpcrec.data.manifest import UNKNOWN_ID, DenseFeature, read_manifest
 from hpcrec.data.raw.cells import Cells
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.layout import Finder, Found, Line
 from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.session_manifest import read_session_manifest
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.errors import InputError
+from hpcrec.schema import SPLITS
 
 _ROWS_LOOKED_AT, _VALUES_TRIED = 64, 8  # In each block.
 _MOST_DIGITS, _HASH_DIGITS = 20, 8
@@ -54,6 +57,31 @@ def _has_a_gap(names: Sequence[str]) -> bool:
     matches = enumerate(re.fullmatch(r"(\D*)(\d{1,2})", name) for name in names)
     series = [(match[1], int(match[2]) - place) for place, match in matches if match]
     return len(series) > len(names) // 2 and len(set(series)) > 1
+
+
+def check_prepared(
+    paths: Iterable[Path], scaling: list[DenseFeature] | None, encoded: bool
+) -> None:
+    """Of inputs that lie in a dataset. `scaling` is the model's, if its own was prepared."""
+    files = (path.resolve() for path in paths if path.suffix == ".parquet")
+    for folder in dict.fromkeys(path.parent.parent for path in files if _is_a_split(path)):
+        try:
+            clicks, sessions = read_manifest(folder), read_session_manifest(folder)
+        except InputError:  # Another tool's manifest.
+            continue
+        own = clicks.dense if clicks else sessions.numeric if sessions else None
+        if own is None or scaling is None:
+            continue
+        if not encoded:
+            raise InputError(f"the rows in {folder} are encoded. Add --encoded, or give raw logs.")
+        if own != scaling:
+            raise InputError(
+                f"{folder} is not encoded like the model's dataset. Give its raw logs instead."
+            )
+
+
+def _is_a_split(path: Path) -> bool:
+    return path.parent.name in SPLITS or path.parent.name.isdigit()
 
 
 def refuse_lost_text(

@@ -1,6 +1,8 @@
 """An exported model in Python: `hpcrec.load(MODEL).predict(table)`."""
 
+import operator
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -74,7 +76,8 @@ class Model:
         """
         pandas = sys.modules.get("pandas")
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
-        config = PredictConfig((keep,) if isinstance(keep, str) else (*keep,), top_k, encoded)
+        names = (keep,) if isinstance(keep, str) else tuple(map(str, keep))
+        config = PredictConfig(names, None if top_k is None else operator.index(top_k), encoded)
         job, tally = open_job(self._scorer, config, SpellingConfig.of(spelling)), Tally()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]
@@ -91,6 +94,8 @@ class Model:
 
 def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
     """Opens the --out of `hpcrec export`."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
+        raise InputError(f'device is "cpu", "cuda" or "auto", not {device!r}.')
     if str(device) == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if str(device).startswith("cuda") and not torch.cuda.is_available():

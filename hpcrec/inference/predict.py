@@ -17,6 +17,7 @@ from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference import inputs, output
 from hpcrec.inference.config import PredictConfig, SpellingConfig
+from hpcrec.inference.misreading import check_prepared
 from hpcrec.inference.model import open_job, open_scorer
 from hpcrec.inference.scorer import Scored, Tally, Task
 from hpcrec.training import machine
@@ -35,9 +36,9 @@ def predict(
 ) -> None:
     """Collective."""
     paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
-    job = open_job(
-        open_scorer(model, machine.choose_device(config.device, world)), config, spelling
-    )
+    scorer = open_scorer(model, machine.choose_device(config.device, world))
+    job = open_job(scorer, config, spelling)
+    world.from_root(lambda: check_prepared(paths, scorer.scaling, config.encoded))
     source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), Tally()
     started = said = time.monotonic()
@@ -55,6 +56,7 @@ def predict(
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
                 say(f"{tally.rows:,} rows so far.")
                 said = time.monotonic()
+        world.from_root(lambda: _refuse_only_faults(tally))
     seconds = time.monotonic() - started
     say(f"Wrote {out} from {tally.rows:,} rows, at {tally.rows / seconds:,.0f} rows/s.")
     for note in _notes(tally, source.header_lines):
@@ -71,6 +73,11 @@ def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> list[Path]:
         if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"--out {out} would become a part of {folder}. Write it elsewhere.")
     return [path for one in given for path in list_inputs([one], allow_missing_days=True)]
+
+
+def _refuse_only_faults(tally: Tally) -> None:
+    if tally.skipped and not tally.rows:
+        raise InputError(f"every row is faulty. In the first, {tally.first_fault}")
 
 
 def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, None]:

@@ -45,6 +45,7 @@ class SessionScorer:
         columns, span = restored(SessionColumns, description.features), config.max_session_length
         self.records = SessionRecords(columns, shape.table_sizes, span, shortest=1)
         self.encoder = SessionEncoder(folder) if description.encoding else None
+        self.scaling = None if self.encoder is None else self.encoder.manifest.numeric
         self._tables, self._device = MappedTables(folder, description), on_device(target)
         with torch.random.fork_rng([]):
             model = NextItemModel(shape, self._config)

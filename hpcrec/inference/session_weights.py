@@ -17,13 +17,18 @@ from hpcrec.data.sessions.days import open_days
 from hpcrec.data.sessions.folders import MANIFEST
 from hpcrec.errors import InputError
 from hpcrec.inference.description import VOCABULARY, Description, index_path, restored
-from hpcrec.inference.weights import OWN_DATASET, Weights, dense_weights, whole_tables
+from hpcrec.inference.weights import (
+    OWN_DATASET,
+    Weights,
+    dense_weights,
+    refuse_other_data,
+    whole_tables,
+)
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import Shape
 from hpcrec.tasks.next_item.task import engine_tables
 from hpcrec.tensor_files import Streamed, write_tensors
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.identity import refuse_differences
 from hpcrec.training.init_origin import FirstRows
 
 
@@ -36,7 +41,7 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     days = open_days(folder, config.dataset, config.days, span, World.alone(), sizes)
     columns, manifest = days.records.columns, read_session_manifest(folder)
     found: dict[str, Any] = {"side_columns": columns.names[1:], **days.digests()}
-    refuse_differences(identity, found, run, OWN_DATASET)
+    refuse_other_data(identity, found, run, folder)
     shape = Shape((*sizes,), len(columns.numeric), identity["embedding_dim"], days.first_item)
     dense = dense_weights(checkpoint)
     items = dense.pop("items", None)  # Full softmax keeps them among the dense weights.

@@ -20,8 +20,12 @@ from hpcrec.training.init_torchrec import TABLE_KEY
 _SAFETENSORS, _TORCH = ".safetensors", (".pt", ".pth", ".bin")
 
 
+def is_state_file(path: Path) -> bool:
+    return path.suffix.lower() in (_SAFETENSORS, *_TORCH)
+
+
 def check_state_file(out: Path, source: Path, overwrite: bool) -> None:
-    if out.suffix.lower() not in (_SAFETENSORS, *_TORCH):
+    if not is_state_file(out):
         raise InputError("--format torchrec writes one file. End --out in .safetensors or .pt.")
     refuse_to_replace(out, [source], overwrite)
 

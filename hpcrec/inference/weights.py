@@ -14,10 +14,12 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
+from hpcrec.errors import InputError
 from hpcrec.inference.description import Description
 from hpcrec.inference.tables import id_ranges, range_rows
 from hpcrec.schema import MAX_TABLE_SIZE
 from hpcrec.spill import Spill
+from hpcrec.training.identity import Identity
 
 OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
 
@@ -32,6 +34,11 @@ class Weights:
     # The name of some held-out samples, and them.
     held_out: Callable[[], tuple[str, Iterable[Array]]] = lambda: ("", ())
     write_more: Callable[[Path], None] = lambda folder: None
+
+
+def refuse_other_data(identity: Identity, found: Identity, run: Path, dataset: object) -> None:
+    if any(identity.get(name, value) != value for name, value in found.items()):
+        raise InputError(f"{dataset} is not the dataset of {run}, or has changed. {OWN_DATASET}")
 
 
 def dense_weights(checkpoint: Checkpoint) -> dict[str, Array]:

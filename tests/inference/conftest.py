@@ -96,7 +96,10 @@ def _new_days(folder, prepared):
 def _sessions(folder):
     hpcrec("synth yoochoose", folder / "clicks.dat", "--rows 1500")
     hpcrec("synth yoochoose", folder / "later.dat", "--rows 1500 --seed 1")
-    hpcrec("prepare yoochoose", folder / "clicks.dat", "--out", folder / "days")
+    # Shorter than the model's limit, and than many of the log's sessions.
+    hpcrec(
+        "prepare yoochoose", folder / "clicks.dat", "--max-session-length 4 --out", folder / "days"
+    )
     hpcrec(
         "prepare", folder / "later.dat", "--extend", folder / "days", "--out", folder / "later_days"
     )

@@ -176,6 +176,7 @@ def test_refusals_change_nothing(runs, model_of, tmp_path, capsys):
         (f"{runs}/own_data {new}", "no config.toml"),
         (f"{runs}/absent.pt {new}", "absent.pt does not exist"),
         (f"{runs}/own {new} --format torchrec", ".safetensors"),
+        (f"{runs}/own {new}.pt", "add --format torchrec"),
         (f"{runs}/own {new} --pooling sum", "state dict"),
         (f"{runs}/full {new}.pt --format torchrec", "no DLRM"),
         (f"{tmp_path}/trap.pt {new}", "more than plain tensors"),
@@ -234,6 +235,7 @@ def test_a_loaded_model_outlasts_another_export_to_its_folder(runs, model_of, tm
     rows = pd.read_csv(runs / "new.csv")
     model = package.load(folder := shutil.copytree(model_of("own"), tmp_path / "model"))
     before = model.predict(rows)
-    hpcrec("export", runs / "grown", "--overwrite --out", folder)
+    shutil.rmtree(folder)
+    shutil.copytree(model_of("grown"), folder)
     assert model.predict(rows).equals(before)
     assert not package.load(folder).predict(rows).equals(before)

@@ -40,6 +40,18 @@ def test_a_prepared_dataset_scores_as_encoded_rows(runs, model_of, tmp_path):
     np.testing.assert_allclose(found, launch.probabilities(runs / "own"), rtol=0, atol=1e-6)
 
 
+def test_a_datasets_rows_must_be_the_models_and_called_encoded(runs, model_of, tmp_path, capsys):
+    (faulty := tmp_path / "log.csv").write_text("price,user,city,tags\ncheap,u,c,t\n")
+    for name, flags, words in [
+        ("own", f"{runs}/own_data/test", "Add --encoded"),
+        ("sampled", f"{runs}/days/2/test.parquet", "Add --encoded"),
+        ("own", f"{runs}/other_data/test --encoded", "not encoded like the model's"),
+        ("own", f"{faulty} --bad-rows skip", "every row is faulty. In the first, price"),
+    ]:
+        assert words in refusal(capsys, "predict", model_of(name), flags, f"--out {tmp_path}/o.csv")
+    assert [*tmp_path.iterdir()] == [faulty]
+
+
 def test_every_layout_keeps_the_order_across_blocks(model_of, raw_log, tmp_path, monkeypatch):
     lines = raw_log.read_text().splitlines(keepends=True)[:300]
     expected = scores(tmp_path, model_of("criteo"), raw_log)[:300]
