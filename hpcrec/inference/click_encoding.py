@@ -11,10 +11,11 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
+from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.data.manifest import UNKNOWN_ID, DenseFeature
 from hpcrec.data.raw.cells import Spelling
 from hpcrec.data.raw.columns import BlockReader
-from hpcrec.data.raw.config import MAX_BAG_SIZE, MISSING_VALUES
+from hpcrec.data.raw.config import MISSING_VALUES
 from hpcrec.data.raw.dense import scale, standardize
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.layout import Finder

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, get_args
 
-from hpcrec.data.raw.config import MAX_BAG_SIZE
+from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.errors import InputError
 from hpcrec.options import Options, flag, option
 
