@@ -21,7 +21,7 @@ class SessionLogConfig(Options):
         None, "of times that are neither ISO text nor epoch numbers, such as '%d/%m/%Y %H:%M'"
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = option(
-        None, "of epoch numbers (default: the one that gives a year from 1980 to 2099)"
+        None, "of epoch numbers (default: the one that gives a year from 1980 to 2031)"
     )
     max_session_length: int | None = option(
         None,

@@ -86,7 +86,13 @@ def _times(block: RawBlock, column: Column, fields: SessionFields) -> Array:
         if pa.types.is_floating(kind):  # Arrow would write 1.4e+12, as a spreadsheet does.
             numbers = column.to_numpy(zero_copy_only=False)
             column = pa.array([np.format_float_positional(n, trim="-") for n in numbers], "string")
-        column = Cells.of(column)
+        try:
+            column = Cells.of(column)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise InputError(
+                f"{block.where(0)}: {fields.time} holds {kind} that is not text. Store it as a "
+                "timestamp, as text or as 64-bit epoch numbers."
+            ) from error
     return parse_times(column, fields.time_format, fields.time_unit)
 
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hpcrec.arrays import Array
 from hpcrec.data.raw.cells import Cells
+from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 
 NO_TIME = -(1 << 63)
@@ -16,6 +17,8 @@ _SECOND = 10**9
 _UNITS = {"s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _LIMIT = 9_200_000_000 * _SECOND  # From 1678 to 2261.
 _EARLIEST, _LATEST = 315_532_800, 4_102_444_800  # 1980 and 2100, for telling the unit.
+# From 2032 on, seconds and microseconds have the digits of dates, such as 2014040112.
+_LIKE_DATES = 1_956_528_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _ZERO, _NINE, _COLON, _SPACE = b"+,-./09: "
 _C, _T, _U, _Z = b"ctuz"
@@ -36,6 +39,7 @@ def stored_times(column: pa.Array) -> Array:
 def parse_times(cells: Cells, time_format: str | None, unit: str | None) -> Array:
     """NO_TIME where a cell is none, or could be several."""
     if time_format is not None:
+        _check_format(time_format)
         texts = cells.to_arrow().view(pa.large_binary()).dictionary_encode()
         distinct = [_formatted(text, time_format) for text in texts.dictionary.to_pylist()]
         return np.array(distinct, np.int64)[texts.indices.to_numpy()]
@@ -55,6 +59,11 @@ def why_no_time(text: str, time_format: str | None, unit: str | None) -> str:
         return f", which does not fit --time-format {time_format!r}. Mend one of them."
     if re.fullmatch(r"[\d.,]+[eE]\+?\d+", text):
         return ": a spreadsheet has rounded the time. Use the original log."
+    if re.fullmatch(r"[1-4]\d{9}(\d{6})?([.,]\d*)?", text) and unit is None:
+        return (
+            ", which may be a date in digits or an epoch number. Give a --time-format such as "
+            "%Y%m%d%H, or --time-unit s or us."
+        )
     if re.fullmatch(r"-?\d+([.,]\d*)?", text) and unit is None:
         return (
             ", whose size does not tell its unit. Give --time-unit s, ms, us or ns, or for a date "
@@ -64,6 +73,21 @@ def why_no_time(text: str, time_format: str | None, unit: str | None) -> str:
         ", not an ISO time such as 2024-01-31 09:30:00 or an epoch number, from 1679 to 2260. "
         "Mend it, or give its spelling in --time-format, such as '%d/%m/%Y %H:%M'."
     )
+
+
+def _check_format(time_format: str) -> None:
+    """strptime fills in what a format lacks, so these slips would put clicks out of order."""
+    codes = set(re.findall(r"%(.)", time_format))
+    if not codes & set("mbBjUWVcx"):
+        raise InputError(
+            f"--time-format {time_format!r} has no month. Write it in the codes of strptime, where "
+            "%m is the month and %M the minute, as in '%d/%m/%Y %H:%M'."
+        )
+    if ("I" in codes) != ("p" in codes):
+        raise InputError(
+            f"--time-format {time_format!r} cannot tell morning from afternoon. Give %I together "
+            "with %p for AM and PM, or %H alone for hours up to 23."
+        )
 
 
 def _formatted(text: bytes, time_format: str) -> int:
@@ -129,7 +153,8 @@ def _epoch(data: Array, start: int, end: int, unit: int) -> int:
     fraction, at = _fraction(data, at, end)
     if unit == 0 and not negative:
         for candidate in (1, 10**3, 10**6, _SECOND):
-            if _EARLIEST <= whole // (_SECOND // candidate) < _LATEST:
+            latest = _LIKE_DATES if candidate in (10**3, _SECOND) else _LATEST
+            if _EARLIEST <= whole // (_SECOND // candidate) < latest:
                 unit = candidate
     if unit == 0 or at < end or not 0 <= whole < _LIMIT // unit:
         return NO_TIME

@@ -7,6 +7,7 @@ import pytest
 
 from hpcrec.data.raw.cells import Cells
 from hpcrec.data.raw.times import NO_TIME, parse_times, stored_times
+from hpcrec.errors import InputError
 
 
 def parsed(texts, time_format=None, unit=None):
@@ -29,6 +30,7 @@ def test_iso_spellings_equal_pandas():
 def test_epoch_numbers_are_told_apart_by_size():
     texts = ["1396867869.277", "1396867869277", "1396867869277000.0", "1396867869277000000"]
     assert set(parsed([*texts, "1.396867869277e+12", "1396867869,277"])) == {1396867869277 * 10**6}
+    assert parsed(["2014040112"], unit="s") == parsed(["2014040112000"]) == [2014040112 * 10**9]
     assert parsed(["5", "-1.5", "20240102"], unit="ms") == [
         5 * 10**6,
         -15 * 10**5,
@@ -42,7 +44,8 @@ def test_epoch_numbers_are_told_apart_by_size():
         "", "01/02/2024", "2023-02-29", "1900-02-29", "2024-13-01", "2024-01-00", "2024-01",
         "2024-01-02T24:00", "2024-01-02T10:60", "2024-01-02 10:00 PM", "2024-01-02 10:00 CET",
         "2024-01-02T", "2024-01-021", "0001-01-01", "0", "20240102", "202401021530",
-        "20240102153000", "1.39687E+12", "1396867869x", "99999999999999999999",
+        "20240102153000", "2014040112", "2404011230", "1999123123", "2014040112305999",
+        "1.39687E+12", "1396867869x", "99999999999999999999",
     ],
 )  # fmt: skip
 def test_nothing_is_guessed(text):
@@ -52,6 +55,20 @@ def test_nothing_is_guessed(text):
 def test_a_format_says_what_a_spelling_means():
     times = parsed(["01/02/2024 10:00", "30/02/2024 10:00"], "%d/%m/%Y %H:%M")
     assert times == [pd.Timestamp("2024-02-01 10:00").value, NO_TIME]
+
+
+@pytest.mark.parametrize(
+    ("text", "time_format", "words"),
+    [
+        ("01/02/2024", "%d/%M/%Y", "no month"),
+        ("01/02/2024", "dd/MM/yyyy", "no month"),
+        ("01/02/2024 03:00 PM", "%d/%m/%Y %H:%M %p", "morning from afternoon"),
+        ("01/02/2024 12:00", "%d/%m/%Y %I:%M", "morning from afternoon"),
+    ],
+)
+def test_a_format_that_would_misplace_clicks_is_refused(text, time_format, words):
+    with pytest.raises(InputError, match=words):
+        parsed([text], time_format)
 
 
 def test_stored_dates_and_timestamps():

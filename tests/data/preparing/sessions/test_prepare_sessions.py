@@ -242,6 +242,7 @@ def test_bad_rows_are_named_or_set_aside(log, days, tmp_path, capfd):
         (",soon,5,0\n1,2014-04-01,5,0", ["yoochoose"], "line 1: session_id is ''"),
         ("visit,product,at\n1,5,01/02/2024", ["sessions", *OWN], "--time-format"),
         ("visit,product,at\n1,5,20240102", ["sessions", *OWN], "--time-unit"),
+        ("visit,product,at\n1,5,2024010210", ["sessions", *OWN], "such as %Y%m%d%H"),
         ("visit,product,at\n1,5,0", ["sessions", *OWN[:4]], "needs --session, --item and --time"),
         ("visit,produkt,at\n1,5,0", ["sessions", *OWN], "Did you mean produkt?"),
         ("visit,product,at\n1,5,0", ["sessions", *OWN, "--dense", "at"], "named twice"),
@@ -250,6 +251,11 @@ def test_bad_rows_are_named_or_set_aside(log, days, tmp_path, capfd):
 def test_refusals(tmp_path, capfd, text, flags, words):
     (path := tmp_path / "log").write_text(text + "\n")
     assert words in refusal(capfd, tmp_path / "out", flags[0], path, *flags[1:])
+
+
+def test_times_of_other_bytes_than_text_are_refused(tmp_path, capfd):
+    pd.DataFrame({"visit": [1], "product": [5], "at": [b"\xff"]}).to_parquet(tmp_path / "log")
+    assert "at holds binary" in refusal(capfd, tmp_path / "o", "sessions", tmp_path / "log", *OWN)
 
 
 def test_a_session_beyond_the_memory_is_named(tmp_path, capfd, monkeypatch):
