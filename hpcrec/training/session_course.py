@@ -98,7 +98,8 @@ class SessionCourse:
         if self._shape.table_sizes[0] <= self._shape.first_item:
             raise InputError(
                 f"every item in {self._config.dataset.location} counts as rare, so there is none "
-                "to recommend. Prepare it again with a lower --freq-threshold."
+                "to recommend. Prepare it again with a lower --freq-threshold or a higher "
+                "--max-size."
             )
 
     @contextmanager
@@ -119,9 +120,12 @@ class SessionCourse:
     def reader(self, split: str, epoch: int) -> Reader:
         if split == "train":
             return self._training[self._stage(epoch)]
-        batch = self._config.days.per_device_eval_batch_size * self._world.size
+        config, ranks = self._config, self._world.size
+        batch = config.days.per_device_eval_batch_size * ranks
+        if config.reader.batch_limit(split) is not None:  # The same sessions on any rank count.
+            batch = config.reader.global_batch(ranks)
         source = self._days.stages[self._stage(epoch)].splits[split]
-        return Reader(source, split, reader_config(self._config, batch), 0, self._world)
+        return Reader(source, split, reader_config(config, batch), 0, self._world)
 
     def rows_decoded(self) -> int:
         return sum(reader.rows_decoded for reader in self._training)
@@ -149,11 +153,12 @@ class SessionCourse:
             f"Data: {config.dataset.location}: {sum(r.rows for r in self._training):,} training "
             f"sessions from day {stages[0].day} to {stages[-1].day}, epochs a day: {self._epochs}",
             f"Features: {', '.join(features)}",
+            *(f"Warning: {doubt}" for doubt in self._days.doubts),
             f"Model: {task.describe()}",
             f"Tables: {self.table_rows:,} rows of dimension {task.width}, "
             + report.held(config, self.table_rows),
             *report.update_lines(config, self._borders[1], self._world.size),
-            "The schedule starts again each day. Every session is scored against all items.",
+            "The schedule starts again each day. Sessions are scored against all items.",
         ]
 
     def result_lines(self, split: str, figures: Figures) -> list[str]:

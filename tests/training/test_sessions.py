@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import label_ranking_average_precision_score, ndcg_score
 
+from hpcrec.cli.parser import parse, train_config
+from hpcrec.recipes import shipped_recipes
 from tests.day_folders import ITEMS, made_up_sessions, write_days, write_file
 from tests.launch import losses, run, summary
 
@@ -90,6 +92,7 @@ def lab(tmp_path_factory):
             ),
             "columns": lab.train("columns", f"{sampled} --sharding column"),
             "evaluate": ["evaluate", str(lab.folder / "sampled 3")],
+            "limited": lab.train("limited", f"{sampled} --max-steps 1 --limit-val-batches 1"),
             "sparse run": lab.train("sparse run", sampled, sparse),
         },
     )
@@ -150,6 +153,16 @@ def test_stops_and_the_cache_change_nothing(lab, name, reference):
     assert summary(lab[name])["days"] == summary(lab[reference])["days"]
     assert summary(lab["resumed"])["restarts"] == STOPS + 1
     assert summary(lab["resumed"])["cache"]["evictions"]
+
+
+def test_a_limit_on_validation_counts_global_batches(lab):
+    assert summary(lab["limited"])["val"]["samples"] == 32
+
+
+def test_a_copy_of_the_published_recipe_takes_nothing_from_the_default_one(tmp_path):
+    flags = ["train", "--path", str(write_days(tmp_path / "days")), "--recipe"]
+    copy = shutil.copy(shipped_recipes()["yoochoose-xlnet"], tmp_path)
+    assert train_config(parse([*flags, copy])) == train_config(parse([*flags, "yoochoose-xlnet"]))
 
 
 def test_a_runs_config_repeats_it(lab):

@@ -43,16 +43,25 @@ def find_columns(schema: pa.Schema, path: Path, config: DaysConfig) -> SessionCo
     lists = [name for name, kind in kinds.items() if kind]
 
     def named(name: str, flag: str) -> str:
-        for spelling in (name, *(name + ending for ending in _ENDINGS)):
+        spellings = name, *(name + ending for ending in _ENDINGS)
+        for spelling in spellings:
             if spelling in lists:
                 return spelling
+        problem = f"has no column {name} that holds lists of ids or numbers"
+        if other := next((field for field in schema if field.name in spellings), None):
+            problem = f"has {other.type} in {other.name}, not lists of ids or numbers"
         raise InputError(
-            f"{path} has no column {name} that holds lists of ids or numbers. Give {flag} one of "
-            f"those it has ({', '.join(lists) or 'none'}), or encode the log with "
+            f"{path} {problem}. Choose with {flag} among those it has "
+            f"({', '.join(lists) or 'none'}), or encode the log with "
             "`hpcrec prepare sessions`."
         )
 
     item = named(config.item_column or ITEM, "--item-column")
+    if kinds[item] != "ids":
+        raise InputError(
+            f"{path} has floats in {item}, and items must be integers. Cast the column, or choose "
+            "another with --item-column."
+        )
     if config.side_columns is None:
         sides = [name for name in kinds if name.endswith(_ENDINGS)]
     else:

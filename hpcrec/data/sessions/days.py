@@ -16,12 +16,11 @@ from hpcrec.data.parquet import open_parquet, reading
 from hpcrec.data.session_manifest import SessionManifest, read_session_manifest
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords, find_columns
 from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.data.sessions.doubts import LARGEST_UNSTATED_ID, doubts_about
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, day_folders
-from hpcrec.data.sessions.source import SessionSource, read_footer
+from hpcrec.data.sessions.source import SessionSource, files_of, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
-
-_LARGEST_UNSTATED_ITEM = 100_000_000  # Larger ones are more likely a shop's own numbers.
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,7 @@ class Days:
     stages: list[Stage]
     vocabulary: Callable[[], pa.Array | None]  # Each item id's value in the raw log, if known.
     digests: Callable[[], dict[str, str | None]]  # Collective, as a click dataset's.
+    doubts: list[str]  # Each says what looks wrong, and what to do.
 
 
 def open_days(
@@ -54,34 +54,35 @@ def open_days(
     manifest = world.from_root(lambda: read_session_manifest(folder))
     folders = world.from_root(lambda: _by_day(folder))
     pairs = _chosen(list(folders), config, folder)
-    files = [path / name for path in folders.values() for name in (TRAIN, VALID, TEST)]
+    splits = [path / name for path in folders.values() for name in (TRAIN, VALID, TEST)]
     needed = [p for day, after in pairs for p in (folders[day] / TRAIN, folders[after] / VALID)]
-    files = world.from_root(lambda: [path for path in files if path in needed or path.exists()])
-    columns = world.from_root(lambda: _columns(needed, config))
-    footers = dict(
-        zip(files, world.share(partial(read_footer, columns=columns), files), strict=True)
-    )
-    largest = zip(*(footer.largest_ids for footer in footers.values()), strict=True)
-    sizes = [max(1, *ids) + 1 for ids in largest]
+    parts = world.from_root(lambda: {p: files_of(p) for p in splits if p in needed or p.exists()})
+    columns = world.from_root(lambda: _columns([f for p in needed for f in parts[p]], config))
+    files = [file for own in parts.values() for file in own]
+    footers = {f.path: f for f in world.share(partial(read_footer, columns=columns), files)}
+    bounds = {
+        n: [b for footer in footers.values() for b in footer.bounds[n]] for n in columns.names
+    }
+    sizes = [int(max([1, *bounds[name]])) + 1 for name in columns.categorical]
     if manifest is None and len(least_sizes) == len(sizes):
         sizes = list(map(max, sizes, least_sizes))
     records = SessionRecords(columns, _table_sizes(columns, sizes, dataset, manifest), span)
 
     def source(path: Path) -> SessionSource:
-        return SessionSource(path, footers[path].group_rows if path in footers else [], records)
+        return SessionSource([footers[file] for file in parts.get(path, ())], records)
 
     stages = []
     for day, after in pairs:
         paths = folders[day] / TRAIN, folders[after] / VALID, folders[after] / TEST
         stages.append(Stage(day, after, dict(zip(SPLITS, map(source, paths), strict=True))))
-    training = [stage.splits["train"].path for stage in stages]
+    training = [file for stage in stages for file in stage.splits["train"].paths]
     identify = partial(digests, None, training, world)
     if manifest is None:
-        return Days(records, 1, stages, lambda: None, identify)
+        return Days(records, 1, stages, lambda: None, identify, [*doubts_about(columns, bounds)])
     table = list(manifest.table_sizes).index(columns.categorical[0])
     vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
     encoding = {"encoding": session_encoding_of(manifest, [*manifest.table_sizes.values()])}
-    return Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding)
+    return Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, [])
 
 
 def _vocabulary(path: Path) -> pa.Array:
@@ -138,7 +139,7 @@ def _table_sizes(
                 "prepared sessions know their table sizes. Leave --num-embeddings and "
                 "--num-embeddings-per-feature out."
             )
-    elif given is None and needed[0] > _LARGEST_UNSTATED_ITEM:
+    elif given is None and needed[0] > LARGEST_UNSTATED_ID:
         raise InputError(
             f"{columns.categorical[0]} has items up to {needed[0] - 1:,}, and evaluation scores "
             "every id below that. Encode them with `hpcrec prepare sessions`, or, if the catalogue "

@@ -1,6 +1,6 @@
-"""One file of sessions as a source, with one group for each row group."""
+"""One split of a day as a source, with one group for each row group of its files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,54 +10,70 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.parquet import open_parquet, reading
+from hpcrec.data.folders import list_files
+from hpcrec.data.parquet import is_parquet, open_parquet, reading
 from hpcrec.data.session_manifest import SESSION_ID
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
 from hpcrec.data.source import PIECE_ROWS
+from hpcrec.errors import InputError
 
 
 class Footer(NamedTuple):
+    path: Path
     group_rows: list[int]
-    largest_ids: list[int]  # In each categorical column.
+    bounds: dict[str, list[float]]  # By column: each row group's least and largest value.
+
+
+def files_of(split: Path) -> list[Path]:
+    """Dask and Spark write a folder of parts where pandas writes a file."""
+    if not split.is_dir():
+        return [split]
+    with reading(split):
+        parts = list(filter(is_parquet, list_files(split)))
+    if not parts:
+        raise InputError(f"{split} is a folder without Parquet files. Write or copy it again.")
+    return parts
 
 
 def read_footer(path: Path, columns: SessionColumns) -> Footer:
-    """Reads the ids themselves only where the writer has left no statistics."""
+    """Reads the values themselves only where the writer has left no statistics."""
     with reading(path), open_parquet(path) as file:
         groups = range(file.num_row_groups)
         rows = [file.metadata.row_group(group).num_rows for group in groups]
-        if not sum(rows):  # pandas gives an empty table's columns no type.
-            return Footer([], [0] * len(columns.categorical))
-        columns.check(file.schema_arrow, path)
-        filled = [group for group in groups if rows[group]]
-        largest = [max(_largest(file, g, name) for g in filled) for name in columns.categorical]
-        return Footer(rows, largest)
+        if filled := [group for group in groups if rows[group]]:
+            columns.check(file.schema_arrow, path)  # pandas gives an empty table's columns no type.
+        bounds = {n: [b for g in filled for b in _bounds(file, g, n)] for n in columns.names}
+        return Footer(path, rows, bounds)
 
 
-def _largest(file: pq.ParquetFile, group: int, name: str) -> int:
+def _bounds(file: pq.ParquetFile, group: int, name: str) -> list[float]:
     leaves = (file.metadata.row_group(group).column(i) for i in range(len(file.schema)))
     own = next((leaf for leaf in leaves if leaf.path_in_schema.rsplit(".", 2)[0] == name), None)
     if own is not None and own.statistics is not None and own.statistics.has_min_max:
-        return int(own.statistics.max)
-    batches = file.iter_batches(PIECE_ROWS, [group], [name])
-    return max(pc.max(batch[name].flatten()).as_py() or 0 for batch in batches)
+        found = [own.statistics.min, own.statistics.max]
+    else:
+        pieces = (batch[name].flatten() for batch in file.iter_batches(PIECE_ROWS, [group], [name]))
+        wide = (values for values in pieces if values.type != pa.float16())
+        found = [bound for values in wide for bound in pc.min_max(values).as_py().values()]
+    return [bound for bound in found if isinstance(bound, int | float)]
 
 
 class SessionSource:
-    def __init__(self, path: Path, group_rows: list[int], records: SessionRecords) -> None:
-        """With no groups, the file need not exist."""
-        self.path = path
+    def __init__(self, footers: Sequence[Footer], records: SessionRecords) -> None:
+        self.paths = [footer.path for footer in footers]
         self.dtype = records.dtype
-        self.group_rows: Array = np.array(group_rows, np.int64)
-        self.rows = sum(group_rows)
-        self._records = records
+        self.group_rows: Array = np.array([n for f in footers for n in f.group_rows], np.int64)
+        self.rows = int(self.group_rows.sum())
+        self._footers, self._records = footers, records
+        self._groups = [(footer, i) for footer in footers for i in range(len(footer.group_rows))]
 
     def read(self, group: int) -> Iterator[Array]:
-        row = 1 + int(self.group_rows[:group].sum())
-        with reading(self.path), open_parquet(self.path) as file:
+        (path, group_rows, _), index = self._groups[group]
+        row = 1 + sum(group_rows[:index])
+        with reading(path), open_parquet(path) as file:
             names, threaded = self._records.columns.names, pa.cpu_count() > 1
-            for batch in file.iter_batches(PIECE_ROWS, [group], names, use_threads=threaded):
-                yield self._records.decode(batch, self.path, row)
+            for batch in file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded):
+                yield self._records.decode(batch, path, row)
                 row += batch.num_rows
 
     def pieces(self) -> Iterator[Array]:
@@ -65,9 +81,15 @@ class SessionSource:
             yield from self.read(group)
 
     def session_ids(self) -> pa.ChunkedArray:
-        """The numbers of the rows, if the file names no sessions."""
-        if self.rows:
-            with reading(self.path), open_parquet(self.path) as file:
-                if SESSION_ID in file.schema_arrow.names:
-                    return file.read([SESSION_ID])[SESSION_ID]
+        """The numbers of the rows, unless all files name their sessions alike."""
+        named = [_session_ids(footer.path) for footer in self._footers if sum(footer.group_rows)]
+        chunks = [chunk for ids in named for chunk in ids]
+        if sum(map(len, chunks)) == self.rows and len({chunk.type for chunk in chunks}) == 1:
+            return pa.chunked_array(chunks)
         return pa.chunked_array([np.arange(self.rows)])
+
+
+def _session_ids(path: Path) -> list[pa.Array]:
+    with reading(path), open_parquet(path) as file:
+        is_named = file.schema_arrow.names.count(SESSION_ID) == 1
+        return list(file.read([SESSION_ID])[SESSION_ID].chunks) if is_named else []

@@ -1,7 +1,9 @@
+import re
 import shutil
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.comm.world import World
@@ -66,7 +68,7 @@ def test_a_day_is_evaluated_on_the_next_that_exists(days, chosen, pairs):
     (days / "notes").mkdir()
     found = opened(days, days=chosen)
     assert [(stage.day, stage.next_day) for stage in found.stages] == pairs
-    assert found.stages[0].splits["validation"].path.parent.name == str(pairs[0][1])
+    assert found.stages[0].splits["validation"].paths[0].parent.name == str(pairs[0][1])
     assert found.records.table_sizes == opened(days).records.table_sizes
 
 
@@ -74,6 +76,37 @@ def test_columns_can_be_chosen(days):
     columns = opened(days, item_column="category", side_columns=("age",)).records.columns
     assert (columns.categorical, columns.numeric) == (("category-list_seq",), ("age-list",))
     assert opened(days, side_columns=("none",)).records.columns.names == ["item_id-list"]
+
+
+def test_a_folder_of_parts_reads_as_one_file(days):
+    def read():
+        splits = opened(days).stages[0].splits.values()
+        return [(np.concatenate([*s.pieces()]).tobytes(), s.session_ids()) for s in splits]
+
+    expected = read()
+    for path in days.glob("*/*.parquet"):
+        table = pq.read_table(path)
+        path.unlink()
+        path.mkdir()
+        (path / "_SUCCESS").touch()
+        for number, part in {2: table[:5], 9: table[:0], 10: table[5:]}.items():
+            pq.write_table(part, path / f"part.{number}.parquet", row_group_size=40)
+    assert read() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ("item_id-list", 0, "item_id-list holds 0"),
+        ("category-list_seq", 1_396_867_869, "1,396,867,869, .* --side-columns age-list"),
+        ("age-list", -1.4e9, "1,400,000,000, .* --side-columns category-list_seq"),
+    ],
+)
+def test_columns_that_look_unencoded_are_pointed_out(days, name, value, words):
+    assert opened(days).doubts == []
+    changed(name, [value])(days)
+    [doubt] = opened(days).doubts
+    assert re.search(words, doubt)
 
 
 def changed(name, value, row=60, day=8):
@@ -98,6 +131,7 @@ def changed(name, value, row=60, day=8):
         (changed("category-list_seq", [0.5], day=10), {}, "10/train.parquet needs one column cat"),
         (lambda days: (days / "10/valid.parquet").unlink(), {}, "10/valid.parquet is missing"),
         (lambda days: (days / "9/train.parquet").write_text("x"), {}, "not Parquet"),
+        (lambda days: (days / "12/valid.parquet").mkdir(parents=True), {}, "without Parquet"),
         (lambda days: shutil.copytree(days / "8", days / "08"), {}, "both day 8"),
         (lambda days: [shutil.rmtree(days / day) for day in ("8", "9", "10")], {}, "one day"),
         (None, {"days": "11"}, "can only be evaluated"),
@@ -105,8 +139,8 @@ def changed(name, value, row=60, day=8):
         (None, {"days": "9-8"}, "not understood"),
         (None, {"days": "monday"}, "not understood"),
         (None, {"item_column": "sku"}, "no column sku .* --item-column"),
-        (None, {"item_column": "age"}, "age-list that holds lists of ids"),
-        (None, {"side_columns": ("session_id",)}, "no column session_id .* --side-columns"),
+        (None, {"item_column": "age"}, "floats in age-list"),
+        (None, {"side_columns": ("session_id",)}, "string in session_id, .* --side-columns"),
         (None, {"sizes": (50, 8)}, "outside a table of 50 rows"),
     ],
 )
