@@ -1,11 +1,13 @@
 """What a run says about itself at its start and its end."""
 
+import dataclasses
 from typing import Any, get_args
 
 from hpcrec.comm.world import World
 from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.meter import Load, Phase, Reading, Traffic
+from hpcrec.options import Options, flag
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.machine import peak_memory_bytes
 from hpcrec.training.stopping import WATCHED, Ending, Position
@@ -25,6 +27,29 @@ def update_lines(config: TrainConfig, scheduled_steps: int, ranks: int) -> list[
         f"Optimizer: {_describe_optimizers(config, scheduled_steps)}",
         f"Global batch: {config.reader.global_batch(ranks):,}"
         + (f", {pieces} of them in each step" if pieces > 1 else ""),
+    ]
+
+
+def idle_lines(config: TrainConfig) -> list[str]:
+    """Settings of a DLRM that were changed, for a feature that is off."""
+    model, tables, schedule, data = config.model, config.tables, config.schedule, config.dataset
+    kind, fall = model.interaction_kind, "--lr-decay-steps or --lr-decay-to-end"
+    # Whether it is on, what turns it on, and how the names of its settings start.
+    features: list[tuple[object, str, Options, str | tuple[str, ...]]] = [
+        (kind == "dcn", "--interaction dcn", model, "dcn_"),
+        (kind == "projection", "--interaction projection", model, "interaction_branch"),
+        (tables.qr_threshold, "--qr-threshold", tables, "qr_"),
+        (tables.mixed_dim_threshold, "--mixed-dim-threshold", tables, "mixed_dim_"),
+        (schedule.decays, fall, schedule, ("lr_decay_", "lr_end_")),
+        (data.multi_hot_sizes, "--multi-hot-sizes", data, "multi_hot_"),
+    ]
+    return [
+        f"Warning: {flag(field.name)} has no effect without {switch}."
+        for is_on, switch, section, start in features
+        for field in dataclasses.fields(section)
+        if not is_on
+        and field.name.startswith(start)
+        and (getattr(section, field.name) or None) != (field.default or None)
     ]
 
 

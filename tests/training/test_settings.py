@@ -10,6 +10,7 @@ from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
 from hpcrec.training.identity import refuse_differences
 from hpcrec.training.recipe import format_recipe
+from hpcrec.training.report import idle_lines
 from hpcrec.training.schedule import ScheduleConfig
 from hpcrec.training.stopping import Position
 from tests.cli.test_flags import config
@@ -56,6 +57,25 @@ def test_the_two_optimizers_and_their_config_toml(flags, expected, tmp_path):
 def test_contradictions_are_refused(flags, words):
     with pytest.raises(InputError, match=words):
         config(flags)
+
+
+@pytest.mark.parametrize(
+    ("setting", "switch"),
+    [
+        ("--dcn-num-layers 2", "--interaction dcn"),
+        ("--interaction-branch2-layer-sizes 64", "--interaction projection"),
+        ("--qr-collisions 8", "--qr-threshold 5"),
+        ("--mixed-dim-temperature 0", "--mixed-dim-threshold 5"),
+        ("--lr-decay-start 9", "--lr-decay-steps 5"),
+        ("--lr-end-factor 0.1", "--lr-decay-to-end"),
+        ("--multi-hot-distribution-type pareto", "--multi-hot-sizes 2"),
+    ],
+)
+def test_a_setting_of_a_feature_that_is_off_is_named(setting, switch):
+    (line,) = idle_lines(config(f"{setting} --lr-warmup-steps 1"))
+    assert f"{setting.split()[0]} has no effect" in line and switch.split()[0] in line
+    assert not idle_lines(config(f"{setting} {switch}"))
+    assert not idle_lines(config("--lr_decay_start 0 --lr_decay_steps 0"))  # TorchRec's defaults.
 
 
 @pytest.mark.parametrize("power", [0.5, 1, 2])
