@@ -98,6 +98,10 @@ class DeviceRows:
         self._planner.release(slots, changed)
         self._released = self._device.mark()
 
+    def retune(self, layout: RowLayout) -> None:
+        self.layout = layout
+        self.table.retune(layout)
+
     def bytes_in_use(self) -> int:
         """At least what `changed_rows` would give."""
         return (len(self._store) + self._planner.peak_rows) * (8 + 4 * self.layout.columns)

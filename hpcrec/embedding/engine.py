@@ -103,13 +103,23 @@ class EmbeddingEngine:
         ]
         return arrived[0] if self._uniform else torch.cat(arrived)
 
-    def squared_norm(self, lookup: Lookup, gradients: torch.Tensor) -> torch.Tensor:
+    def squared_norm(
+        self, lookup: Lookup, gradients: torch.Tensor, dtype: torch.dtype = torch.float32
+    ) -> torch.Tensor:
         """Of the gradients that `update` would apply on this rank, once each row's are summed."""
-        norms = [
-            self.kernels.sum_by_index(own, served.places, len(served.slots)).square_().sum()
+        sums = (
+            self.kernels.sum_by_index(own, served.places, len(served.slots))
             for _, served, own in self._arrived(lookup, gradients)
-        ]
+        )
+        norms = [rows.square_().sum(dtype=dtype) for rows in sums]
         return sum(norms[1:], norms[0])
+
+    def retune(self, layout: RowLayout) -> None:
+        """Takes other settings of the same optimizer. The rows stay where they are."""
+        assert (layout.width, layout.optimizer) == (self.layout.width, self.layout.optimizer)
+        self.layout = layout
+        for group in self._groups:
+            group.rows.retune(replace(layout, width=group.rows.layout.width))
 
     def update(
         self, lookup: Lookup, gradients: torch.Tensor, learning_rate: float, step: int = 0

@@ -78,6 +78,9 @@ class _Table:
             self._bags.set_learning_rate(rate)
             self._forward(slots, inverse).backward(gradients)
 
+    def retune(self, layout: RowLayout) -> None:
+        self._bags.update_hyper_parameters({"eps": layout.eps})
+
     def _forward(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
         offsets = torch.arange(len(inverse) + 1, device=slots.device)
         weights: torch.Tensor = self._bags(slots.index_select(0, inverse), offsets)

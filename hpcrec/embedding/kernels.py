@@ -30,6 +30,9 @@ class RowTable(Protocol):
     ) -> None:
         """Sums each slot's gradients in their order, and takes optimizer step number `step`."""
 
+    def retune(self, layout: RowLayout) -> None:
+        """Takes other settings of the same optimizer."""
+
 
 class RowKernels(Protocol):
     name: str

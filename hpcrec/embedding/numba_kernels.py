@@ -19,20 +19,20 @@ class NumbaKernels:
         return _Table(slots, layout)
 
     def gather(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        source, gathered = rows.numpy(), torch.empty(len(index), rows.shape[1])
+        source, gathered = rows.numpy(), _empty(len(index), rows.shape[1])
         gather = gather_streaming if worth_streaming(source, gathered.numpy()) else _gather
         gather(source, index.numpy(), gathered.numpy())
         return gathered
 
     def sum_by_index(self, rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
-        sums = torch.empty(count, rows.shape[1])
+        sums = _empty(count, rows.shape[1])
         _sum_by_index(rows.contiguous().numpy(), index.numpy(), sums.numpy())
         return sums
 
 
 class _Table:
     def __init__(self, slots: int, layout: RowLayout) -> None:
-        self._rows = torch.empty(slots, layout.columns).numpy()
+        self._rows = _empty(slots, layout.columns).numpy()
         self._layout = layout
 
     def __len__(self) -> int:
@@ -58,10 +58,17 @@ class _Table:
         arrays = slots.numpy(), inverse.numpy(), gradients.numpy()
         update_rows(self._rows, *arrays, self._layout, rate, step)
 
+    def retune(self, layout: RowLayout) -> None:
+        self._layout = layout
+
+
+def _empty(rows: int, columns: int) -> torch.Tensor:
+    """By torch: matrix products round differently at other alignments. Its defaults may change."""
+    return torch.empty(rows, columns, dtype=torch.float32, device="cpu")
+
 
 def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
-    # Allocated by torch: matrix products round differently at other alignments.
-    rows = torch.empty(len(index), columns)
+    rows = _empty(len(index), columns)
     _gather(table, index, rows.numpy())
     return rows
 

@@ -26,7 +26,7 @@ class TorchKernels:
 
 class _Table:
     def __init__(self, slots: int, layout: RowLayout, device: torch.device) -> None:
-        self._rows = torch.empty(slots, layout.columns, device=device)
+        self._rows = torch.empty(slots, layout.columns, dtype=torch.float32, device=device)
         self._layout = layout
 
     def __len__(self) -> int:
@@ -66,3 +66,6 @@ class _Table:
             gradients /= state.sqrt() + layout.eps
         weights -= rate * gradients
         self.write(slots, rows)
+
+    def retune(self, layout: RowLayout) -> None:
+        self._layout = layout

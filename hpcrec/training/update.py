@@ -58,7 +58,8 @@ class Update:
 
     def _clip(self, lookup: Lookup, row_gradients: torch.Tensor) -> None:
         world, gradients = self.world, self.dense.gradients
-        squares = self.engine.squared_norm(lookup, row_gradients)
+        # The sharding decides the order of this sum, which float64 keeps out of the factor.
+        squares = self.engine.squared_norm(lookup, row_gradients, torch.float64)
         if world.is_root:  # One rank's rounding, so that the copies of the weights stay equal.
             with world.meter.phase("dense"):
                 squares = squares + gradients.square().sum()

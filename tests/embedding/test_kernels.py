@@ -31,7 +31,8 @@ def test_training_equals_torch_and_torchrec(name, width, optimizer):
     weights = torch.randn(30, width, requires_grad=True)
     reference, kernels = REFERENCES[optimizer](weights), chosen(name, layout)
     assert kernels.name == name
-    table = kernels.table(30, layout, CPU)
+    table = kernels.table(30, RowLayout(width, optimizer, eps=1), CPU)
+    table.retune(layout)
     table.write(everything, torch.nn.functional.pad(weights.detach(), (0, layout.columns - width)))
     for lookups in (40, 0, 1, 25, 40):
         index, gradient = torch.randint(30, (lookups,)), torch.randn(lookups, width)

@@ -32,6 +32,8 @@ def two(bags, tmp_path_factory):
         # The same folder, so this resumes.
         "moved/.": f"{SMALL} --sharding table --device cuda --store-dir {folder}",
         "16 bits": f"{SMALL} --store-precision fp16 --sharding column --device cuda",
+        "clipped": f"{SMALL} --clip-grad-norm 0.01",
+        "clipped columns": f"{SMALL} --clip-grad-norm 0.01 --sharding column --device cuda",
     }
     return launch(2, bags, folder, {name: (flags, {}) for name, flags in runs.items()})
 
@@ -62,6 +64,10 @@ def test_one_and_two_ranks_equal_plain_pytorch(bags, one, two, name, epochs):
 @pytest.mark.parametrize("name", ["uncached", "moved"])
 def test_sharding_cache_device_and_a_restart_change_no_bit(two, name):
     assert same(two[name], two["small"])
+
+
+def test_the_sharding_changes_no_bit_of_a_clipped_step(two):
+    assert same(two["clipped columns"], two["clipped"]) and not same(two["clipped"], two["small"])
 
 
 def test_a_16_bit_store_changes_only_the_last_digits(two):
