@@ -9,7 +9,7 @@ import torch
 
 from hpcrec.errors import InputError
 from hpcrec.library.lookahead import Batch
-from hpcrec.library.module import CachedModule, Folder
+from hpcrec.library.module import CachedModule, Folder, not_compiled
 from hpcrec.library.pooling import Bags, collect_bags, pool
 from hpcrec.library.table import Table, check_ids, integers_of
 from hpcrec.library.weights import check_room, write_weights
@@ -56,6 +56,11 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     ) -> None:
         configs, specs = list(tables), {}
         for config in configs:
+            if not hasattr(config, "pooling"):
+                raise InputError(
+                    f"tables takes EmbeddingBagConfigs, not {type(config).__name__}s. For rows "
+                    "that are not pooled, use hpcrec.CachedEmbeddings."
+                )
             if config.name in specs:
                 raise InputError(f"two tables are named {config.name!r}. Rename one.")
             specs[config.name] = _table_of(config, is_weighted)
@@ -84,11 +89,11 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     def device(self) -> torch.device:
         return self.rows.device
 
+    @not_compiled
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         """Gives [samples, the features' summed dimensions], in the order of the tables."""
-        bags, weights = self._bags_of(features), None
-        if self._is_weighted and (weights := features.weights_or_none()) is None:
-            raise InputError("is_weighted is set, but the KeyedJaggedTensor has no weights.")
+        bags = self._bags_of(features)
+        weights = _weights_of(features) if self._is_weighted else None
         embedded, rows = self._look_up(bags.keys), self._tables.rows
         means = [feature.mean for feature in self._features]
         values = pool(embedded, bags, means, weights, rows.engine.kernels, rows.device)
@@ -112,14 +117,17 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     def _bags_of(self, features: KeyedJaggedTensor) -> Bags:
         if not isinstance(features, KeyedJaggedTensor):
             raise TypeError(f"features must be a KeyedJaggedTensor, not {type(features).__name__}.")
-        if features.variable_stride_per_key():
-            raise InputError("features differ in batch size. Give each a bag for every sample.")
+        if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
+            raise InputError(
+                "features differ in batch size, or have inverse_indices. Give each a bag for "
+                "every sample."
+            )
         names, samples = features.keys(), features.stride()
         ids = integers_of(features.values(), "ids")
         # A copy, since a loader may refill the tensor while the lookahead reads it.
         offsets = integers_of(features.offsets(), "offsets").copy()
         steps = np.diff(offsets, prepend=0, append=len(ids))
-        if len(offsets) != len(names) * samples + 1 or steps.min() < 0:
+        if len(offsets) != len(names) * samples + 1 or steps.min() < 0 or steps[0] or steps[-1]:
             raise InputError("the KeyedJaggedTensor's lengths do not fit its keys and values.")
         first_of = {name: place * samples for place, name in enumerate(names)}
         for name, _, table, _ in self._features:
@@ -144,6 +152,15 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
                 weights[config.name] = torch.zeros(shape, device="cpu")
                 config.init_fn(weights[config.name])
         write_weights(self._tables, weights)
+
+
+def _weights_of(features: KeyedJaggedTensor) -> torch.Tensor:
+    weights: torch.Tensor | None = features.weights_or_none()
+    if weights is None:
+        raise InputError("is_weighted is set, but the KeyedJaggedTensor has no weights.")
+    if weights.shape != (count := features.values().numel(),):
+        raise InputError(f"{count} ids have weights of shape {list(weights.shape)}. Give one each.")
+    return weights
 
 
 def _sparse_features(batch: object) -> KeyedJaggedTensor:

@@ -41,6 +41,11 @@ class Checkpoint:
 
 
 class Shelf:
+    HOW_TO_START_AGAIN = "with `hpcrec train --overwrite`"
+    AFTER_A_FAILED_SAVE = (
+        "run the same command again. --keep-checkpoints 0 leaves out the one at the end"
+    )
+
     def __init__(self, run: Path, world: World) -> None:
         self._folder = run / "checkpoints"
         self.world = world
@@ -70,7 +75,7 @@ class Shelf:
         if problems:
             raise InputError(
                 f"no checkpoint is whole. {'. '.join(problems)}. Restore one from a copy, or "
-                "start again with `hpcrec train --overwrite`."
+                f"start again {self.HOW_TO_START_AGAIN}."
             )
         return None
 
@@ -168,8 +173,7 @@ class Shelf:
             self.world.from_root(lambda: shutil.rmtree(folder, ignore_errors=True))
             raise JobError(
                 f"a checkpoint could not be written to {self._folder}: {problem}. Earlier ones "
-                "are untouched. Free some space or quota, and run the same command again. "
-                "--keep-checkpoints 0 leaves out the one at the end."
+                f"are untouched. Free some space or quota, and {self.AFTER_A_FAILED_SAVE}."
             )
         return self.world.allgather(result)
 

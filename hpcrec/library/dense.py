@@ -21,10 +21,9 @@ def sum_gradients(model: torch.nn.Module) -> None:
     Call it once for each step, after the last `backward()` and before clipping. Each rank's loss
     should be its samples' sum divided by the samples of all ranks. On one rank it does nothing.
     """
-    job = current_job()
+    job, modules = current_job(), cached_modules(model).values()
     if job.world.size == 1:
         return
-    modules = cached_modules(model).values()
     for module in modules:
         module._gradients.sum_over_ranks()
     rows = {id(module.rows) for module in modules}
@@ -53,6 +52,8 @@ def sum_gradients(model: torch.nn.Module) -> None:
 
 def sum_over_ranks(values: torch.Tensor) -> torch.Tensor:
     """The sum of every rank's tensor, without a gradient: for losses, counts and metrics."""
+    if not isinstance(values, torch.Tensor):
+        raise InputError(f"sum_over_ranks takes a tensor, not a {type(values).__name__}.")
     job = current_job()
     job.begin(f"sum_over_ranks of {values.dtype}{list(values.shape)}")
     exact = torch.float64 if values.is_floating_point() else torch.int64

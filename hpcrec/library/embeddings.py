@@ -10,7 +10,7 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.errors import InputError
 from hpcrec.library.lookahead import Batch
-from hpcrec.library.module import CachedModule, Folder
+from hpcrec.library.module import CachedModule, Folder, not_compiled
 from hpcrec.library.table import Table, check_ids, integers_of
 
 
@@ -37,6 +37,7 @@ class CachedEmbeddings(CachedModule):
             raise InputError("give tables by name, as in {'user': hpcrec.Table(1000, 16)}.")
         super().__init__(tables, device, cache_ratio, cache_rows, store_dir)
 
+    @not_compiled
     def forward(self, ids: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Takes ids of any shape for any of the tables. Gives [*shape, embedding_dim] for each."""
         specs, rows = self._tables.specs, self._look_up(self._keys_of(ids))
@@ -45,7 +46,7 @@ class CachedEmbeddings(CachedModule):
         # Copies, since the views that `split` gives may not be changed in place.
         return {
             name: parts[name][:, : specs[name].embedding_dim]
-            .clone()
+            .to(self.rows.dtype, copy=True)
             .view(*own.shape, specs[name].embedding_dim)
             for name, own in ids.items()
         }

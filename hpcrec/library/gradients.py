@@ -20,20 +20,30 @@ from torch.optim.optimizer import (
 
 from hpcrec.errors import InputError
 from hpcrec.library.job import current_job
-from hpcrec.library.optimizers import refuse, rule_of
+from hpcrec.library.optimizers import is_torchs, refuse, rule_of
 from hpcrec.library.rows import Fetched
 from hpcrec.library.tables import Tables
 
 _BY_PARAMETER: "weakref.WeakValueDictionary[int, RowGradients]" = weakref.WeakValueDictionary()
+_LEAST_NORM = 1e-20  # Zero would mean no gradient, but Adam moves rows on a gradient of zeros.
+_NO_PASS = -1
+_SUM_FIRST = (
+    "on several ranks, call hpcrec.sum_gradients(model) between backward() and the optimizer's "
+    "step()."
+)
+
+# By backward pass, since that of `torch.autograd.grad` must leave nothing for the next.
+_Arriving = dict[int, list[tuple[Fetched, torch.Tensor]]]
 
 
 class RowGradients:
     def __init__(self, tables: Tables, parameter: torch.Tensor) -> None:
         self.parameter = parameter
         self._tables = tables
-        self._arriving: list[tuple[Fetched, torch.Tensor]] = []
+        self._arriving: _Arriving = {}
         self._shown = 0.0
         self._unsummed = False
+        self._summed = False  # And since then neither zeroed nor used.
         self._hooked = False
         self._stepped = False
         _watch_optimizers()
@@ -44,33 +54,43 @@ class RowGradients:
         if self.parameter.requires_grad and not self._hooked:
             self.parameter.register_post_accumulate_grad_hook(_after_backward)
             self._hooked = True
+        if _backward_pass() == _NO_PASS:
+            self._arriving.clear()
         weights = _Rows.apply(self.parameter, fetched, self._arriving)
         return self._tables.rows.engine.expand(dataclasses.replace(fetched.lookup, weights=weights))
 
     def accumulate(self) -> None:
         self._follow_parameter()
-        for fetched, sums in self._arriving:
+        for fetched, sums in self._arriving.pop(_backward_pass(), []):
             self._tables.rows.add_gradient(fetched, sums)
-        self._arriving.clear()
         self._show(self._tables.rows.own_squared_norm())
         self._unsummed = self._tables.world.size > 1
 
     def sum_over_ranks(self) -> None:
         self._follow_parameter()
+        if self._summed:
+            raise InputError(
+                "these gradients have been summed before, and would count once more for each "
+                "rank. Call hpcrec.sum_gradients once for each step, after its last backward()."
+            )
         if current_job().begin("sum_gradients", self.parameter.grad is not None):
             own = self._tables.rows.deliver()
             self._show(sum(self._tables.world.allgather(own)))
+            self._summed = True
         self._unsummed = False
+
+    def before_dense_step(self) -> None:
+        self._summed = False
+        if self._unsummed and self._steps_in_backward():
+            raise InputError(_SUM_FIRST)
 
     def before_step(self, optimizer: torch.optim.Optimizer, settings: dict[str, Any]) -> None:
         """Finds mistakes while the dense weights are still unchanged."""
-        self._stepped = False
-        rule_of(optimizer, settings)
-        if self._unsummed and self.parameter.grad is not None:
-            raise InputError(
-                "on several ranks, call hpcrec.sum_gradients(model) between backward() and the "
-                "optimizer's step()."
-            )
+        self._stepped = self._summed = False
+        if rule_of(optimizer, settings) is None and is_torchs(optimizer):
+            refuse(optimizer)
+        if self._unsummed and self.parameter.grad is not None and not self._steps_in_backward():
+            raise InputError(_SUM_FIRST)
 
     def step(self, optimizer: torch.optim.Optimizer, settings: dict[str, Any]) -> None:
         tables, rule = self._tables, rule_of(optimizer, settings)
@@ -91,21 +111,27 @@ class RowGradients:
             tables.steps += 1
             tables.rows.update(rate, tables.steps)
 
+    def _steps_in_backward(self) -> bool:
+        """By TorchRec's `apply_optimizer_in_backward`. The update then sums the rows' gradients."""
+        return bool(getattr(self.parameter, "_in_backward_optimizers", None))
+
     def _follow_parameter(self) -> None:
         now = 0.0 if self.parameter.grad is None else float(self.parameter.grad)
+        self._summed &= now != 0
         if now == 0 or now != self._shown:
             self._tables.rows.scale_gradient(now and self._shown and now / self._shown)
         self._shown = now
 
     def _show(self, squared_norm: float) -> None:
-        self.parameter.grad = torch.full_like(self.parameter, math.sqrt(squared_norm))
+        norm = max(math.sqrt(squared_norm), _LEAST_NORM)
+        self.parameter.grad = torch.full_like(self.parameter, norm)
         self._shown = float(self.parameter.grad)
 
 
 class _Rows(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, parameter: torch.Tensor, fetched: Fetched, arriving: list[Any]
+        ctx: Any, parameter: torch.Tensor, fetched: Fetched, arriving: _Arriving
     ) -> torch.Tensor:
         ctx.fetched, ctx.arriving, ctx.parameter = fetched, arriving, parameter
         return fetched.lookup.weights.detach()
@@ -113,8 +139,12 @@ class _Rows(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, sums: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        ctx.arriving.append((ctx.fetched, sums))
+        ctx.arriving.setdefault(_backward_pass(), []).append((ctx.fetched, sums))
         return torch.zeros_like(ctx.parameter), None, None
+
+
+def _backward_pass() -> int:
+    return torch._C._current_graph_task_id()
 
 
 def _after_backward(parameter: torch.Tensor) -> None:
@@ -132,8 +162,12 @@ def _trained_by(optimizer: torch.optim.Optimizer) -> Iterator[tuple[RowGradients
 @functools.cache
 def _watch_optimizers() -> None:
     def before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        for gradients, settings in _trained_by(optimizer):
+        trained = list(_trained_by(optimizer))
+        for gradients, settings in trained:
             gradients.before_step(optimizer, settings)
+        if sum(len(settings["params"]) for settings in optimizer.param_groups) > len(trained):
+            for gradients in list(_BY_PARAMETER.values()):
+                gradients.before_dense_step()
 
     def step(optimizer: torch.optim.Optimizer, *_: object) -> None:
         for gradients, settings in _trained_by(optimizer):

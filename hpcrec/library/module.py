@@ -2,12 +2,15 @@
 
 import os
 import socket
+import warnings
 import zlib
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+from torch._compile import _disable_dynamo
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import CacheConfig
@@ -20,6 +23,9 @@ from hpcrec.library.tables import Tables
 from hpcrec.library.weights import check_room, read_weights, write_weights
 
 Folder = str | os.PathLike[str]
+
+# torch.compile would trace numpy as torch. Unlike torch.compiler.disable, this imports lazily.
+not_compiled = _disable_dynamo
 
 
 class CachedModule(torch.nn.Module):
@@ -48,6 +54,7 @@ class CachedModule(torch.nn.Module):
         self._gradients = RowGradients(self._tables, self.rows)
         self._lookahead = Lookahead(self._tables.rows)
         self._in_state_dict = True
+        self._used = False
 
     def extra_repr(self) -> str:
         specs = self._tables.specs.items()
@@ -61,6 +68,13 @@ class CachedModule(torch.nn.Module):
 
     def _look_up(self, keys: Array) -> torch.Tensor:
         """Collective. One row of weights for each key, padded to the widest table's."""
+        if not self._used and self.rows.detach().any():
+            warnings.warn(
+                "the parameter of cached tables has been written to, which changes no row. Give "
+                "their first values in the tables' settings, or by load_state_dict.",
+                stacklevel=2,
+            )
+        self._used = True
         if self._gradients.parameter is not self.rows:  # Some conversions replace parameters.
             self._gradients = RowGradients(self._tables, self.rows)
         if self.rows.device != self._tables.rows.device.target:
@@ -108,16 +122,18 @@ class CachedModule(torch.nn.Module):
 
 
 def cached_modules(model: torch.nn.Module) -> dict[str, CachedModule]:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"model must be the nn.Module itself, not a {type(model).__name__}.")
     return {name: part for name, part in model.named_modules() if isinstance(part, CachedModule)}
 
 
 def _cache_config(ratio: float | None, rows: int | None, folder: Folder | None) -> CacheConfig:
     if ratio is not None and rows is not None:
         raise InputError("cache_ratio and cache_rows exclude each other. Give only one.")
-    if ratio is not None and not 0 <= ratio <= 1:
-        raise InputError(f"cache_ratio takes a number from 0 to 1, not {ratio}.")
-    if rows is not None and not (rows >= 0 and rows % 1 == 0):
-        raise InputError(f"cache_rows takes an integer from 0 up, not {rows}.")
+    if ratio is not None and not (isinstance(ratio, Real) and 0 <= float(ratio) <= 1):
+        raise InputError(f"cache_ratio takes a number from 0 to 1, not {ratio!r}.")
+    if rows is not None and not (isinstance(rows, Real) and float(rows) >= 0 and rows % 1 == 0):
+        raise InputError(f"cache_rows takes an integer from 0 up, not {rows!r}.")
     return CacheConfig(
         cache_ratio=ratio,
         cache_rows=None if rows is None else int(rows),

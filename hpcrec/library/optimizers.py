@@ -50,6 +50,11 @@ def rule_of(optimizer: torch.optim.Optimizer, group: dict[str, Any]) -> Rule | N
     return Rule(kind, settings)
 
 
+def is_torchs(optimizer: torch.optim.Optimizer) -> bool:
+    """None of those is a wrapper."""
+    return type(optimizer).__module__.startswith("torch.optim.")
+
+
 def refuse(optimizer: torch.optim.Optimizer) -> NoReturn:
     raise InputError(
         f"{type(optimizer).__name__} cannot train cached tables. Give their parameters() to an "

@@ -94,7 +94,7 @@ class Rows:
     def _deliver(self) -> tuple[Lookup, torch.Tensor]:
         held, gradient = self._held, self._gradient
         if gradient is None:
-            nothing = torch.zeros(0, self.engine.layout.width, device=self.device.target)
+            nothing = self.device.put(np.empty((0, self.engine.layout.width)))
             gradient = _Gradient(nothing, np.empty(0, np.int64))
         sums = gradient.sums.to(self.device.target)
         if current_job().agree("sending gradients", gradient.source is not held) or held is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 from warnings import warn
@@ -24,6 +24,11 @@ from hpcrec.library.trees import flatten, unflatten
 _KEPT = 2  # The older one stands in if the newer is damaged.
 
 
+class _Shelf(Shelf):
+    HOW_TO_START_AGAIN = "in another folder"
+    AFTER_A_FAILED_SAVE = "save again"
+
+
 def save_checkpoint(folder: Folder, model: torch.nn.Module, extra: Any = None) -> None:
     """Saves `model` and the rows of its cached tables, with their optimizer state.
 
@@ -32,7 +37,7 @@ def save_checkpoint(folder: Folder, model: torch.nn.Module, extra: Any = None) -
     """
     job = current_job()
     job.begin("hpcrec.save_checkpoint")
-    shelf, identity = Shelf(Path(folder), job.world), _identity(model)
+    identity, shelf = _identity(model), _Shelf(Path(folder), job.world)
     if (earlier := shelf.newest_manifest()) is not None:
         _check_same(earlier.identity, identity, folder)
     arrays: dict[str, Array] = {}
@@ -57,11 +62,14 @@ def load_checkpoint(folder: Folder, model: torch.nn.Module) -> Any:
     """
     job = current_job()
     job.begin("hpcrec.load_checkpoint")
-    shelf = Shelf(Path(folder), job.world)
+    identity, shelf = _identity(model), _Shelf(Path(folder), job.world)
     if (checkpoint := shelf.newest_whole(warn)) is None:
+        # Programs take FileNotFoundError for their first start, and would train from nothing.
+        if job.world.from_root(lambda: _is_inside_a_shelf(Path(folder))):
+            raise InputError(f"{folder} is too deep. Give the folder that save_checkpoint got.")
         raise FileNotFoundError(f"{folder} has no checkpoint from hpcrec.save_checkpoint")
     manifest = checkpoint.manifest
-    _check_same(manifest.identity, _identity(model), folder)
+    _check_same(manifest.identity, identity, folder)
     dense, extra = unflatten(manifest.state["tree"], checkpoint.tensors())
     with _without_tables(model):
         model.load_state_dict(dense)
@@ -69,6 +77,10 @@ def load_checkpoint(folder: Folder, model: torch.nn.Module) -> Any:
         tables.seed, tables.steps, tables.rule = saved[0], saved[1], Rule(*saved[2:])
         tables.refill(_between(start, end, checkpoint.rows(job.world)))
     return extra
+
+
+def _is_inside_a_shelf(folder: Path) -> bool:
+    return any(chain(folder.glob("checkpoint.json"), folder.glob("*_step_*/checkpoint.json")))
 
 
 def _spans(model: torch.nn.Module) -> Iterator[tuple[Tables, int, int]]:

@@ -29,14 +29,17 @@ class Table:
             if not isinstance(value, Integral) or not 1 <= int(value) <= MAX_TABLE_SIZE:
                 raise InputError(f"{name} takes an integer from 1 to 2**40, not {value!r}.")
             object.__setattr__(self, name, int(value))
-        low, high = first_range(self)
+        try:
+            low, high = first_range(self)
+        except (TypeError, ValueError):
+            raise InputError(f"init_range takes (low, high), not {self.init_range!r}.") from None
         if not -math.inf < low <= high < math.inf:
             raise InputError(f"weights cannot start between {low} and {high}. Give low, then high.")
 
 
 def first_range(table: Table) -> tuple[float, float]:
     bound = math.sqrt(1 / table.num_embeddings)
-    low, high = table.init_range or (-bound, bound)
+    low, high = (-bound, bound) if table.init_range is None else table.init_range
     return float(low), float(high)
 
 
@@ -44,7 +47,8 @@ def integers_of(tensor: torch.Tensor, what: str) -> Array:
     """Flat, on the host, as int64."""
     if not isinstance(tensor, torch.Tensor):
         raise InputError(f"{what} must be a tensor, not a {type(tensor).__name__}.")
-    if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    if tensor.numel() and (inexact or tensor.dtype == torch.bool):
         raise InputError(f"{what} must be integers, not {tensor.dtype}.")
     return tensor.detach().reshape(-1).to("cpu", torch.int64).contiguous().numpy()
 

@@ -3,8 +3,8 @@
 import dataclasses
 import warnings
 import weakref
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
@@ -18,13 +18,15 @@ from hpcrec.embedding.group import Pieces
 from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.embedding.opening import open_engine
-from hpcrec.errors import InputError
+from hpcrec.errors import InputError, JobError
 from hpcrec.library.job import current_job
 from hpcrec.library.optimizers import Rule
 from hpcrec.library.rows import Rows
 from hpcrec.library.table import Table, first_range
+from hpcrec.options import flag
 
-_LEAST_DEFAULT_SLOTS = 1 << 18  # On each rank: room for a few batches, so that lookahead works.
+# On each rank. The least is room for a few batches, so that lookahead works.
+_LEAST_DEFAULT_SLOTS, _MOST_DEFAULT_SLOTS = 1 << 18, 1 << 24
 
 
 class Tables:
@@ -40,17 +42,19 @@ class Tables:
         self._widths = [table.embedding_dim for table in specs.values()]
         if cache.cache_ratio is None and cache.cache_rows is None:
             share = cache.total_slots(sum(table.num_embeddings for table in specs.values()))
-            slots = max(share, _LEAST_DEFAULT_SLOTS * self.world.size)
-            cache = dataclasses.replace(cache, cache_rows=slots)
+            least, most = (n * self.world.size for n in (_LEAST_DEFAULT_SLOTS, _MOST_DEFAULT_SLOTS))
+            cache = dataclasses.replace(cache, cache_rows=min(max(share, least), most))
         self._cache = cache
         self.rows = Rows(*self._open(device, iter(())))
 
     def follow(self, rule: Rule) -> None:
         """Rows get room for an optimizer's state only now, as nothing told of it before."""
-        if rule != self.rule:
-            same_state, self.rule = rule.optimizer == self.rule.optimizer, rule
-            self.steps *= same_state
-            self.refill(self.rows.engine.changed_rows(), with_state=same_state)
+        earlier, self.rule = self.rule, rule
+        if rule.optimizer != earlier.optimizer:
+            self.steps = 0
+            self.refill(self.rows.engine.changed_rows(), with_state=False)
+        elif rule != earlier:  # OneCycleLR changes Adam's betas in every step.
+            self.rows.engine.retune(rule.layout(max(self._widths)))
 
     def refill(
         self, pieces: Pieces, with_state: bool = True, device: torch.device | None = None
@@ -78,11 +82,24 @@ class Tables:
         opening = open_engine(
             tables, layout, self._cache, self.seed, kernels, transport, world, device
         )
-        with ExitStack() as stack:
+        with _naming_arguments(), ExitStack() as stack:
             engine = stack.enter_context(opening)
             engine.restore(pieces)
             weakref.finalize(engine, stack.pop_all().close)
         return engine, device
+
+
+@contextmanager
+def _naming_arguments() -> Iterator[None]:
+    """The engine's advice names the command's flags."""
+    try:
+        yield
+    except JobError as error:
+        text = str(error).replace(" within --memory-fraction", "")
+        for name in ("cache_ratio", "cache_rows", "store_dir"):
+            text = text.replace(flag(name), name)
+        error.args = (text,)
+        raise
 
 
 def _for_engine(table: Table) -> engine_table.Table:

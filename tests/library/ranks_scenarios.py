@@ -22,6 +22,15 @@ model, bags = scenarios.cached()
 scenarios.loss_of(model, scenarios.batch(1)).backward()
 with pytest.raises(hpcrec.InputError, match="sum_gradients"):
     scenarios.SGD(model.parameters()).step()
+hpcrec.sum_gradients(model)
+scenarios.loss_of(model, scenarios.batch(1)).backward()
+with pytest.raises(hpcrec.InputError, match="summed before"):
+    hpcrec.sum_gradients(model)
+model.zero_grad()
+optimizer = scenarios.in_backward(model.parameters())
+scenarios.loss_of(model, scenarios.batch(1)).backward()
+with pytest.raises(hpcrec.InputError, match="sum_gradients"):
+    optimizer.step()
 with pytest.raises(hpcrec.JobError, match="rank 0 is at a forward pass, but rank 1 is at state_d"):
     model.state_dict() if hpcrec.rank() else bags(scenarios.batch(1).sparse_features)
 with pytest.raises(hpcrec.InputError, match="manual_seed"):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from torch.distributed.optim import _apply_optimizer_in_backward
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.testing import assert_close
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
@@ -139,6 +140,14 @@ def rows_follow_the_optimizer():
         return RowWiseAdagrad(list(parameters)[:-2], lr=0.05, eps=1e-3)  # Without the head.
 
     assert_trains_alike(*twins(), rowwise)
+    assert_trains_alike(*twins(), in_backward)
+
+
+def in_backward(parameters):
+    """As TorchRec's dlrm_main.py does."""
+    *rows, weight, bias = parameters
+    _apply_optimizer_in_backward(torch.optim.Adagrad, rows, {"lr": 0.05, "eps": 1e-3})
+    return SGD([weight, bias])
 
 
 def _decaying_and_clipped(model, optimizer, take, summed, data):

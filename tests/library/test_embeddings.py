@@ -61,6 +61,67 @@ def test_adam_moves_only_the_rows_that_a_step_used():
     )
 
 
+def test_adam_follows_its_schedule_in_place_and_moves_on_a_gradient_of_zeros():
+    ours = hpcrec.CachedEmbeddings(TABLES, cache_rows=10)
+    plain, engines = Plain(ours, sparse=True), set()
+    for model, kind in ((ours, torch.optim.Adam), (plain, torch.optim.SparseAdam)):
+        optimizer = kind(list(model.parameters()))
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, 6)  # It changes the betas.
+        for factor in (1, 1, 0, 1):
+            optimizer.zero_grad()
+            (loss_of(model, ids(0)) * factor).backward()
+            optimizer.step()
+            schedule.step()
+            engines.add(ours._tables.rows.engine)
+    assert_close(ours.state_dict(), plain.state_dict())
+    assert len(engines) == 1
+
+
+def test_autograd_grad_leaves_the_rows_no_gradient():
+    ours = hpcrec.CachedEmbeddings(TABLES)
+    plain = Plain(ours)
+    for model in (ours, plain):
+        loss = loss_of(model, ids(0))
+        torch.autograd.grad(loss, list(model.parameters()), retain_graph=True)
+        loss.backward()
+        torch.optim.SGD(model.parameters(), lr=0.1).step()
+    assert_close(ours.state_dict(), plain.state_dict())
+
+
+def test_rows_stay_float32_on_their_device_whatever_torchs_defaults_are():
+    results = []
+    torch.set_default_dtype(torch.float64)
+    try:
+        for rows in (0, 600):
+            torch.manual_seed(0)
+            with torch.device("meta"):
+                model = hpcrec.CachedEmbeddings(TABLES, cache_rows=rows)
+            results.append(train(model, torch.optim.Adam(model.parameters()), map(ids, range(4))))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_close(*results, atol=0, rtol=0)
+    assert model(ids(0))["user"].dtype == torch.float64
+    assert model.bfloat16()(ids(0))["user"].dtype == torch.bfloat16
+
+
+def test_a_compiled_model_looks_rows_up():
+    model = hpcrec.CachedEmbeddings(TABLES)
+    assert_close(torch.compile(lambda: model(ids(0)), backend="eager")(), model(ids(0)))
+
+
+def test_initializing_the_parameter_is_warned_of():
+    model = hpcrec.CachedEmbeddings(TABLES)
+    torch.nn.init.xavier_uniform_(*model.parameters())
+    with pytest.warns(UserWarning, match="changes no row"):
+        model(ids(0))
+
+
+def test_the_default_cache_has_a_limit(monkeypatch):
+    monkeypatch.setattr("hpcrec.library.tables._MOST_DEFAULT_SLOTS", 1 << 19)
+    model = hpcrec.CachedEmbeddings({"hash": hpcrec.Table(2**40, 4)})
+    assert model._tables.rows.engine.usage().slots == 1 << 19
+
+
 def test_any_tables_and_shapes_can_be_looked_up():
     ours = hpcrec.CachedEmbeddings(TABLES)
     for batch in ({}, {"user": torch.tensor(3)}, {"item": torch.zeros(0, 2, dtype=torch.long)}):
@@ -145,6 +206,13 @@ def test_a_checkpoint_holds_several_modules_and_any_nested_state(tmp_path):
         hpcrec.load_checkpoint(tmp_path / "absent", model)
     with pytest.raises(hpcrec.InputError, match="type set cannot be saved"):
         hpcrec.save_checkpoint(tmp_path, model, {1})
+    (saved,) = (tmp_path / "checkpoints").iterdir()
+    for folder in (saved, saved.parent):
+        with pytest.raises(hpcrec.InputError, match="too deep"):
+            hpcrec.load_checkpoint(folder, model)
+    (saved / "tensors.bin").write_bytes(b"")
+    with pytest.raises(hpcrec.InputError, match="start again in another folder"):
+        hpcrec.load_checkpoint(tmp_path, model)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +225,13 @@ def test_a_checkpoint_holds_several_modules_and_any_nested_state(tmp_path):
         (lambda m: torch.optim.RMSprop(m.parameters()).step(), "RMSprop cannot"),
         (lambda m: torch.optim.SGD(m.parameters(), momentum=0.9).step(), "with momentum=0.0"),
         (lambda m: torch.optim.Adam(m.parameters(), weight_decay=1).step(), "weight_decay=0"),
+        (lambda m: torch.optim.SparseAdam(list(m.parameters())).step(), "SparseAdam cannot"),
+        (lambda m: hpcrec.sum_gradients(m.parameters()), "not a generator"),
+        (lambda m: hpcrec.save_checkpoint(m, "folder"), "nn.Module itself"),
+        (lambda _: hpcrec.sum_over_ranks(1.5), "takes a tensor"),
+        (lambda _: hpcrec.Table(4, 4, init_range=0.1), r"takes \(low, high\)"),
+        (lambda _: hpcrec.CachedEmbeddings(TABLES, cache_rows="9"), "cache_rows takes"),
+        (lambda _: hpcrec.CachedEmbeddings(TABLES, store_dir=__file__), "in store_dir"),
         (lambda _: hpcrec.Table(0, 4), "num_embeddings"),
         (lambda _: hpcrec.Table(4, 4, init_range=(1, 0)), "between 1.0 and 0.0"),
         (lambda _: hpcrec.CachedEmbeddings(TABLES, cache_ratio=2), "cache_ratio takes"),

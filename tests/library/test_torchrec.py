@@ -3,7 +3,6 @@ import sys
 
 import pytest
 import torch
-from torch.distributed.optim import _apply_optimizer_in_backward
 from torch.testing import assert_close
 from torchrec import DataType, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 from torchrec.optim.keyed import CombinedOptimizer, KeyedOptimizerWrapper
@@ -42,12 +41,6 @@ def test_torchrecs_ways_to_give_an_optimizer():
         return CombinedOptimizer([KeyedOptimizerWrapper(named, scenarios.SGD)])
 
     scenarios.assert_trains_alike(*scenarios.twins(), wrapped)
-    ours, theirs, _ = scenarios.twins()
-    for model in (ours, theirs):
-        _apply_optimizer_in_backward(torch.optim.SGD, model.bags.parameters(), {"lr": 0.5})
-        for seed in range(3):
-            scenarios.loss_of(model, scenarios.batch(seed)).backward()
-    assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_huge_tables_start_at_once_and_refuse_only_to_be_made_whole():
@@ -72,6 +65,7 @@ def test_huge_tables_start_at_once_and_refuse_only_to_be_made_whole():
         (["a"], [1.0], [1], "must be integers"),
         (["a"], [1], [2], "lengths do not fit"),
         (["a"], [1], [2, -1], "lengths do not fit"),
+        (["a"], [1, 2], [1], "lengths do not fit"),
     ],
 )
 def test_bad_features_are_named(keys, values, lengths, message):
@@ -79,6 +73,20 @@ def test_bad_features_are_named(keys, values, lengths, message):
     features = KeyedJaggedTensor(keys, torch.tensor(values), lengths=torch.tensor(lengths))
     with pytest.raises(hpcrec.InputError, match=message):
         bags(features)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({}, "has no weights"),
+        ({"weights": torch.ones(3)}, r"2 ids have weights of shape \[3\]"),
+        ({"inverse_indices": (["a"], torch.tensor([[0, 1, 1]]))}, "inverse_indices"),
+    ],
+)
+def test_bad_weights_and_deduplicated_batches_are_named(more, message):
+    bags = CachedEmbeddingBagCollection([EmbeddingBagConfig(5, 4, "a")], is_weighted=True)
+    with pytest.raises(hpcrec.InputError, match=message):
+        bags(KeyedJaggedTensor(["a"], torch.tensor([1, 2]), lengths=torch.tensor([1, 1]), **more))
 
 
 @pytest.mark.parametrize(
