@@ -21,7 +21,8 @@ def kernel(function: Function) -> Function:
     """Compiles without the GIL, and without fast math, which would reorder sums.
 
     numba's cache does not notice edits to a kernel in another file. So kernels call only those
-    in their own file, `hashing.mix`, which never changes, and `prefetch`, which changes no result.
+    in their own file, `hashing.mix` and `word_at`, which never change, and `prefetch`, which
+    changes no result.
     """
     options = {"nogil": True, "error_model": "numpy"}
     try:

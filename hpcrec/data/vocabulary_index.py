@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 from hpcrec.arrays import Array
 from hpcrec.data.manifest import NULL_ID, UNKNOWN_ID
 from hpcrec.data.parquet import reading
-from hpcrec.data.preparing.interner import word_at
 from hpcrec.data.raw.buckets import bucket_names
 from hpcrec.data.raw.cells import Cells
+from hpcrec.data.raw.words import word_at
 from hpcrec.errors import InputError
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel

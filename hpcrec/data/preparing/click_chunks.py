@@ -18,6 +18,7 @@ from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.layout import Layout
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
+from hpcrec.jit import kernel
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,9 @@ class ClickCollector:
                 values = bucket_names(Cells.of(values), buckets).cast(values.type)
             values, places = sorted_distinct(values)
             codes = np.concatenate(self._codes.pop(0))
-            pack.add("codes", narrowed(places, len(values)).take(codes))
+            counts = _renumber_and_count(codes, places, len(values))
+            pack.add("codes", narrowed(codes, len(values)))
             pack.add_strings("values", values)
-            counts = np.bincount(places, np.bincount(codes, minlength=len(places)), len(values))
             pack.add("counts", narrowed(counts, len(codes)))
             notes["values"].append((len(values), values.nbytes))
         for sizes in map(np.concatenate, self._bag_sizes):
@@ -91,6 +92,15 @@ class ClickCollector:
             notes["empty_bags"].append(int((sizes == 0).sum()))
             notes["bag_values"] += int(sizes.sum())
         return len(labels), notes
+
+
+@kernel
+def _renumber_and_count(codes: Array, places: Array, distinct: int) -> Array:
+    counts = np.zeros(distinct, np.uint32)
+    for row in range(len(codes)):
+        codes[row] = place = places[np.uint32(codes[row])]
+        counts[np.uint32(place)] += 1
+    return counts
 
 
 def tally_head(chunk: Path, rows: int, notes: Any, tally: PackWriter) -> None:

@@ -54,7 +54,9 @@ class Encoder:
             bags = cells[first : first + feature.bag_size].T
             ends = np.cumsum(np.concatenate([[0], (bags != NO_ID).sum(axis=1)]), dtype=np.int32)
             columns[feature.name] = pa.ListArray.from_arrays(ends, bags[bags != NO_ID])
-        return pa.table(columns)
+        # Columns that cannot be null are quicker to write.
+        fields = [pa.field(name, array.type, nullable=False) for name, array in columns.items()]
+        return pa.table(columns, pa.schema(fields))
 
     def _fill(self, cells: Array, chunk: int, start: int, end: int) -> None:
         if chunk != self._chunk_in_hand:

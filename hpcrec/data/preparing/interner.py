@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.cells import SPARE_BYTES, Cells, strings_of
+from hpcrec.data.raw.cells import CELLS_AHEAD, Cells, strings_of
+from hpcrec.data.raw.words import SPARE_BYTES, word_at
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 from hpcrec.prefetch import AHEAD, prefetch
@@ -66,26 +64,11 @@ def _widened(array: Array, size: int) -> Array:
     return wider
 
 
-def _word_at(_: Any, data: Any, index: Any) -> Any:
-    """Eight bytes from any address."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = context.make_array(data)(context, builder, arguments[0]).data
-        address = cgutils.pointer_add(
-            builder, start, arguments[1], cgutils.ir.IntType(64).as_pointer()
-        )
-        return builder.load(address, align=1)
-
-    return types.uint64(data, types.intp), generate
-
-
-word_at = intrinsic(_word_at)
-
-
 @kernel
 def _keys(data: Array, starts: Array, ends: Array) -> Array:
     keys = np.empty(len(starts), np.uint64)
     for row in range(len(starts)):
+        prefetch(data, np.int64(starts[np.uint64(min(row + CELLS_AHEAD, len(starts) - 1))]))
         at, end, key = np.int64(starts[row]), np.int64(ends[row]), np.uint64(0)
         while end - at > _WORD:
             key, at = mix(key ^ word_at(data, at)), at + _WORD

@@ -7,13 +7,17 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
+from hpcrec.data.raw.words import SPARE_BYTES, word_at
 from hpcrec.jit import kernel
+from hpcrec.prefetch import prefetch
 
-SPARE_BYTES = 8  # After the last cell, so that a kernel may read whole words.
+CELLS_AHEAD = 32  # A column has one cell in each line, so each is a miss in the nearest caches.
 
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _NINE, _E = b"+,-.09e"
 _LOWER = 32  # The bit that makes a letter lower case.
 _POWERS = 10.0 ** np.arange(309)
+_FACTORS = np.array([1, -1, np.nan])  # Of a positive, a negative and an empty cell.
+_EACH_BYTE, _LOW_HALF = np.uint64(0x0101010101010101), np.uint64(0xFFFFFFFF)
 
 
 class Cells(NamedTuple):
@@ -120,12 +124,28 @@ def _gather(data: Array, starts: Array, ends: Array) -> tuple[Array, Array]:
 
 
 @kernel
+def _small_whole_number(word: Any, length: Any) -> int:
+    """Of up to eight digits, all at once. -1 for anything else."""
+    half = np.uint64(32 - 4 * min(length, 8))  # A shift by 64 bits is undefined.
+    digits = (word ^ _EACH_BYTE * np.uint64(_ZERO)) << half << half
+    over_nine = (digits + _EACH_BYTE * np.uint64(0x76) | digits) & _EACH_BYTE << np.uint64(7)
+    if (length > 8) | (over_nine > 0):
+        return -1
+    pairs = digits * np.uint64(10) + (digits >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    fours = pairs * np.uint64(100) + (pairs >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    return int(np.int64(fours * np.uint64(10_000) + (fours >> np.uint64(32)) & _LOW_HALF))
+
+
+@kernel
 def _parse_numbers(data: Array, starts: Array, ends: Array, point: int, powers: Array) -> Array:
     numbers = np.empty(len(starts))
     for row in range(len(starts)):
+        prefetch(data, np.int64(starts[np.uint64(min(row + CELLS_AHEAD, len(starts) - 1))]))
         at, end = np.int64(starts[row]), np.int64(ends[row])
-        if at == end:
-            numbers[row] = np.nan
+        is_negative = (data[np.uint64(at)] == _MINUS) & (end - at > 1)
+        whole = _small_whole_number(word_at(data, at + is_negative), end - at - is_negative)
+        if whole >= 0:
+            numbers[row] = whole * _FACTORS[np.uint64(is_negative + 2 * (at == end))]
             continue
         sign = -1.0 if data[at] == _MINUS else 1.0
         at += (data[at] == _MINUS) | (data[at] == _PLUS)
@@ -168,6 +188,12 @@ def _digits_end(data: Array, at: Any, end: Any) -> Any:
 
 
 @kernel
+def _four_bytes_backwards(word: Any) -> tuple[Any, Any, Any, Any]:
+    last, second = np.uint8(word >> np.uint64(24)), np.uint8(word >> np.uint64(16))
+    return last, second, np.uint8(word >> np.uint64(8)), np.uint8(word)
+
+
+@kernel
 def _tidy_values(
     data: Array,
     starts: Array,
@@ -180,11 +206,16 @@ def _tidy_values(
 ) -> tuple[Array, Array]:
     new_ends, mangled, count = ends.copy(), np.empty(len(starts), np.int64), 0
     for row in range(len(starts)):
+        prefetch(data, np.int64(starts[np.uint64(min(row + CELLS_AHEAD, len(starts) - 1))]))
         start, end = np.int64(starts[row]), np.int64(ends[row])
-        at = end - 1
-        if end - start > 2 and (data[at] == _ZERO) & (
-            (data[at - 1] == _ZERO) | (data[at - 1] == point)
-        ):
+        ending = word_at(data, max(end - 4, 0)) << np.uint64(8 * max(4 - end, 0))
+        last, second, third, fourth = _four_bytes_backwards(ending)  # Some may precede the cell.
+        ends_in_zeros = (last == _ZERO) & ((second == _ZERO) | (second == point))
+        has_plus = (second == _PLUS) | (third == _PLUS) | (fourth == _PLUS)
+        if not (ends_in_zeros | has_plus | (np.uint64(end - start - 1) < np.uint64(longest))):
+            continue
+        if ends_in_zeros and end - start > 2:
+            at = end - 1
             while at > start and data[at] == _ZERO:
                 at -= 1
             first = start + (data[start] == _MINUS)
@@ -198,13 +229,7 @@ def _tidy_values(
                         at, other = at + 1, other + 1
                     if at == end:
                         new_ends[row] = start
-        if end - start < 3:
-            continue
-        if (
-            (data[end - 2] == _PLUS)
-            | (data[end - 3] == _PLUS)
-            | (data[max(start, end - 4)] == _PLUS)
-        ):
+        if has_plus and end - start > 2:
             at = start + 1
             if data[at] == _POINT or data[at] == _COMMA:
                 at = _digits_end(data, at + 1, end)

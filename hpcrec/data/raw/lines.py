@@ -6,7 +6,8 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.data.raw.blocks import NOT_TEXT
-from hpcrec.data.raw.cells import SPARE_BYTES, Cells
+from hpcrec.data.raw.cells import Cells
+from hpcrec.data.raw.words import SPARE_BYTES
 from hpcrec.jit import kernel
 
 _LF, _CR, _SPACE, _QUOTE = b'\n\r "'
@@ -30,8 +31,8 @@ class Lines(NamedTuple):
 
 def split_lines(text: bytes, separator: str, width: int, places: tuple[int, ...]) -> Lines:
     """Of lines with `width` cells, gives those at `places`, without quotes and padding."""
-    data = np.full(len(text) + 1 + SPARE_BYTES, _LF, np.uint8)
-    data[: len(text)] = np.frombuffer(text, np.uint8)
+    data = np.empty(len(text) + 1 + SPARE_BYTES, np.uint8)
+    data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), _LF
     wanted = sorted(set(places))
     column_of = np.full(width + 1, len(wanted))  # Unwanted cells all go to one more column.
     column_of[wanted] = np.arange(len(wanted))

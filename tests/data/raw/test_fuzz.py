@@ -1,6 +1,7 @@
 """Our own parsers against Python's, on random input."""
 
 import csv
+import json
 import math
 import random
 import re
@@ -14,6 +15,7 @@ from hpcrec.data.raw.cells import Cells, Spelling
 from hpcrec.data.raw.config import MISSING_VALUES
 from hpcrec.data.raw.layout import NUMBER
 from hpcrec.data.raw.lines import split_lines
+from hpcrec.data.raw.lists import split_lists
 
 CELL = r' *"([^"]|"")*" *| *([^", ][^,]*)?'
 SPELLING = Spelling(MISSING_VALUES, decimal_comma=False)
@@ -26,7 +28,8 @@ def words(seed, alphabet, count, longest):
 
 def test_lines_split_as_the_csv_module_does():
     kinds = set()
-    for content in words(0, ["a", "b", "é", ",", ",", '"', " ", "\n", "\r\n", "\r"], 3000, 30):
+    alphabet = ["a", "b", "é", "c" * 15, ",", ",", '"', " ", "\n", "\r\n", "\r"]
+    for content in words(0, alphabet, 3000, 30):
         lines = split_lines(content.encode(), ",", 3, (2, 0, 1))
         cells = zip(*(column.to_arrow().to_pylist() for column in lines.columns), strict=True)
         rows = dict(zip(lines.row_lines.tolist(), cells, strict=True))
@@ -52,6 +55,7 @@ def test_numbers_are_pythons():
     generator = np.random.default_rng(0)
     floats = generator.standard_normal(2000) * 10.0 ** generator.integers(-30, 30, 2000)
     cells = [*words(1, "0011299..-+eEx", 20_000, 8), *map(str, floats), "1" * 30, "7." + "0" * 30]
+    cells += words(4, [*"0123456789" * 4, *"-/:é"], 20_000, 12)
     for cell, found in zip(cells, SPELLING.numbers(Cells.of(pa.array(cells))), strict=True):
         if not cell:
             assert math.isnan(found)
@@ -71,6 +75,15 @@ def test_values_lose_only_their_spelling():
     assert tidied.to_arrow().to_pylist() == expected
     spreadsheets = [i for i, c in enumerate(cells) if re.fullmatch(r"\d([.,]\d*)?[eE]\+\d{1,3}", c)]
     assert mangled.tolist() == spreadsheets != []
+
+
+def test_lists_read_back_as_python_json_and_numpy_print_them():
+    values = [word.strip() for word in words(5, "ab1 ,;|[](){}'", 3000, 6) if word.strip()]
+    lists = [values[i : i + i % 4] for i in range(len(values))]
+    for printed in (str, json.dumps, lambda one: str(tuple(one)), lambda one: str(np.array(one))):
+        found, unclear, _ = split_lists(pa.array(map(printed, lists), pa.large_string()), None)
+        assert not len(unclear)
+        assert [[*filter(None, one)] for one in found.to_pylist()] == lists
 
 
 def test_any_cut_gives_each_line_to_one_piece(tmp_path):
