@@ -208,7 +208,8 @@ def _tidy_values(
     for row in range(len(starts)):
         prefetch(data, np.int64(starts[np.uint64(min(row + CELLS_AHEAD, len(starts) - 1))]))
         start, end = np.int64(starts[row]), np.int64(ends[row])
-        ending = word_at(data, max(end - 4, 0)) << np.uint64(8 * max(4 - end, 0))
+        lacking = max(4 - int(end), 0)
+        ending = word_at(data, end - 4 + lacking) << np.uint64(8 * lacking)
         last, second, third, fourth = _four_bytes_backwards(ending)  # Some may precede the cell.
         ends_in_zeros = (last == _ZERO) & ((second == _ZERO) | (second == point))
         has_plus = (second == _PLUS) | (third == _PLUS) | (fourth == _PLUS)
