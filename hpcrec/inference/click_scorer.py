@@ -14,6 +14,7 @@ from hpcrec.inference.click_encoding import Encoded, IdReader, RawEncoder
 from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import Description, restored
 from hpcrec.inference.scorer import load_dense, on_device
+from hpcrec.inference.sparse import SPARSE, SparseTables
 from hpcrec.inference.tables import MappedTables
 from hpcrec.metrics import Auroc
 from hpcrec.models.config import DlrmConfig
@@ -38,7 +39,12 @@ class ClickScorer:
         if sizes := settings.get("multi_hot_sizes"):
             self._made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
         self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
-        self._tables, encoding = MappedTables(folder, description), description.encoding
+        self._tables = (
+            SparseTables(folder, description, self._features.tables)
+            if SPARSE in description.features
+            else MappedTables(folder, description)
+        )
+        encoding = description.encoding
         self._encoder = None if encoding is None else RawEncoder(folder, schema, encoding)
         self.scaling = None if self._encoder is None else self._encoder.scaling
         self._device = on_device(target)

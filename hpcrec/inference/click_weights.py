@@ -16,6 +16,7 @@ from hpcrec.data.manifest import read_manifest, vocabulary_path
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
 from hpcrec.inference.description import Description, restored
+from hpcrec.inference.sparse import SPARSE, TrainedKeys
 from hpcrec.inference.weights import (
     Weights,
     dense_weights,
@@ -30,7 +31,7 @@ from hpcrec.training.init_origin import FirstRows
 from hpcrec.training.init_torchrec import TorchRecState
 
 
-def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
+def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bool) -> Weights:
     identity, given = checkpoint.manifest.identity, config.dataset
     if identity["encoding"] is None:
         # Encoded data may need fewer rows than the run inherited, and this spares a pass over it.
@@ -48,7 +49,19 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     description = _describe(dataset.schema, given, model, features)
     description.features["first_table_sizes"] = first.table_sizes
     tables = partial(whole_tables, checkpoint, features.tables, first.seed)
-    return _with_data(Weights(description, dense_weights(checkpoint), tables), given, dataset)
+    weights = _with_data(Weights(description, dense_weights(checkpoint), tables), given, dataset)
+    # A vocabulary has only values that are in use, but a range of ids may be nearly empty.
+    if every_row or weights.vocabularies:
+        return weights
+    if (trained := TrainedKeys.of(checkpoint, features.tables)) is None:
+        return weights
+    numbers = trained.is_sparse.nonzero()[0].tolist()
+    weights.description.features[SPARSE] = {"tables": numbers, "seed": first.seed}
+    shapes = weights.description.tables.values()
+    for shape, rows in zip(shapes, trained.stored_rows(features.tables), strict=True):
+        shape[0] = rows
+    tables = partial(tables, trained=trained)
+    return dataclasses.replace(weights, tables=tables, write_more=trained.write)
 
 
 def of_torchrec(path: Path, given: DatasetConfig, tables: TableConfig) -> Weights:

@@ -52,7 +52,7 @@ def export(
     elif config.pooling:
         raise InputError("--pooling is for a TorchRec state dict. A run knows its own.")
     else:
-        weights = _of_run(source, settings, say)
+        weights = _of_run(source, settings, config.format == "torchrec", say)
     weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
     if config.format == "torchrec":
         if weights.description.task != "click":
@@ -76,7 +76,7 @@ def export(
         say("It has no vocabularies, so it takes encoded rows like those that it trained on.")
 
 
-def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
+def _of_run(run: Path, config: TrainConfig, every_row: bool, say: Say) -> Weights:
     checkpoint = final_checkpoint(Shelf(run, World.alone()), say)
     if checkpoint is None:
         raise InputError(
@@ -85,8 +85,10 @@ def _of_run(run: Path, config: TrainConfig, say: Say) -> Weights:
     if isinstance(folder := config.dataset.location, Path) and not folder.exists():
         raise InputError(f"{folder} does not exist. {OWN_DATASET}")
     say(f"Exporting {checkpoint.folder}.")
-    is_click = checkpoint.manifest.identity.get("task", "click") == "click"
-    weights = (click_weights if is_click else session_weights).of_run(config, checkpoint, run)
+    if checkpoint.manifest.identity.get("task", "click") == "click":
+        weights = click_weights.of_run(config, checkpoint, run, every_row)
+    else:
+        weights = session_weights.of_run(config, checkpoint, run)
     weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]
     return weights
 
@@ -118,8 +120,8 @@ def _write(weights: Weights, folder: Path, copies: int) -> None:
     needed = copies * sum(4 * rows * width for rows, width in shapes.values())
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"a model holds every row of its tables, so this needs {needed:,} bytes, and "
-            f"{folder.parent} has {free:,}. Give an --out on a larger disk."
+            f"the tables need {needed:,} bytes, and the disk of --out has {free:,}. Give an --out "
+            "on a larger one."
         )
     dense = {name: Streamed.of(_finite(value)) for name, value in weights.dense.items()}
     write_tensors(folder / DENSE, dense)

@@ -16,6 +16,7 @@ from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
 from hpcrec.inference.description import Description
+from hpcrec.inference.sparse import TrainedKeys
 from hpcrec.inference.tables import id_ranges, range_rows
 from hpcrec.schema import MAX_TABLE_SIZE
 from hpcrec.spill import Spill
@@ -47,25 +48,31 @@ def dense_weights(checkpoint: Checkpoint) -> dict[str, Array]:
 
 
 def whole_tables(
-    checkpoint: Checkpoint, tables: Sequence[Table], seed: int, scratch: Path
+    checkpoint: Checkpoint,
+    tables: Sequence[Table],
+    seed: int,
+    scratch: Path,
+    trained: TrainedKeys | None = None,
 ) -> Iterator[Iterable[Array]]:
     """Rows are sorted into ranges on disk first, since scattered writes would each read a page."""
     if not tables:
         return
     widest = max(table.width for table in tables)
     step = range_rows(widest)
-    firsts = np.cumsum([0, *(-(-table.rows // step) for table in tables)])
+    sizes = trained.stored_rows(tables) if trained else [table.rows for table in tables]
+    firsts = np.cumsum([0, *(-(-size // step) for size in sizes)])
     record = np.dtype([("id", np.int64), ("row", np.float32, (widest,))])
-    capacities = np.repeat([min(step, table.rows) for table in tables], np.diff(firsts))
+    capacities = np.repeat(np.minimum(step, sizes), np.diff(firsts))
     with closing(Spill(scratch, record, capacities)) as spill:
         for keys, rows in checkpoint.rows(World.alone()):
+            keys = trained.stored(keys)[1] if trained else keys
             records, width = np.zeros(len(keys), record), min(widest, rows.shape[1])
             records["id"], records["row"][:, :width] = keys % MAX_TABLE_SIZE, rows[:, :width]
             spill.add(firsts[keys >> ID_BITS] + records["id"] // step, records)
 
         def pieces(number: int, table: Table) -> Iterator[Array]:
             first_values = FirstValues.of(tables, RowLayout(table.width, "sgd"), seed)
-            for range_, ids in enumerate(id_ranges(table.rows, widest), firsts[number]):
+            for range_, ids in enumerate(id_ranges(sizes[number], widest), firsts[number]):
                 rows, changed = (
                     first_values.make(pack_keys(np.array(number), ids)),
                     spill.read(range_),

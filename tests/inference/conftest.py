@@ -46,7 +46,8 @@ def runs(prepared, tmp_path_factory):
         "--interaction dcn --dcn-low-rank-dim 4",
         "hashed": f"{folder}/hashed_data --interaction projection "
         "--interaction-branch1-layer-sizes 16 --interaction-branch2-layer-sizes 8",
-        "encoded": f"{write_dataset(folder / 'encoded_data')}",
+        "encoded": f"{write_dataset(folder / 'encoded_data')} --seed 3 --qr-threshold 2000 "
+        "--mixed-dim-threshold 100",
     }
     lines = [f"{name} {SMALL_MODEL} --dataset-dir {flags}" for name, flags in clicks.items()]
     lines += [*_new_days(folder, prepared), *_sessions(folder)]

@@ -19,7 +19,7 @@ import hpcrec as package
 from hpcrec import spill
 from hpcrec.data import vocabulary_index
 from hpcrec.data.raw.cells import Cells
-from hpcrec.inference import checksums, tables
+from hpcrec.inference import checksums, sparse, tables
 from hpcrec.models.config import DlrmConfig
 from tests import launch
 from tests.inference.commands import hpcrec, predicted, refusal
@@ -58,6 +58,16 @@ def test_small_ranges_write_the_same_model_and_leave_the_run(runs, model_of, tmp
     monkeypatch.setattr(spill, "_WAITING_BYTES", 1)
     hpcrec("export", runs / "own", "--out", tmp_path)
     assert (files(tmp_path), files(runs / "own")) == (expected, run)
+
+
+def test_sparse_tables_score_as_whole_ones(runs, model_of, tmp_path, monkeypatch):
+    whole, rows = model_of("encoded"), pd.read_parquet(runs / "encoded_data/test")
+    monkeypatch.setattr(sparse, "_FEWEST_ROWS", 10)
+    monkeypatch.setattr(tables, "_PIECE_FLOATS", 800)
+    hpcrec("export", runs / "encoded", "--out", tmp_path)
+    sizes = [(model / "tables.safetensors").stat().st_size for model in (tmp_path, whole)]
+    assert sizes[0] < sizes[1] / 4
+    assert package.load(tmp_path).predict(rows).equals(package.load(whole).predict(rows))
 
 
 def test_a_dataset_of_format_1_gives_its_vocabularies(tmp_path):
