@@ -84,6 +84,7 @@ def _new_days(folder, prepared):
         "!hpcrec evaluate grown",
         "?unrelated --init-from own --dataset-dir other_data",
         "?older --init-from grown --dataset-dir own_data",
+        "?no_data --init-from own",
         "?wider --init-from own --dataset-dir own_data --pooling sum",
         "?grown --init-from again --dataset-dir grown_data",
         "?own --init-from own --dataset-dir own_data --overwrite",

@@ -42,6 +42,7 @@ def test_the_new_run_resumes_without_the_old_one_and_evaluates(runs):
     [
         ("unrelated", "--extend"),
         ("older", "mean something else"),
+        ("no_data", "Name the rows in --dataset-dir"),
         ("wider", "--pooling was mean"),
         ("grown", "began from other weights"),
         ("own", "leaves its run as it is"),

@@ -191,6 +191,13 @@ def test_text_that_was_read_as_a_number_is_refused(values, hexadecimal, lost, tm
         refuse_lost_text(block, 0, "zip", VocabularyIndex(tmp_path / "index"), hexadecimal)
 
 
+def test_a_hash_of_digits_that_pandas_took_for_a_number_is_refused(model_of, raw_log):
+    frame = pd.read_csv(raw_log, sep="\t", header=None, nrows=500, dtype=str)
+    row = frame[frame[16].str.fullmatch(r"\d{8}", na=False)][:1]
+    with pytest.raises(package.InputError, match=f"cat_2 holds int64.* text '{row[16].item()}'"):
+        package.load(model_of("criteo")).predict(row.astype({16: int}))
+
+
 def test_a_header_that_lacks_a_feature_is_not_read_by_position(model_of, raw_log):
     model = package.load(model_of("criteo"))
     names = ["id", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
