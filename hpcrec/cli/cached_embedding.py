@@ -17,15 +17,15 @@ class Spelling(NamedTuple):
     kind: Any
     help: str
     setting: str | None = None  # Ours.
-    value: Any = None  # What a switch sets it to.
+    value: Any = None  # What a switch sets it to. Without a setting, its meaning in words.
 
 
-_SPELLINGS = {
-    "use_cache": Spelling(bool, "without it, a size or --use-cpu: --no-cache"),
-    "use_cpu": Spelling(bool, "as --use-cache"),
+SPELLINGS = {
+    "use_cache": Spelling(bool, "without it, a size or --use-cpu: --no-cache", value="a cache"),
+    "use_cpu": Spelling(bool, "as --use-cache", value="a cache"),
     "cache_sets": Spelling(int, "--cache-rows", "cache_rows"),
     "cache_lines": Spelling(int, "multiplies --cache-sets"),
-    "use_freq": Spelling(bool, "without it: --warmup-ratio 0"),
+    "use_freq": Spelling(bool, "without it: --warmup-ratio 0", value="--warmup-ratio applies"),
     "use_lfu": Spelling(bool, "--eviction lfu; without it: --eviction dataset", "eviction", "lfu"),
     "use_tablewise": Spelling(bool, "--sharding table", "sharding", "table"),
     "prefetch_num": Spelling(int, "--lookahead", "lookahead"),
@@ -58,7 +58,7 @@ def add_spellings(parser: Parser) -> None:
     group = parser.add_argument_group(
         "CachedEmbedding's flags (with any of them, --batch-size is the global batch)"
     )
-    for name, spelling in _SPELLINGS.items():
+    for name, spelling in SPELLINGS.items():
         how: dict[str, Any] = {"action": "store_true"}
         if spelling.kind is not bool:
             how = {
@@ -70,9 +70,9 @@ def add_spellings(parser: Parser) -> None:
 
 def translate(given: Values, recipe: Values) -> Translation:
     """Changes nothing unless one of its own flags is among those given."""
-    if not given.keys() & _SPELLINGS.keys():
+    if not given.keys() & SPELLINGS.keys():
         return Translation({}, given, [])
-    values = {name: value for name, value in given.items() if name not in _SPELLINGS}
+    values = {name: value for name, value in given.items() if name not in SPELLINGS}
     pairs: list[tuple[str, str]] = []
 
     def put(theirs: str, setting: str, value: Any) -> None:
@@ -83,12 +83,15 @@ def translate(given: Values, recipe: Values) -> Translation:
             )
         pairs.append((_their_flag(theirs, given[theirs]), _our_flag(setting, value)))
 
-    if "batch_size" in given and "use_distributed_dataloader" not in given:
-        put("batch_size", "global_batch_size", values.pop("batch_size"))
+    if "use_cache" in given and given.get("no_cache"):
+        raise InputError("--use_cache and --no-cache exclude each other. Give only one.")
+    if "batch_size" in given:
+        ours = "batch_size" if "use_distributed_dataloader" in given else "global_batch_size"
+        put("batch_size", ours, values.pop("batch_size"))
     if given.get("buffer_size") == 1:  # There it turns the buffer off.
         del values["buffer_size"]
         put("buffer_size", "buffer_size", 0)
-    for name, spelling in _SPELLINGS.items():
+    for name, spelling in SPELLINGS.items():
         if name in given and spelling.setting:
             scale = given.get("cache_lines", 1) if name == "cache_sets" else 1
             value = spelling.value if spelling.kind is bool else given[name] * scale
@@ -100,8 +103,11 @@ def translate(given: Values, recipe: Values) -> Translation:
     if not _ASK_FOR_A_CACHE & (given.keys() | recipe.keys()):
         defaults["no_cache"] = True
     defaults = {k: v for k, v in defaults.items() if k not in values and k not in recipe}
-    if needless := [name for name in _SPELLINGS if name in given and not _SPELLINGS[name].setting]:
-        pairs.append((" ".join(_their_flag(name, given[name]) for name in needless), "no flag"))
+    pairs += [
+        (_their_flag(name, given[name]), spelling.value or spelling.help)
+        for name, spelling in SPELLINGS.items()
+        if name in given and not spelling.setting
+    ]
     if defaults:
         pairs.append(("its defaults", " ".join(_our_flag(*one) for one in defaults.items())))
     lines = [f"  {theirs} -> {ours}" for theirs, ours in pairs]

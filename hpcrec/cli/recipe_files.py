@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hpcrec.cli.cached_embedding import SPELLINGS
 from hpcrec.cli.command import Values
 from hpcrec.cli.flags import OTHER_NAMES, as_path, convert, suggest
 from hpcrec.errors import InputError
+from hpcrec.options import flag
 from hpcrec.recipes import shipped_recipes
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.recipe import read_recipe
@@ -31,9 +33,12 @@ def recipe_file(text: str) -> Path:
 
 
 def recipe_values(path: Path) -> Values:
-    values = {}
+    values: Values = {}
+    keys: dict[str, str] = {}
     for key, value in read_recipe(path).items():
         name = setting_name(key, KINDS, str(path))
+        if keys.setdefault(name, key) != key:
+            raise InputError(f"{path}: {keys[name]} and {key} are the same setting. Keep one.")
         try:
             values[name] = convert(KINDS[name], value)
         except argparse.ArgumentTypeError as error:
@@ -44,6 +49,9 @@ def recipe_values(path: Path) -> Values:
 def setting_name(key: str, known: Mapping[str, Any], source: str) -> str:
     name = key.replace("-", "_")
     name = OTHER_NAMES.get(name, name)
+    # The nearest key to use_cache is no_cache.
+    if name not in known and name in ("out", "overwrite", "recipe", *SPELLINGS):
+        raise InputError(f"{source}: {key} cannot be a key. Give {flag(name)} on the command line.")
     if name not in known:
         raise InputError(
             f"{source}: unknown key {key}.{suggest(name, known)} Keys are the flags of "

@@ -64,12 +64,11 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
 def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
     recipe = recipe_values(values["recipe"]) if values["recipe"] else {}
     translation = translate(values, recipe)
+    for line in translation.lines:  # First, as errors name the flags that it gives.
+        say(line)
     earlier = inherited(recipe | values)
     defaults = {} if earlier else _for_sessions(values, recipe)
-    config = _config(defaults, translation.defaults, earlier, recipe, translation.values)
-    for line in translation.lines:
-        say(line)
-    return config
+    return _config(defaults, translation.defaults, earlier, recipe, translation.values)
 
 
 def say_on_rank_0(line: str) -> None:

@@ -119,6 +119,7 @@ class ClickCourse:
             f"Tables: {self._features.describe()}, {report.held(self._config, self.table_rows)}",
             *report.update_lines(self._config, self.total_steps, self._world.size),
             *report.idle_lines(self._config),
+            *report.schedule_warnings(self._config.schedule, self.total_steps),
         ]
 
     def result_lines(self, split: str, figures: Figures) -> list[str]:

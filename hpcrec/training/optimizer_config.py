@@ -93,6 +93,17 @@ class OptimizerConfig(Options):
             return 0.0
         return _DEFAULT_WEIGHT_DECAY if self.weight_decay is None else self.weight_decay
 
+    def rates_by_flag(self) -> str:
+        """For advice to lower them. --learning-rate would not override the other two."""
+        if self.dense_rate == self.rate and not (
+            self.dense_learning_rate or self.sparse_learning_rate
+        ):
+            return f"--learning-rate from {self.rate:g}"
+        return (
+            f"--dense-learning-rate from {self.dense_rate:g} or "
+            f"--sparse-learning-rate from {self.rate:g}"
+        )
+
     def pinned(self) -> "OptimizerConfig":
         """Names the dense layers' settings only where they differ from the rows'."""
         return dataclasses.replace(

@@ -10,6 +10,7 @@ from hpcrec.meter import Load, Phase, Reading, Traffic
 from hpcrec.options import Options, flag
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.machine import peak_memory_bytes
+from hpcrec.training.schedule import ScheduleConfig
 from hpcrec.training.stopping import WATCHED, Ending, Position
 
 
@@ -51,6 +52,18 @@ def idle_lines(config: TrainConfig) -> list[str]:
         and field.name.startswith(start)
         and (getattr(section, field.name) or None) != (field.default or None)
     ]
+
+
+def schedule_warnings(schedule: ScheduleConfig, steps: int) -> list[str]:
+    """Such as a full log's schedule on a small one."""
+    if 0 < steps < schedule.lr_warmup_steps:
+        return [f"Warning: the run ends at step {steps:,}, within --lr-warmup-steps."]
+    if schedule.decays and not schedule.lr_end_factor and schedule.decay_end(steps) < steps:
+        return [
+            f"Warning: steps {schedule.decay_end(steps):,} to {steps:,} have a learning rate of "
+            "zero. Give --lr-end-factor, or --lr-decay-to-end in place of --lr-decay-steps."
+        ]
+    return []
 
 
 def _describe_optimizers(config: TrainConfig, steps: int) -> str:

@@ -122,11 +122,9 @@ class Trainer:
         loss = float(self.device.collect(download)) / batch.global_size
         if not math.isfinite(loss):
             wider = " Or try --precision bf16." if self.precision.name == "fp16" else ""
-            config = self.update.config
-            rates = " and ".join(f"{r:g}" for r in dict.fromkeys((config.dense_rate, config.rate)))
             raise JobError(
                 f"the loss is {'NaN' if math.isnan(loss) else 'infinite (about to turn NaN)'} "
-                f"at step {self.steps}. Lower --learning-rate from {rates}, "
+                f"at step {self.steps}. Lower {self.update.config.rates_by_flag()}, "
                 f"and check that the numeric features are normalized.{wider}"
             )
         return Step(self.steps, batch.global_size, loss, reading)

@@ -51,7 +51,15 @@ def test_the_translation_is_printed_only_for_its_own_flags():
     config("--batch_size 8 --cache_sets 9 --use_overlap", said.append)
     assert "  --batch_size 8 -> --global-batch-size 8" in said
     assert "  --cache_sets 9 -> --cache-rows 9" in said
+    assert "  --use_overlap -> always so" in said
     assert "--embedding-dim 128" in said[-1]
+
+
+def test_the_translation_comes_before_an_error_that_names_our_flags():
+    said = []
+    with pytest.raises(InputError, match="--lookahead takes"):
+        config("--prefetch_num -1", said.append)
+    assert "  --prefetch_num -1 -> --lookahead -1" in said
 
 
 def test_a_recipe_overrides_its_defaults_but_not_its_flags(tmp_path):
@@ -64,3 +72,5 @@ def test_a_recipe_overrides_its_defaults_but_not_its_flags(tmp_path):
 def test_two_spellings_that_disagree_are_refused():
     with pytest.raises(InputError, match="--cache_sets 5 means --cache-rows 5, but --cache-rows 6"):
         config("--cache_sets 5 --cache-rows 6")
+    with pytest.raises(InputError, match="exclude each other"):
+        config("--use_cache --no-cache")

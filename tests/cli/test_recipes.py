@@ -6,6 +6,7 @@ import pytest
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse
 from hpcrec.cli.settings import train_config
+from hpcrec.errors import InputError
 from hpcrec.recipes import shipped_recipes
 from hpcrec.training.recipe import format_recipe
 from tests.launch import ROOT, losses, summary, train_many
@@ -86,6 +87,20 @@ def test_a_name_is_a_shipped_recipe_unless_a_file_has_it(tmp_path, monkeypatch, 
     assert config("--recipe", "dcnv2") == config("--seed", 7)
     assert main(["train", "--recipe", "criteo_kagle"]) == 2
     assert "Did you mean criteo-kaggle?" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("validation_auroc = 0.5\ntarget-auroc = 0.6", "are the same setting"),
+        ("use_cache = true", "Give --use-cache on the command line"),
+        ("out = 'run'", "Give --out on the command line"),
+    ],
+)
+def test_keys_that_would_mislead_are_refused(text, words, tmp_path):
+    (tmp_path / "r.toml").write_text(text)
+    with pytest.raises(InputError, match=words):
+        config("--recipe", tmp_path / "r.toml")
 
 
 def test_copies_of_the_first_templates_keep_their_settings():

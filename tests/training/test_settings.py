@@ -10,7 +10,7 @@ from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
 from hpcrec.training.identity import refuse_differences
 from hpcrec.training.recipe import format_recipe
-from hpcrec.training.report import idle_lines
+from hpcrec.training.report import idle_lines, schedule_warnings
 from hpcrec.training.schedule import ScheduleConfig
 from hpcrec.training.stopping import Position
 from tests.cli.test_flags import config
@@ -42,6 +42,12 @@ def test_the_two_optimizers_and_their_config_toml(flags, expected, tmp_path):
     assert resolved(f"--recipe {recipe} --sparse-learning-rate 7") == (*expected[:3], 7)
     both = "--optimizer adamw --learning-rate 7"
     assert resolved(f"--recipe {recipe} {both}") == ("adamw", 7) * 2
+
+
+def test_advice_names_the_flags_that_set_the_rates():
+    assert config("--learning-rate 9").optimizer.rates_by_flag() == "--learning-rate from 9"
+    advice = config("--dense-learning-rate 9").optimizer.rates_by_flag()
+    assert advice == "--dense-learning-rate from 9 or --sparse-learning-rate from 0.005"
 
 
 @pytest.mark.parametrize(
@@ -76,6 +82,21 @@ def test_a_setting_of_a_feature_that_is_off_is_named(setting, switch):
     assert f"{setting.split()[0]} has no effect" in line and switch.split()[0] in line
     assert not idle_lines(config(f"{setting} {switch}"))
     assert not idle_lines(config("--lr_decay_start 0 --lr_decay_steps 0"))  # TorchRec's defaults.
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--lr-warmup-steps 11", ["ends at step 10"]),
+        ("--lr-warmup-steps 2 --lr-decay-steps 3", ["steps 5 to 10"]),
+        ("--lr-decay-steps 3 --lr-end-factor 0.1", []),
+        ("--lr-decay-steps 10", []),
+        ("--lr-warmup-steps 10 --lr-decay-to-end", []),
+    ],
+)
+def test_a_schedule_that_does_not_fit_the_run_is_named(flags, words):
+    lines = schedule_warnings(config(flags).schedule, steps=10)
+    assert all(part in line for part, line in zip(words, lines, strict=True))
 
 
 @pytest.mark.parametrize("power", [0.5, 1, 2])
