@@ -12,7 +12,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.fitting import with_usable_cache
+from hpcrec.training.fitting import most_samples, with_usable_cache
 from hpcrec.training.footprint import Footprint, footprint, placed_tables
 
 _MEMORY_MARGIN = 1.25
@@ -50,7 +50,8 @@ def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
     on_gpu, slots = config.device.device != "cpu", config.cache.total_slots(features.rows)
     need = footprint(config, schema, ranks, on_gpu, used, samples)
     # `train` asks for room for the whole cache, however little of it will be used.
-    allocated = footprint(config, schema, ranks, on_gpu).fixed_on_host
+    whole = footprint(config, schema, ranks, on_gpu, samples=most_samples(dataset))
+    allocated = whole.fixed_on_host
     at_start = (need.host - need.store - need.fixed_on_host + allocated).max()
     hit_rate = 1 if slots >= used.sum() else keys.hit_rate(slots, batch, seen)
     smallest = keys.smallest_cache(min(batch, samples), placement)

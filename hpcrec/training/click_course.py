@@ -24,7 +24,7 @@ from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
-from hpcrec.training.fitting import check_fit, with_usable_cache
+from hpcrec.training.fitting import check_fit, most_samples, with_usable_cache
 from hpcrec.training.identity import Identity, for_scoring, of_dlrm, of_training
 from hpcrec.training.init_origin import FIRST_ROWS, FirstRows
 from hpcrec.training.stopping import Validation
@@ -84,7 +84,7 @@ class ClickCourse:
         self, start: Start, transport: RowTransport, device: Device, say: Say
     ) -> Iterator[Opened]:
         config, schema, world = self._config, self._dataset.schema, self._world
-        check_fit(config, schema, not device.is_host, world, say)
+        check_fit(config, schema, not device.is_host, world, say, most_samples(self._dataset))
         task = ClickTask(schema, config.model, device, config.tables, self._first.table_sizes)
         tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):

@@ -35,12 +35,23 @@ def with_usable_cache(config: TrainConfig, dataset: Dataset) -> TrainConfig:
     return dataclasses.replace(config, cache=dataclasses.replace(cache, cache_rows=keys))
 
 
+def most_samples(dataset: Dataset) -> int:
+    """No batch is larger than the largest split, whatever a recipe asks for."""
+    return max(int(source.group_rows.sum()) for source in dataset.splits.values())
+
+
 def check_fit(
-    config: TrainConfig, schema: Schema, on_gpu: bool, world: World, say: Callable[[str], None]
+    config: TrainConfig,
+    schema: Schema,
+    on_gpu: bool,
+    world: World,
+    say: Callable[[str], None],
+    samples: float = math.inf,
 ) -> None:
     """Collective. Refuses what cannot fit, and warns of what may not."""
     host, store_dir = socket.gethostname(), config.cache.store_dir
-    here, full = _ranks_on_this_node(world), footprint(config, schema, world.size, on_gpu)
+    here = _ranks_on_this_node(world)
+    full = footprint(config, schema, world.size, on_gpu, samples=samples)
     fixed, store, disk = (size[here].sum() for size in (full.fixed_on_host, full.store, full.disk))
     memory, refusal, warning = available_bytes(), None, None
     if fixed > memory:

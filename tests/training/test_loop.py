@@ -119,6 +119,7 @@ def lab(prepared, tmp_path_factory):
         "extended": train("extended", ADAMW),
         "epochs first": train("epochs first", f"{BATCH} --epochs 1 --target-auroc 1"),
         "no steps": train("no steps", f"{BATCH} --limit-train-batches 0"),
+        "huge batch": train("huge batch", f"--global-batch-size {10**9} --lr-end-factor 0.5"),
         "again": train("again", f"--recipe {folder}/adamw_1/config.toml"),
         "finished by steps": train("adamw_1", ADAMW),
         "finished by patience": train("patient", PATIENT),
@@ -230,6 +231,7 @@ def test_the_first_limit_that_is_reached_ends_the_run(lab):
         ("no categorical 4", 0, "Resuming after step 2"),
         ("in the test", 75, "Scoring"),
         ("tested later", 0, "The best step was"),
+        ("huge batch", 0, "--lr-end-factor has no effect"),  # The data bounds its memory.
         ("target", 0, "Reached the target AUROC"),
         ("epochs first", 0, "Did not reach the target AUROC of 1 by step 11"),
         ("finished by steps", 0, "already finished"),
