@@ -1,12 +1,14 @@
 """A drop-in for TorchRec's `EmbeddingBagCollection`, whose tables need not fit on the device."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from hpcrec.arrays import Array
 from hpcrec.errors import InputError
 from hpcrec.library.lookahead import Batch
 from hpcrec.library.module import CachedModule, Folder, not_compiled
@@ -37,6 +39,18 @@ class _Feature(NamedTuple):
     number: int  # Its table's.
     table: Table
     mean: bool
+
+
+class _Jagged(NamedTuple):
+    """A copy, since a loader may refill its tensors while the lookahead reads them."""
+
+    names: list[str]
+    samples: int
+    ids: Array
+    offsets: Array
+
+    def equals(self, other: "_Jagged") -> bool:
+        return self[:2] == other[:2] and all(map(np.array_equal, self[2:], other[2:]))
 
 
 class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface):  # type: ignore[misc]
@@ -75,6 +89,7 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         ]
         self._widths = [feature.table.embedding_dim for feature in features]
         self._features = features
+        self._foreseen: deque[tuple[_Jagged, Bags]] = deque(maxlen=2)  # By the lookahead's thread.
         # Rows come padded to the widest table's.
         self._real_columns = np.flatnonzero(np.arange(max(self._widths)) < np.c_[self._widths])
         self._run_init_functions([config for config in configs if not _uniform_range(config)])
@@ -92,7 +107,9 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     @not_compiled
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         """Gives [samples, the features' summed dimensions], in the order of the tables."""
-        bags = self._bags_of(features)
+        jagged = _jagged_of(features)
+        foreseen = (bags for other, bags in self._foreseen.copy() if jagged.equals(other))
+        bags = next(foreseen, None) or self._bags_of(jagged)
         weights = _weights_of(features) if self._is_weighted else None
         embedded, rows = self._look_up(bags.keys), self._tables.rows
         means = [feature.mean for feature in self._features]
@@ -112,20 +129,15 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         `sparse_features`, or the batch itself. It changes no result.
         """
         find = features_of or _sparse_features
-        return self._lookahead.over(batches, find, lambda features: self._bags_of(features).keys)
+        return self._lookahead.over(batches, find, self._foresee)
 
-    def _bags_of(self, features: KeyedJaggedTensor) -> Bags:
-        if not isinstance(features, KeyedJaggedTensor):
-            raise TypeError(f"features must be a KeyedJaggedTensor, not {type(features).__name__}.")
-        if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
-            raise InputError(
-                "features differ in batch size, or have inverse_indices. Give each a bag for "
-                "every sample."
-            )
-        names, samples = features.keys(), features.stride()
-        ids = integers_of(features.values(), "ids")
-        # A copy, since a loader may refill the tensor while the lookahead reads it.
-        offsets = integers_of(features.offsets(), "offsets").copy()
+    def _foresee(self, features: KeyedJaggedTensor) -> Array:
+        jagged = _jagged_of(features)
+        self._foreseen.append((jagged, bags := self._bags_of(jagged)))
+        return bags.keys
+
+    def _bags_of(self, jagged: _Jagged) -> Bags:
+        names, samples, ids, offsets = jagged
         steps = np.diff(offsets, prepend=0, append=len(ids))
         if len(offsets) != len(names) * samples + 1 or steps.min() < 0 or steps[0] or steps[-1]:
             raise InputError("the KeyedJaggedTensor's lengths do not fit its keys and values.")
@@ -152,6 +164,18 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
                 weights[config.name] = torch.zeros(shape, device="cpu")
                 config.init_fn(weights[config.name])
         write_weights(self._tables, weights)
+
+
+def _jagged_of(features: KeyedJaggedTensor) -> _Jagged:
+    if not isinstance(features, KeyedJaggedTensor):
+        raise TypeError(f"features must be a KeyedJaggedTensor, not {type(features).__name__}.")
+    if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
+        raise InputError(
+            "features differ in batch size, or have inverse_indices. Give each a bag for every "
+            "sample."
+        )
+    ids, offsets = integers_of(features.values(), "ids"), integers_of(features.offsets(), "offsets")
+    return _Jagged(list(features.keys()), features.stride(), ids.copy(), offsets.copy())
 
 
 def _weights_of(features: KeyedJaggedTensor) -> torch.Tensor:

@@ -87,7 +87,9 @@ def main(sizes: list[int], samples: int, steps: int, device: str, folder: str) -
                 for step in range(start, min(start + _TURN_STEPS, steps)):
                     started = time.perf_counter()
                     next(loop)
-                    current_job().begin("the next step")  # No side may work in another's turn.
+                    if (step + 1) % _TURN_STEPS == 0:  # No side may work in another's turn.
+                        current_job().meanwhile(lambda: None)
+                        current_job().wait_for_helper()
                     seconds[side] += (time.perf_counter() - started) * (step >= UNTIMED_STEPS)
         speeds[name] = {side: samples * (steps - UNTIMED_STEPS) / t for side, t in seconds.items()}
     print(json.dumps(speeds))

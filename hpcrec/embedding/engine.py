@@ -75,6 +75,11 @@ class EmbeddingEngine:
             request.inverse[own], before = before + asked.inverse, before + asked.distinct
         return request
 
+    def prefetch(self) -> None:
+        """Loads the rows of the requests so far, as far as they fit. It waits for their keys."""
+        for group in self._groups:
+            group.prefetch()
+
     def fetch(self, request: Request) -> Lookup:
         """Once for each request. Taking the oldest first spares the cache."""
         rows, parts = zip(*map(RowGroup.fetch, self._groups, request.parts), strict=True)

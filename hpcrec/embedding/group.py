@@ -64,12 +64,15 @@ class RowGroup:
         self.rows.warm_up(keys[by_count], counts[by_count])
 
     def request(self, keys: Array) -> Asked:
-        # Whether a batch fits differs between ranks, so planning must issue no collective.
-        while self._waiting and self._plan(self._waiting[0], may_borrow=False):
-            pass
+        self.prefetch()
         self._waiting.append(asked := self._ask(keys))
         self._world.count("keys", asked.exchange, keys.itemsize)
         return asked
+
+    def prefetch(self) -> None:
+        # Whether a batch fits differs between ranks, so planning must issue no collective.
+        while self._waiting and self._plan(self._waiting[0], may_borrow=False):
+            pass
 
     def fetch(self, asked: Asked) -> tuple[torch.Tensor, Served]:
         device, pinned = self._device, asked.pinned or self._plan(asked, may_borrow=True)

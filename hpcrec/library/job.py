@@ -51,6 +51,11 @@ class Job:
         else:
             work()
 
+    def afterwards(self, work: Callable[[], None]) -> None:
+        """Work that may be left undone, and touches no cache and no rank. No call waits for it."""
+        if self._threaded:
+            self._helper.submit(work)
+
 
 @functools.cache
 def current_job() -> Job:

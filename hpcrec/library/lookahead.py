@@ -18,17 +18,23 @@ from hpcrec.library.rows import Fetched, Rows
 Batch = TypeVar("Batch")
 Input = TypeVar("Input")
 
-# Sending one batch's keys also loads the rows of the batch before it.
+# One batch's rows are loaded, which a step has to wait for. Then the next one's keys are found.
 _DEPTH = 2
 
 
 @dataclass(eq=False)
 class _Coming:
-    find_keys: Callable[[], Array]
+    keys_of: Callable[[], Array] | None  # Until they are found.
     keys: Array = field(default_factory=lambda: np.empty(0, np.int64))
     requested: tuple[EmbeddingEngine, Request] | None = None
     started: bool = False  # The helper thread has been told to request it.
     passed: bool = False
+
+    def find_keys(self) -> None:
+        if self.keys_of is not None:
+            with suppress(InputError):  # The batch's own forward pass will say so.
+                self.keys = self.keys_of()
+            self.keys_of = None
 
 
 class Lookahead:
@@ -36,8 +42,9 @@ class Lookahead:
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
-        self._coming: list[_Coming] = []
+        self._started: list[_Coming] = []
         self._due: _Coming | None = None
+        self._following: list[_Coming] = []
 
     def over(
         self,
@@ -50,15 +57,13 @@ class Lookahead:
         ahead: deque[tuple[Batch, _Coming]] = deque()
 
         def hand_over() -> Iterator[Batch]:
-            batch, self._due = ahead[0]
-            yield batch
+            self._due, *self._following = (coming for _, coming in ahead)
+            yield ahead[0][0]
             ahead.popleft()[1].passed = True
 
         try:
             for batch in batches:
-                coming = _Coming(functools.partial(keys_of, input_of(batch)))
-                self._coming = [*(c for c in self._coming if c.started or not c.passed), coming]
-                ahead.append((batch, coming))
+                ahead.append((batch, _Coming(functools.partial(keys_of, input_of(batch)))))
                 if len(ahead) > _DEPTH:
                     yield from hand_over()
             while ahead:
@@ -79,8 +84,8 @@ class Lookahead:
             # Loading weights and an optimizer's first step replace the engine.
             if due.requested is not None and due.requested[0] is self._rows.engine:
                 request, due.requested = due.requested[1], None
-        for coming in [coming for coming in self._coming if coming.passed]:
-            self._coming.remove(coming)
+        for coming in [coming for coming in self._started if coming.passed]:
+            self._started.remove(coming)
             if coming.requested is not None:
                 engine, unused = coming.requested
                 engine.cancel(unused)
@@ -88,17 +93,20 @@ class Lookahead:
 
     def advance(self) -> None:
         """Collective. Nothing may touch the cache after it, until the next call begins."""
-        if new := [coming for coming in self._coming if not coming.started]:
-            for coming in new:
-                coming.started = True
-            current_job().meanwhile(functools.partial(self._request, new))
+        job, following, self._following = current_job(), self._following, []
+        if following and not (following[0].passed or following[0].started):
+            following[0].started = True
+            self._started.append(following[0])
+            job.meanwhile(functools.partial(self._request, following[0]))
+            for later in following[1:]:
+                job.afterwards(later.find_keys)
 
-    def _request(self, new: list[_Coming]) -> None:
-        for coming in new:
-            with suppress(InputError):  # The batch's own forward pass will say so.
-                coming.keys = coming.find_keys()
-            current_job().agree("looking ahead at another batch")
-            request = self._rows.engine.request(coming.keys)
-            for part in request.parts:
-                part.arrival.wait()  # The program may drop the model, and MPI's buffers with it.
-            coming.requested = self._rows.engine, request
+    def _request(self, coming: _Coming) -> None:
+        coming.find_keys()
+        current_job().agree("looking ahead at another batch")
+        engine = self._rows.engine
+        request = engine.request(coming.keys)
+        for part in request.parts:
+            part.arrival.wait()  # The program may drop the model, and MPI's buffers with it.
+        coming.requested = engine, request
+        engine.prefetch()

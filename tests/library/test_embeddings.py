@@ -163,7 +163,7 @@ def test_lookahead_loads_rows_on_another_thread_and_survives_any_loop(monkeypatc
     ahead = ours.lookahead(batches, lambda batch: batch)
     train(ours, torch.optim.SGD(ours.parameters(), lr=0.1), ahead)
     on_main = threads.count(threading.main_thread())
-    assert (on_main, len(threads)) == (2 * 2, 2 * 9)  # Each width's first batch and last.
+    assert (on_main, len(threads)) == (2, 2 * 9)  # Each width's first batch.
 
     def wayward(over):
         for number, batch in enumerate(over([*batches[:5], {"user": torch.tensor([999])}])):
@@ -179,7 +179,7 @@ def test_lookahead_loads_rows_on_another_thread_and_survives_any_loop(monkeypatc
     train(plain, torch.optim.SGD(plain.parameters(), lr=0.1), [*batches, *wayward(iter)])
     assert_close(ours.state_dict(), plain.state_dict())
     ours({})
-    assert not ours._lookahead._coming
+    assert not ours._lookahead._started
 
 
 def test_a_checkpoint_holds_several_modules_and_any_nested_state(tmp_path):

@@ -43,6 +43,20 @@ def test_torchrecs_ways_to_give_an_optimizer():
     scenarios.assert_trains_alike(*scenarios.twins(), wrapped)
 
 
+def test_a_batch_that_changes_after_the_lookahead_saw_it_gets_its_new_rows(monkeypatch):
+    _, theirs, bags = scenarios.twins()
+    collected, bags_of = [], bags._bags_of
+    monkeypatch.setattr(bags, "_bags_of", lambda one: collected.append(one) or bags_of(one))
+    for number, data in enumerate(bags.lookahead(map(scenarios.batch, range(5)))):
+        hpcrec.sum_over_ranks(torch.zeros(()))  # Waits for the lookahead.
+        if number == 3:
+            data.sparse_features.values().zero_()
+        assert_close(
+            bags(data.sparse_features).values(), theirs.bags(data.sparse_features).values()
+        )
+    assert len(collected) == 5 + 1
+
+
 def test_huge_tables_start_at_once_and_refuse_only_to_be_made_whole():
     tables = [EmbeddingBagConfig(10**9, 1024, "a")]
     bags = CachedEmbeddingBagCollection(tables, device=torch.device("meta"), cache_rows=10)
