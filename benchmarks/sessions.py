@@ -13,7 +13,7 @@ from benchmarks.sheet import Sheet
 from benchmarks.sides import Summary, gigabytes, speed, train
 from hpcrec.training.progress import UNTIMED_STEPS
 
-_BATCH = 512  # The recipes'.
+_BATCH = 512  # Of the published recipe.
 _YOOCHOOSE_ITEMS, _MANY_ITEMS, _CATEGORIES = 52_740, 10_000_000, 325
 
 
@@ -28,7 +28,7 @@ def measure_sessions(setup: Setup, sheet: Sheet) -> None:
         }
     )
     packed, padded, tuned = ([speed(one) for one in side] for side in runs.values())
-    sheet.comparisons(f"Sessions of 4 items on average, {steps - UNTIMED_STEPS} steps")
+    sheet.comparisons(f"Sessions of 4 items on average, {steps * _BATCH:,} in all")
     name = "Sessions/s of `yoochoose-xlnet`, packed against padded"
     sheet.compare(name, packed, padded, at_least=setup.on_cpus(2.5))
     name = "Sessions/s of `yoochoose` against `yoochoose-xlnet`"
@@ -40,7 +40,7 @@ def measure_sessions(setup: Setup, sheet: Sheet) -> None:
 
 def measure_catalogue(setup: Setup, sheet: Sheet) -> None:
     days, started = _days(setup, _MANY_ITEMS, setup.steps, _BATCH), time.perf_counter()
-    summary = _train(setup, days, _MANY_ITEMS, "yoochoose")
+    summary = _train(setup, days, _MANY_ITEMS, "yoochoose", None, "--global-batch-size", _BATCH)
     rest = time.perf_counter() - started - summary["train"]["seconds"]
     matrix = 4 * _BATCH * _MANY_ITEMS / 1e9
     holds = sheet.require("Memory for ten million items", gigabytes(summary) < matrix / 4)
@@ -55,11 +55,11 @@ def measure_catalogue(setup: Setup, sheet: Sheet) -> None:
 
 
 def _train(
-    setup: Setup, days: Path, items: int, recipe: str, program: str | None = None
+    setup: Setup, days: Path, items: int, recipe: str, program: str | None = None, *more: object
 ) -> Summary:
     flags = ["--path", days, "--recipe", recipe, "--device", setup.device, "--epochs", 1]
     flags += ["--num-embeddings-per-feature", f"{items},{_CATEGORIES}", "--keep-checkpoints", 0]
-    return train(flags, days / "run", setup.ranks, setup.device, program)
+    return train([*flags, *more], days / "run", setup.ranks, setup.device, program)
 
 
 def _days(setup: Setup, items: int, steps: int, scored: int) -> Path:

@@ -39,7 +39,7 @@ class Device:
     def stage(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A host buffer for one copy. torch recycles page-locked ones once their copy is over."""
         pinned = not self.is_host and (len(shape) < 2 or shape[0] <= self.most_pinned_rows)
-        return torch.empty(shape, dtype=dtype, pin_memory=pinned)
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
 
     def upload(self, staged: torch.Tensor) -> torch.Tensor:
         """The buffer must not be changed afterwards."""
