@@ -48,7 +48,8 @@ def open_stored(
             raise InputError(
                 f"{folder / split} has no Parquet files. A dataset holds train/, validation/ (or "
                 "valid/ or val/) and optionally test/, or else TorchRec's .npy files, which "
-                "petastorm does not read. `hpcrec prepare` makes one from a raw log."
+                "petastorm does not read. Sessions need the folder above their numbered days. "
+                "`hpcrec prepare` makes either from a raw log."
             )
     return _encoded(folder, paths, config, world)
 
