@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from hpcrec.cli.main import main
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
 from tests.data.preparing.checking import assert_equals_pandas, prepare_to
 from tests.inference.commands import hpcrec, predicted
-from tests.launch import SMALL_MODEL, summary, train_many
+from tests.launch import ROOT, SMALL_MODEL, summary, train_many
 
 SAMPLES = Path(os.environ["HPCREC_CRITEO_SAMPLES"])
 
@@ -28,6 +29,22 @@ def test_the_defaults_learn_more_than_the_numeric_columns_hold(tmp_path):
     assert len(scores) == 2000 and 0.1 < np.mean(scores.to_numpy()) < 0.4
     assert {run["dense_backend"] for run in figures} == {"horovod"}
     assert np.mean([run[split]["auroc"] for run in figures for split in ("val", "test")]) >= 0.73
+
+
+@pytest.mark.parametrize(
+    ("layout", "name", "flags", "regression"),
+    [
+        ("criteo", "criteo/kaggle_20k.tsv", [], 0.750),
+        ("avazu", "avazu/train_10k.csv", ["--all-categorical"], 0.684),
+    ],
+)
+def test_the_small_recipe_reaches_logistic_regression(tmp_path, layout, name, flags, regression):
+    flags = [*flags, "--split", "0.8,0.2", "--freq-threshold", 2]
+    assert prepare_to(tmp_path / "data", SAMPLES.parent / name, *flags, layout=layout) == 0
+    recipe = f"--recipe {ROOT}/examples/small_clicks.toml --keep-checkpoints 0"
+    seeds = {str(seed): f"{recipe} --seed {seed}" for seed in range(5)}
+    runs = train_many(None, tmp_path / "data", tmp_path, seeds)
+    assert np.mean([summary(run)["val"]["auroc"] for run in runs.values()]) >= regression
 
 
 def test_every_labelled_sample_equals_pandas_and_trains(tmp_path):

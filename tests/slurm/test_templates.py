@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.day_folders import write_days
 from tests.launch import ROOT, SMALL_MODEL, probabilities, run, summary
 from tests.slurm.jobs import Job
 
@@ -51,6 +52,15 @@ def test_requeues_are_bounded_and_a_missing_gpu_fails_at_once(slurm, raw_log, tm
     job = Job(slurm, tmp_path, "sbatch", ROOT / "slurm/kaggle_1gpu.sbatch", **data)
     job.wait_for_state("FAILED")
     assert "no usable GPU" in job.log()
+
+
+def test_the_session_template_trains_day_by_day(slurm, tmp_path):
+    days, out = write_days(tmp_path / "days"), tmp_path / "run"
+    command = ["sbatch", ROOT / "slurm/yoochoose_2gpu.sbatch", "--epochs", "1"]
+    job = Job(slurm, tmp_path, *command, DATA=str(days), RUN=str(out), DEVICE="cpu")
+    job.wait_for_state("COMPLETED")
+    assert summary(out)["ranks"] == 2
+    assert len(summary(out)["days"]) == len(list(days.iterdir())) - 1
 
 
 @pytest.mark.parametrize(
