@@ -232,6 +232,13 @@ def test_a_description_may_be_reformatted_but_not_changed(model_of, tmp_path):
         package.load(path.parent)
 
 
+def test_a_stored_model_with_a_sparse_table_makes_its_untrained_rows_again():
+    ids = {"cat_0": [5, 6, 70_000, 1_999_999, 1_234_567], "cat_1": [0, 1, 2, 0, 1]}
+    scores = package.load(STORED / "sparse").predict({"int_0": np.linspace(0, 1, 5), **ids})
+    of_its_run = [0.46767454, 0.47772201, 0.47507887, 0.48122325, 0.47771696]
+    np.testing.assert_allclose(scores["probability"], of_its_run, rtol=0, atol=1e-6)
+
+
 def test_checksums_stay_as_exported_models_have_them(tmp_path):
     model = shutil.copytree(STORED / "clicks", tmp_path / "model")
     (model / "vocabulary/large").write_bytes(np.arange(700_000, dtype="<i8").tobytes())
