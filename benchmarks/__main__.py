@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.feed import measure_feed
 from benchmarks.growth import measure_growth, measure_larger_tables
 from benchmarks.host import measure_host
 from benchmarks.library import measure_library
@@ -37,6 +38,7 @@ _PARTS = {
     "batches": measure_batches,
     "memory": measure_memory,
     "host": measure_host,
+    "feed": measure_feed,
     "library": measure_library,
     "prepare": measure_prepare,
     "predict": measure_predict,

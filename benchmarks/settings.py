@@ -28,6 +28,7 @@ class Setup(Options):
         None, "table sizes (default: the dataset's)", at_least=1
     )
     scratch: Path | None = option(None, "a folder on local disk with 15 GB free (default: TMPDIR)")
+    baseline: Path | None = option(None, "another checkout, with which `feed` takes turns")
 
     @property
     def table_sizes(self) -> Sequence[int]:

@@ -78,19 +78,19 @@ def train(
     module = f"benchmarks.programs.{program}" if program else "hpcrec"
     backend = ["--dense-backend", "horovod" if has("horovod") else "mpi"]
     command = [sys.executable, "-m", module, "train", "--out", out, "--overwrite", *backend]
-    return _run([*launcher, *command, *flags], out, device)
+    return run([*launcher, *command, *flags], out, device)
 
 
 def torchrec(case: Case, lookup_only: bool = False) -> Summary:
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", case.ranks]
     module = ["--master-addr", "127.0.0.1", "-m", "benchmarks.programs.torchrec_baseline"]
     part = "lookup" if lookup_only else "step"
-    summary = _run([*launcher, *module, part, *case.flags()], case.out, case.device)
+    summary = run([*launcher, *module, part, *case.flags()], case.out, case.device)
     summary["launch_seconds"] -= summary["reading_seconds"]  # We made it read everything first.
     return summary
 
 
-def _run(command: Sequence[object], out: Path, device: str) -> Summary:
+def run(command: Sequence[object], out: Path, device: str) -> Summary:
     threads = {"OMP_NUM_THREADS": "1"} if device == "cpu" else {}
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", **threads}
     out.mkdir(exist_ok=True)
