@@ -19,7 +19,7 @@ def section(start):
 
 def flags_of(command):
     COMMANDS[command].add_arguments(parser := Parser(add_help=False))
-    return set(parser._option_string_actions)
+    return parser.flags
 
 
 @pytest.mark.parametrize("command", COMMANDS)

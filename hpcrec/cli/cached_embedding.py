@@ -65,7 +65,8 @@ def add_spellings(parser: Parser) -> None:
                 "type": partial(convert, spelling.kind),
                 "metavar": "N" if spelling.kind is int else "TEXT",
             }
-        group.add_argument(flag(name), help=spelling.help, default=argparse.SUPPRESS, **how)
+        text = spelling.help if parser.shows_all else argparse.SUPPRESS
+        group.add_argument(flag(name), help=text, default=argparse.SUPPRESS, **how)
 
 
 def translate(given: Values, recipe: Values) -> Translation:

@@ -54,14 +54,25 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
+    """With `shows_all`, its help includes rarely used flags, and other tools' names for flags."""
+
+    def __init__(self, shows_all: bool = False, **settings: Any) -> None:
+        self.shows_all = shows_all
         # An abbreviation that works today would break when a later flag shares its start.
         super().__init__(
             **settings, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter
         )
 
+    @property
+    def flags(self) -> set[str]:
+        return set(self._option_string_actions)
+
+    @property
+    def help_command(self) -> str:
+        return f"{self.prog} {'--help-all' if '--help-all' in self.flags else '--help'}"
+
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        raise InputError(f"{message}. See `{self.help_command}`.")
 
 
 def with_dashes(arguments: list[str]) -> list[str]:
@@ -83,21 +94,34 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
-def add_flags(parser: Parser, config: type[Options], booleans_take_values: bool = False) -> None:
+def help_with_default(field: dataclasses.Field[Any], default: Any) -> str:
+    text = field.metadata["help"]
+    if default is False or default in (None, ()):
+        return text
+    return f"{text} (default: {as_text(default)})"
+
+
+def add_flags(
+    parser: Parser,
+    config: type[Options],
+    booleans_take_values: bool = False,
+    help_of: Callable[[dataclasses.Field[Any]], str] = lambda f: help_with_default(f, f.default),
+) -> None:
     """Only flags that are given appear among the parsed values."""
     group = parser.add_argument_group(config.__doc__)
     for field in dataclasses.fields(config):
         kind = without_none(field.type)
-        text = field.metadata["help"]
-        if field.default not in (None, ()) and kind is not bool:
-            text += f" (default: {as_text(field.default)})"
         how: dict[str, Any] = {"type": partial(convert, kind), "metavar": _metavar(kind)}
         if kind is bool:
             optional = {**how, "nargs": "?", "const": True}
             how = optional if booleans_take_values else {"action": "store_true"}
-        text = text.replace("%", "%%")
-        names = [field.name, *(name for name, own in OTHER_NAMES.items() if own == field.name)]
-        group.add_argument(*map(flag, names), help=text, default=argparse.SUPPRESS, **how)
+        how |= {"dest": field.name, "default": argparse.SUPPRESS}
+        text = help_of(field)
+        shown = text if text is argparse.SUPPRESS else text.replace("%", "%%")
+        group.add_argument(flag(field.name), help=shown, **how)
+        for alias in (name for name, own in OTHER_NAMES.items() if own == field.name):
+            text = f"the same as {flag(field.name)}" if parser.shows_all else argparse.SUPPRESS
+            group.add_argument(flag(alias), help=text, **how)
 
 
 def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:

@@ -9,6 +9,7 @@ from hpcrec.errors import InputError
 
 
 def parse(arguments: list[str]) -> Values:
+    arguments = with_dashes(arguments)
     parser = Parser(
         prog="hpcrec",
         description="Trains recommendation models whose embedding tables exceed device memory.",
@@ -18,13 +19,18 @@ def parse(arguments: list[str]) -> Values:
     parser.add_argument("--version", action="version", version=f"hpcrec {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command in COMMANDS.values():
-        texts = {"help": command.help, "description": command.help}
-        usage = f"%(prog)s {command.usage}"
-        command.add_arguments(commands.add_parser(command.name, usage=usage, **texts))
+        own = commands.add_parser(
+            command.name,
+            usage=f"%(prog)s {command.usage}",
+            help=command.help,
+            description=command.help,
+            shows_all="--help-all" in arguments,
+        )
+        command.add_arguments(own)
 
-    parsed, unknown = parser.parse_known_args(with_dashes(arguments))
+    parsed, unknown = parser.parse_known_args(arguments)
     if unknown:
         chosen = commands.choices[parsed.command]
-        hint = suggest(unknown[0].partition("=")[0], chosen._option_string_actions)
-        raise InputError(f"unknown argument {unknown[0]}.{hint} See `{chosen.prog} --help`.")
+        hint = suggest(unknown[0].partition("=")[0], chosen.flags)
+        raise InputError(f"unknown argument {unknown[0]}.{hint} See `{chosen.help_command}`.")
     return vars(parsed)

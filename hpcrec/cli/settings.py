@@ -1,6 +1,7 @@
 """The settings of `train`, from its flags and a recipe."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +16,7 @@ from hpcrec.cli.flags import (
 )
 from hpcrec.cli.inherited import inherited
 from hpcrec.cli.recipe_files import SECTIONS, recipe_file, recipe_values
+from hpcrec.cli.train_help import train_help
 from hpcrec.comm import launcher
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError, JobError
@@ -36,6 +38,9 @@ def add_train_flags(parser: Parser) -> None:
 
 def add_settings(parser: Parser) -> None:
     parser.add_argument(
+        "--help-all", action="help", help="show every flag, and other tools' names for them"
+    )
+    parser.add_argument(
         "--recipe",
         type=recipe_file,
         metavar="NAME|FILE.toml",
@@ -44,8 +49,16 @@ def add_settings(parser: Parser) -> None:
     parser.epilog = listing(
         "Recipes", {name: description(path) for name, path in shipped_recipes().items()}
     )
-    for section in SECTIONS.values():
-        add_flags(parser, section, booleans_take_values=True)
+    recipe = shipped_recipes().get(_SESSION_RECIPE)
+    session_defaults = recipe_values(recipe) if recipe else {}
+    for name, section in SECTIONS.items():
+        help_of = partial(
+            train_help,
+            session_defaults=session_defaults,
+            only_sessions=name in ("sessions", "days"),
+            everything=parser.shows_all,
+        )
+        add_flags(parser, section, booleans_take_values=True, help_of=help_of)
     add_spellings(parser)
 
 

@@ -1,13 +1,16 @@
+import re
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from hpcrec.cli.commands import COMMANDS
-from hpcrec.cli.flags import convert
+from hpcrec.cli.flags import Parser, as_text, convert
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.errors import InputError
+from hpcrec.options import flag
 from hpcrec.training.recipe import format_recipe
 from tests.launch import run
 
@@ -23,6 +26,38 @@ def test_help_imports_nothing_heavy(command):
     assert "hpcrec.cli.parser" in imported
     assert not imported & {"torch", "mpi4py", "horovod", "numba", "numpy", "pyarrow"}
     assert result.stdout.startswith(f"usage: hpcrec {command}")
+
+
+def shown_help(which, capsys):
+    """The text of each flag."""
+    with pytest.raises(SystemExit):
+        main(["train", which])
+    entries = re.findall(r"^  (--[\w-]+)(.*(?:\n {3,}.*)*)", capsys.readouterr().out, re.M)
+    return {name: " ".join(text.split()) for name, text in entries}
+
+
+def test_help_is_short_and_help_all_is_complete(capsys):
+    short, full = shown_help("--help", capsys), shown_help("--help-all", capsys)
+    COMMANDS["train"].add_arguments(parser := Parser(add_help=False))
+    assert full.keys() == parser.flags
+    assert short.items() < full.items() and len(short) < 30
+    assert {"--dataset-dir", "--help-all"} <= short.keys()
+    assert not {"--path", "--use-cache", "--adagrad"} & short.keys()
+
+
+def test_help_states_the_defaults_that_a_run_takes(capsys, tmp_path):
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1/train.parquet").touch()
+    texts, compared = shown_help("--help-all", capsys), 0
+    clicks, sessions = (tomllib.loads(format_recipe(config(f))) for f in ("", f"--path {tmp_path}"))
+    for name, value in sessions.items():
+        stated = re.search(r"(?:default|for sessions): ([^ ;]+)\)$", texts.get(flag(name), ""))
+        if stated:
+            assert stated[1] == as_text(value), name
+            compared += 1
+        elif name != "dataset_dir":
+            assert value == clicks.get(name, False), name
+    assert compared > 40 and "(default: 64; for sessions: 128)" in texts["--embedding-dim"]
 
 
 def test_no_import_starts_mpi():

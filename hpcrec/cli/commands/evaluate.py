@@ -1,3 +1,7 @@
+import re
+from dataclasses import Field
+from typing import Any
+
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path
 from hpcrec.cli.recipe_files import SECTIONS
@@ -12,7 +16,12 @@ def _add_arguments(parser: Parser) -> None:
     )
     for name, section in SECTIONS.items():
         if name in ("dataset", "days", "reader", "cache", "device"):
-            add_flags(parser, section, booleans_take_values=True)
+            add_flags(parser, section, booleans_take_values=True, help_of=_without_default)
+    parser.epilog = "Flags default to the run's settings, except for the store and the device."
+
+
+def _without_default(field: Field[Any]) -> str:
+    return re.sub(r" \(default: .*\)$", "", field.metadata["help"])
 
 
 def _run(values: Values) -> None:
