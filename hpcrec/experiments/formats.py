@@ -5,7 +5,8 @@ import io
 import re
 from typing import Any
 
-from hpcrec.experiments.table import Column, Measure
+from hpcrec.experiments.table import UNUSED, Column, Measure
+from hpcrec.text_table import aligned
 
 
 def shown(cell: Any, style: str | None = None) -> str:
@@ -27,21 +28,20 @@ def printable(text: str) -> str:
 
 
 def is_numeric(column: Column) -> bool:
-    return all(type(cell) in (Measure, int, float) for cell in column.cells if cell is not None)
+    cells = (cell for cell in column.cells if cell not in (None, UNUSED))
+    return all(type(cell) in (Measure, int, float) for cell in cells)
 
 
 def as_text(table: list[Column]) -> str:
-    columns = [_padded(c, [c.title, *(shown(cell, c.style) for cell in c.cells)]) for c in table]
-    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    return "\n".join(aligned(_rows(table), _text_columns(table)))
 
 
 def as_markdown(table: list[Column]) -> str:
-    columns = []
-    for column in table:
-        cells = [escaped_for_markdown(shown(cell, column.style)) for cell in column.cells]
-        rule = "--:" if is_numeric(column) else "---"
-        columns.append(_padded(column, [escaped_for_markdown(column.title), rule, *cells]))
-    return "\n".join(f"| {' | '.join(row)} |" for row in zip(*columns, strict=True))
+    # An empty last column keeps the padding in front of the closing bar.
+    head, *body = ([*map(escaped_for_markdown, row), ""] for row in _rows(table))
+    rule = [*("--:" if is_numeric(column) else "---" for column in table), ""]
+    lines = aligned([head, rule, *body], _text_columns(table), gap=" | ")
+    return "\n".join(f"| {line}" for line in lines)
 
 
 def escaped_for_markdown(text: str) -> str:
@@ -72,6 +72,10 @@ def _for_spreadsheets(cell: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _padded(column: Column, texts: list[str]) -> list[str]:
-    width = max(map(len, texts))
-    return [text.rjust(width) if is_numeric(column) else text.ljust(width) for text in texts]
+def _rows(table: list[Column]) -> list[tuple[str, ...]]:
+    columns = ([one.title, *(shown(cell, one.style) for cell in one.cells)] for one in table)
+    return list(zip(*columns, strict=True))
+
+
+def _text_columns(table: list[Column]) -> list[int]:
+    return [number for number, column in enumerate(table) if not is_numeric(column)]

@@ -1,13 +1,17 @@
 """Runs that differ only in their seed, and what tells such groups apart."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from hpcrec.embedding.config import DEFAULT_CACHE_RATIO
+from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.embedding.config import DEFAULT_CACHE_RATIO, TableConfig
 from hpcrec.experiments.runs import Json, Run, mean_of
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.training.idle_settings import idle_settings
 
 # These are in every table. Others appear where they differ.
 ALWAYS_SHOWN = ("dataset", "ranks", "global batch", "learning rate", "cache")
@@ -17,6 +21,9 @@ _CACHE = ("cache_ratio", "cache_rows", "no_cache")
 _ONLY_OUTPUT = ("profile_dir", "tensorboard", "save_predictions", "log_every")
 _NO_TRAIT = {*_DATASET, *_CACHE, *_ONLY_OUTPUT}
 _NO_TRAIT |= {"dataset_name", "global_batch_size", "learning_rate", "seed"}
+_FOR_SESSIONS = {*vars(SessionConfig()), *vars(DaysConfig())}
+_FOR_CLICKS = {*vars(DlrmConfig()), *vars(TableConfig())}
+_FOR_CLICKS -= {"embedding_dim", "sharding", "store_precision"}
 
 
 @dataclass(frozen=True)
@@ -50,9 +57,12 @@ def _place(group: Group) -> tuple[Any, ...]:
 
 
 def differing(rows: Iterable[Json]) -> list[str]:
-    rows = list(rows)
-    names = dict.fromkeys(name for row in rows for name in row)
-    return [name for name in names if len({repr(row.get(name)) for row in rows}) > 1]
+    """The names whose values differ among the rows that have them."""
+    values = defaultdict(set)
+    for row in rows:
+        for name, value in row.items():
+            values[name].add(repr(value))
+    return [name for name in values if len(values[name]) > 1]
 
 
 def cache_ratio(run: Run) -> float:
@@ -66,15 +76,29 @@ def _traits(run: Run) -> Json:
     cache = f"{100 * cache_ratio(run):g}%"
     if settings["no_cache"] or settings["cache_rows"] is not None:
         cache = "no cache" if settings["no_cache"] else f"{settings['cache_rows']} rows"
+    left_out = _NO_TRAIT | _unused(run)
     return {
         "ranks": run.fact("ranks"),
         "global batch": settings["global_batch_size"],
         "learning rate": settings["learning_rate"],
         "cache": cache,
-        **{k.replace("_", " "): v for k, v in settings.items() if k not in _NO_TRAIT},
+        **{k.replace("_", " "): v for k, v in settings.items() if k not in left_out},
         # Each Slurm job may have a scratch folder of its own.
         "store dir": settings["store_dir"] is not None,
     }
+
+
+def _unused(run: Run) -> set[str]:
+    """The settings of the other task, and of features that are off."""
+    settings = run.settings
+    conditions = [
+        (run.is_on_sessions, _FOR_CLICKS),
+        (not run.is_on_sessions, _FOR_SESSIONS),
+        (settings["no_cache"], {"eviction", "warmup_ratio"}),
+        (settings["softmax"] == "full", {"negatives"}),
+        (settings["objective"] == "causal", {"mask_probability"}),
+    ]
+    return set(idle_settings(settings)).union(*(names for holds, names in conditions if holds))
 
 
 def _dataset(run: Run) -> tuple[str, str | None]:

@@ -13,6 +13,7 @@ from hpcrec.experiments.svg import Axis, Point, Series, Ticks, bar_chart, line_c
 from hpcrec.experiments.table import hit_rate, name_of, samples_per_second
 
 _MOST_POINTS = 200
+_LONGEST_LABEL = 60
 _SHORT = {"learning rate": "lr", "global batch": "batch"}
 
 
@@ -28,11 +29,15 @@ def make_plots(groups: list[Group]) -> dict[str, str]:
 
     losses = curves(lambda run: _by(run.log, "step", "loss"))
     aurocs = curves(lambda run: _by(run.validations, "step", "auroc"))
-    recalls = curves(lambda run: ((int(day), run.days[day].get("recall@20")) for day in run.days))
+    recalls = curves(lambda run: _by(run.validations, "step", "recall@20"))
+    by_day = curves(lambda run: ((int(day), run.days[day].get("recall@20")) for day in run.days))
     plots = {
         "loss": _lines("Training loss", "step", losses),
         "auroc": _lines("Validation AUROC", "step", aurocs),
-        "recall": _lines("Recall@20", "day", recalls),
+        "recall": _lines("Validation recall@20", "step", recalls),
+        "recall_by_day": _lines(
+            "Recall@20 by day", "day", [s for s in by_day if len(s.points) > 1]
+        ),
         "calibration": _calibration(groups, labels),
         "phases": _phases(groups, labels),
         "hit_rate_by_cache": _by_cache("Hit rate by cache size", groups, hit_rate, "percent"),
@@ -45,26 +50,32 @@ def make_plots(groups: list[Group]) -> dict[str, str]:
 
 
 def _labels(groups: list[Group]) -> list[str]:
-    """What sets each group apart, or else its name."""
-    labels = _described([group.traits for group in groups])
-    uses = Counter(labels)
-    return [
-        label if label and uses[label] == 1 else printable(name_of(group))
-        for label, group in zip(labels, groups, strict=True)
-    ]
+    """Each group's name, and what sets it apart if there is room. A sweep's names say that."""
+    labels = []
+    for group, traits in zip(groups, _described([one.traits for one in groups]), strict=True):
+        name = printable(name_of(group))
+        adds = traits and "=" not in name and len(name + traits) <= _LONGEST_LABEL
+        labels.append(f"{name}: {traits}" if adds else name)
+    return labels
 
 
 def _described(traits: list[Json]) -> list[str]:
     """Leaves out what most of them share, once there are more than two differences."""
     names = differing(traits)
-    usual = {name: Counter(one.get(name) for one in traits).most_common(1)[0] for name in names}
+    usual = {
+        name: Counter(repr(one.get(name)) for one in traits).most_common(1)[0] for name in names
+    }
 
-    def tells(name: str, value: Any) -> bool:
-        return len(names) <= 2 or value != usual[name][0] or 2 * usual[name][1] <= len(traits)
+    def tells(name: str, one: Json) -> bool:
+        value, count = usual[name]
+        return name in one and (
+            len(names) <= 2 or repr(one[name]) != value or 2 * count <= len(traits)
+        )
 
     return [
-        ", ".join(f"{_SHORT.get(n, n)} {shown(one.get(n))}" for n in names if tells(n, one.get(n)))
-        or ("base" if names else "")
+        ", ".join(
+            f"{_SHORT.get(name, name)} {shown(one[name])}" for name in names if tells(name, one)
+        )
         for one in traits
     ]
 
@@ -110,7 +121,11 @@ def _across(
     ]
     labels = _described([{**first.traits, trait: None} for first, _ in lines])
     return [
-        Series(label or "measured", points, groups.index(first))
+        Series(
+            label or ("measured" if len(lines) == 1 else printable(name_of(first))),
+            points,
+            groups.index(first),
+        )
         for label, (first, points) in zip(labels, lines, strict=True)
     ]
 

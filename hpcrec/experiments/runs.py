@@ -29,6 +29,7 @@ class Run:
     path: Path
     name: str
     status: str  # finished, running or stopped.
+    is_on_sessions: bool
     settings: Json
     summary: Json  # Empty until it has finished.
     launches: list[Json]
@@ -108,6 +109,7 @@ def read_run(folder: Path, name: str) -> Run:
         folder,
         name,
         "finished" if summary else "running" if _is_alive(folder / ".lock") else "stopped",
+        "max_session_length" in settings,  # A click run's config.toml leaves it out.
         with_defaults(settings),
         summary,
         _json(folder / "launches.json").get("launches", []),

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hpcrec.experiments.groups import ALWAYS_SHOWN, Group, differing
 from hpcrec.experiments.runs import Json, Run, dig
 
+UNUSED = ""  # The cell of a setting that has no effect on the run.
 _DENSE_RATE = "dense learning rate"
 
 
@@ -61,6 +62,7 @@ _FIGURES: dict[str, tuple[Callable[[Run], Any], str]] = {
 
 
 def make_table(groups: list[Group]) -> list[Column]:
+    """The results come first, as the settings may run off the page."""
     runs = [run for group in groups for run in group.runs]
     # Without it, the rows' rate would pass for that of the whole model.
     own_rate = [_DENSE_RATE] * any(group.traits[_DENSE_RATE] is not None for group in groups)
@@ -68,20 +70,20 @@ def make_table(groups: list[Group]) -> list[Column]:
     columns = [Column("run", [name_of(group) for group in groups])]
     if any(not run.summary for run in runs):
         columns.append(Column("status", [_status(group.runs[0]) for group in groups]))
-    columns += [Column(name, [group.traits.get(name) for group in groups]) for name in traits]
-    for name in _differing_facts(runs):
-        if name not in traits:
-            columns.append(Column(name, [_joined(group, name) for group in groups]))
-    if len(runs) > len(groups):
-        columns.append(Column("seeds", [len(group.runs) for group in groups]))
-    elif len({run.settings["seed"] for run in runs}) > 1:
-        columns.append(Column("seed", [run.settings["seed"] for run in runs]))
     for title, (figure, style) in _FIGURES.items():
         cells = [_measure([figure(run) for run in group.runs]) for group in groups]
         if any(cells):
             columns.append(Column(title, cells, style))
     if any(restarts := [sum(map(_restarts, group.runs)) for group in groups]):
         columns.append(Column("restarts", restarts))
+    if len(runs) > len(groups):
+        columns.append(Column("seeds", [len(group.runs) for group in groups]))
+    elif len({run.settings["seed"] for run in runs}) > 1:
+        columns.append(Column("seed", [run.settings["seed"] for run in runs]))
+    columns += [Column(name, [one.traits.get(name, UNUSED) for one in groups]) for name in traits]
+    for name in differing(map(environment, runs)):
+        if name not in traits:
+            columns.append(Column(name, [_joined(group, name) for group in groups]))
     return columns
 
 
@@ -127,12 +129,6 @@ def warnings_for(runs: list[Run]) -> list[str]:
         f"The runs were scored on {len(examples)} different test sets, so their quality does not "
         f"compare. One run of each: {'; '.join(examples.values())}."
     ]
-
-
-def _differing_facts(runs: list[Run]) -> list[str]:
-    """What a run did not record makes no difference."""
-    facts = [environment(run) for run in runs]
-    return [name for name in differing(facts) if len({f[name] for f in facts if name in f}) > 1]
 
 
 def _joined(group: Group, fact: str) -> str:

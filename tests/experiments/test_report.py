@@ -127,10 +127,29 @@ def test_unfinished_runs(tmp_path, table):
 def test_session_runs_give_their_mean_over_days(tmp_path, table):
     days = {"179": (0.2, 0.1), "180": (0.4, 0.3)}
     days = {day: {"samples": 5, "recall@20": r, "ndcg@20": n} for day, (r, n) in days.items()}
-    run = make_run(tmp_path / "run", {"days": days, "test": None})
+    recalls = [0.1, 0.2, 0.35, 0.4]
+    history = [{"step": step, "recall@20": recall} for step, recall in enumerate(recalls, 1)]
+    run = make_run(tmp_path / "run", {"days": days, "test": None, "val_by_step": history})
     rows = table(run, "--svg-dir", tmp_path)
     assert rows[["recall@20", "NDCG@20"]].iloc[0].tolist() == pytest.approx([0.3, 0.2])
-    assert "180" in [text.text for text in ElementTree.parse(tmp_path / "recall.svg").iter()]
+    assert read_off(tmp_path / "recall.svg", "run") == pytest.approx(recalls, rel=5e-3)
+    assert read_off(tmp_path / "recall_by_day.svg", "run") == pytest.approx([0.2, 0.4], rel=5e-3)
+
+
+def test_results_come_first_and_unused_settings_are_blank(tmp_path, table, report):
+    make_run(tmp_path / "a", interaction="dcn", dcn_num_layers=2, dcn_low_rank_dim=8)
+    make_run(tmp_path / "b", interaction="dcn", dcn_num_layers=4, dcn_low_rank_dim=8)
+    make_run(tmp_path / "c", dcn_num_layers=5)
+    make_run(tmp_path / "d", max_session_length=20, layers=1)
+    make_run(tmp_path / "e", max_session_length=20, layers=3)
+    rows = table(tmp_path).astype(object).fillna("")
+    assert list(rows)[:3] == ["run", "val AUROC", "test AUROC"]
+    assert rows["interaction"].tolist() == ["dcn", "dcn", "dot", "", ""]
+    assert rows["dcn num layers"].tolist() == [2, 4, "", "", ""]
+    assert rows["layers"].tolist() == ["", "", "", 1, 3]
+    assert "dcn low rank dim" not in rows
+    lines = report(tmp_path, "--format", "markdown").out.splitlines()
+    assert len({(len(line), line.count("|"), line[-1]) for line in lines}) == 1
 
 
 def read_off(chart, label):
@@ -162,9 +181,9 @@ def test_plots_show_the_figures(tmp_path, report):
         ("hit_rate_by_cache", "measured", [10, 60, 90]),
         ("speed_by_cache", "measured", [300, 500, 900]),
         ("scaling", "measured", [500, 800]),
-        ("calibration", "ranks 2, cache 1%", [0.2, 0.4]),
-        ("loss", "ranks 2, cache 1%", [0.70722]),
-        ("auroc", "ranks 2, cache 1%", [0.51918]),
+        ("calibration", "two ranks: ranks 2, cache 1%", [0.2, 0.4]),
+        ("loss", "two ranks: ranks 2, cache 1%", [0.70722]),
+        ("auroc", "two ranks: ranks 2, cache 1%", [0.51918]),
     ]:
         assert read_off(plots / f"{name}.svg", label) == pytest.approx(expected, rel=5e-3)
     assert "dense: 756 ms" in (plots / "phases.svg").read_text()
