@@ -37,16 +37,17 @@ def _run(values: Values) -> int:
         with heavy_imports():
             from hpcrec.comm.job import mpi_job
             from hpcrec.comm.world import World
+            from hpcrec.data.preparing.click_stages import ClickStages
+            from hpcrec.data.preparing.driver import prepare
             from hpcrec.data.preparing.job import Job
-            from hpcrec.data.preparing.prepare import prepare_clicks
-            from hpcrec.data.preparing.sessions.prepare import prepare_sessions
+            from hpcrec.data.preparing.sessions.stages import SessionStages
+            from hpcrec.data.preparing.stages import PrepareRequest
 
+        request = PrepareRequest(layout, inputs, values["out"], config, columns, log)
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
             job = Job(job_config, world, partial(print, flush=True))
-            if sessions:
-                return prepare_sessions(layout, inputs, values["out"], log, columns, config, job)
-            return prepare_clicks(layout, inputs, values["out"], columns, config, job)
+            return prepare(SessionStages if sessions else ClickStages, request, job)
 
 
 def _is_for_sessions(layout: str | None, extended: Path | None, values: Values) -> bool:

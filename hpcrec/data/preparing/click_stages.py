@@ -1,50 +1,84 @@
-"""The stages from a click log's layouts to its manifest."""
+"""The stages from a click log's parsed chunks to its manifest."""
 
 import dataclasses
-from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from hpcrec.data.manifest import CategoricalFeature, DenseFeature, Manifest, vocabulary_path
+from hpcrec.data.manifest import (
+    MANIFEST,
+    CategoricalFeature,
+    DenseFeature,
+    Manifest,
+    read_manifest,
+    vocabulary_path,
+)
 from hpcrec.data.preparing.click_chunks import ClickCollector, Encoding, tally_head
 from hpcrec.data.preparing.encoder import Encoder
-from hpcrec.data.preparing.job import Job
 from hpcrec.data.preparing.moments import Moments
 from hpcrec.data.preparing.pack import Pack, read_json
-from hpcrec.data.preparing.parsing import Chunk, Parser, write_bad_rows
+from hpcrec.data.preparing.parsing import Chunk
 from hpcrec.data.preparing.parts import write_splits
 from hpcrec.data.preparing.runs import Run
-from hpcrec.data.preparing.splits import split_borders
+from hpcrec.data.preparing.splits import held_out_files, split_borders
+from hpcrec.data.preparing.stages import PrepareRequest, Stages
+from hpcrec.data.preparing.summary import describe
 from hpcrec.data.preparing.vocabulary import Feature, Vocabulary, build_vocabularies
 from hpcrec.data.preparing.work import Work
-from hpcrec.data.raw.config import PrepareConfig
-from hpcrec.data.raw.layout import Layout
+from hpcrec.data.raw.config import ColumnsConfig
+from hpcrec.data.raw.dense import choose_steps
+from hpcrec.data.raw.fields import Fields, choose_fields
+from hpcrec.data.raw.layout import Finder, Layout
+from hpcrec.errors import InputError
+from hpcrec.options import flag
 from hpcrec.schema import SPLITS
 
 # About how the time divides, for telling how much is left.
-_READING, _COUNTING, _WRITING = 0.55, 0.2, 0.25
+_COUNTING, _WRITING = 0.2, 0.25
+# In the counting's scratch files, for each value of a chunk, beside its own bytes.
+_COUNTING_BYTES = 28
 
 
-@dataclass(frozen=True)
-class ClickStages:
-    layouts: list[Layout]
-    held_out: list[Path]
-    encoding: Encoding
-    config: PrepareConfig
-    earlier: Manifest | None
-    folder: Path
-    job: Job
+class ClickStages(Stages[Manifest]):
+    """Counts the values of the training rows, and then encodes every split."""
 
-    def run(self, work: Work) -> None:
-        encoding, config, fields = self.encoding, self.config, self.encoding.fields
-        settings = dataclasses.asdict(fields), encoding.dense_steps, encoding.hash_buckets
-        parser = Parser(
-            partial(ClickCollector, encoding), settings, self.job.config.bad_rows == "skip"
+    MANIFEST = MANIFEST
+    READING_SHARE = 0.55
+    read_manifest = staticmethod(read_manifest)
+    describe = staticmethod(describe)
+
+    def __init__(self, request: PrepareRequest, paths: list[Path], earlier: Manifest | None):
+        super().__init__(request, paths, earlier)
+        self.encoding = encoding = _choose_encoding(request, paths, earlier)
+        self.held_out = held_out_files(paths, request.config)
+        self.settings = dataclasses.asdict(encoding)
+        self.parser_settings = self.settings["fields"], encoding.dense_steps, encoding.hash_buckets
+
+    @staticmethod
+    def is_content(name: str) -> bool:
+        return name in SPLITS
+
+    def finder(self) -> Finder:
+        return self.encoding.fields.finder()
+
+    def collector(self, layout: Layout) -> ClickCollector:
+        return ClickCollector(self.encoding, layout)
+
+    def estimate_bytes(self, rows: int, notes: Any) -> tuple[float, float]:
+        dense, categorical = map(
+            len, (self.encoding.fields.dense, self.encoding.fields.categorical)
         )
-        parsed = parser.parse(self.layouts, _READING, work)
-        chunks = [chunk for chunk in parsed if chunk.rows]
+        scratch = sum(size + _COUNTING_BYTES * length for length, size in notes["values"])
+        if self.config.shuffle:
+            scratch += 4 * rows * (3 + dense + categorical + sum(notes["longest_bags"]))
+        output = 4 * rows * dense + 4 * notes["bag_values"]
+        for length, size in notes["values"][:categorical]:
+            output += rows * (length.bit_length() + 2) / 8 + (size - 8 * length) / 2
+        return scratch, output
+
+    def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> Manifest | None:
+        encoding, config, fields = self.encoding, self.config, self.encoding.fields
         borders = split_borders(chunks, self.held_out, fields.source, config)
 
         tallies, notes = _tally_training_rows(chunks, borders[1], work)
@@ -57,26 +91,22 @@ class ClickStages:
 
         for split in SPLITS if work.world.is_root else ():
             (self.folder / split).mkdir(exist_ok=True)
-        encoder, seed = (
-            Encoder(chunks, dense, categorical, vocabularies),
-            config.seed if config.shuffle else None,
-        )
+        encoder = Encoder(chunks, dense, categorical, vocabularies)
+        seed = config.seed if config.shuffle else None
         splits = write_splits(encoder, borders, seed, self.folder, _WRITING, work)
         if not work.world.is_root:
-            return
-        if first_fault := write_bad_rows(parsed, self.folder):
-            self.job.say(f"The first skipped row is {first_fault}")
+            return None
         clicks = [_clicks_before(border, chunks) for border in borders]
         empty_bags = [sum(bags) for bags in zip(*(n["empty_bags"] for n in notes), strict=True)]
         statistics = {
             "clicks": {split: clicks[i + 1] - clicks[i] for i, split in enumerate(SPLITS)},
-            "skipped_rows": sum(chunk.skipped for chunk in parsed),
+            "skipped_rows": skipped_rows,
             "dense_nulls": [feature.missing for feature in moments],
             "empty_bags": empty_bags,
             "tables": [dict(sorted(vocabulary.figures.items())) for vocabulary in vocabularies],
         }
         earlier = self.earlier
-        Manifest(
+        return Manifest(
             fields.source,
             encoding.dense_steps,
             dense,
@@ -88,7 +118,7 @@ class ClickStages:
             hash_buckets=encoding.hash_buckets,
             extends=[*earlier.extends, list(earlier.schema.table_sizes)] if earlier else [],
             statistics=statistics,
-        ).write(self.folder)
+        )
 
     def _feature(self, table: int, chunks: list[Chunk], tallies: list[Path | None]) -> Feature:
         name, extended = f"cat_{table}", self.config.extend
@@ -125,6 +155,36 @@ class ClickStages:
                 vocabularies, fields.tables, bag_sizes, strict=True
             )
         ]
+
+
+def _choose_encoding(
+    request: PrepareRequest, paths: list[Path], earlier: Manifest | None
+) -> Encoding:
+    source, columns, config = request.source, request.columns, request.config
+    if earlier is None:
+        assert source is not None
+        fields = choose_fields(source, columns, paths)
+        steps = choose_steps(config.dense_transform, fields.is_public)
+        threshold = 1 if config.freq_threshold is None else config.freq_threshold
+        return Encoding(fields, steps, config.hash_buckets, threshold, config.max_size)
+
+    fields = Fields.of(earlier)
+    differs = {
+        "the layout": source not in (None, earlier.source),
+        flag("hash_buckets"): config.hash_buckets not in (None, earlier.hash_buckets),
+        flag("dense_transform"): config.dense_transform is not None
+        and choose_steps(config.dense_transform, fields.is_public) != earlier.dense_transform,
+    }
+    if not any(differs.values()) and columns != ColumnsConfig():
+        differs["the columns' flags"] = choose_fields(earlier.source, columns, paths) != fields
+    for what in filter(differs.get, differs):
+        raise InputError(
+            f"--extend keeps what {config.extend} was prepared with (`prepare {earlier.source}`), "
+            f"and that differs in {what}. Leave that out, or prepare without --extend."
+        )
+    threshold = earlier.freq_threshold if config.freq_threshold is None else config.freq_threshold
+    most = config.max_size or earlier.max_size
+    return Encoding(fields, earlier.dense_transform, earlier.hash_buckets, threshold, most)
 
 
 def _tally_training_rows(

@@ -27,6 +27,9 @@ class Collector(Protocol):
     @property
     def nbytes(self) -> int: ...
 
+    @property
+    def is_empty(self) -> bool: ...
+
     def add(self, block: RawBlock) -> dict[int, str]:
         """Keeps the good rows, and gives the faults of the others by line."""
 

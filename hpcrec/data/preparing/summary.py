@@ -1,9 +1,9 @@
 """The tables that `prepare` ends with."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from hpcrec.data.manifest import BAD_ROWS, Manifest
+from hpcrec.text_table import aligned
 
 _WIDEST = 128
 
@@ -58,11 +58,3 @@ def suggested_width(size: int) -> int:
 
 def share(part: int, whole: int) -> str:
     return f"{part / whole:.2%}" if whole else "-"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    ]

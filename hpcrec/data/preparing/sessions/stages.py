@@ -1,57 +1,85 @@
-"""The stages from a session log's layouts to its manifest."""
+"""The stages from a session log's parsed chunks to its manifest."""
 
 import dataclasses
-from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from hpcrec.data.manifest import CategoricalFeature, DenseFeature
-from hpcrec.data.preparing.job import Job
 from hpcrec.data.preparing.moments import Moments
 from hpcrec.data.preparing.pack import read_json
-from hpcrec.data.preparing.parsing import Parser, write_bad_rows
+from hpcrec.data.preparing.parsing import Chunk
 from hpcrec.data.preparing.runs import Run
 from hpcrec.data.preparing.sessions.chunks import SessionCollector
 from hpcrec.data.preparing.sessions.encoding import count_values, encode, write_file
+from hpcrec.data.preparing.sessions.fields import choose_fields
 from hpcrec.data.preparing.sessions.first_seen import FirstSeen
 from hpcrec.data.preparing.sessions.groups import Group, group_sessions
 from hpcrec.data.preparing.sessions.splits import DEFAULT_SHARES, Stretch, session_count, split_days
+from hpcrec.data.preparing.sessions.summary import describe
+from hpcrec.data.preparing.stages import PrepareRequest, Stages
 from hpcrec.data.preparing.vocabulary import Feature, build_vocabularies
 from hpcrec.data.preparing.work import Task, Work
-from hpcrec.data.raw.config import PrepareConfig
-from hpcrec.data.raw.layout import Layout
+from hpcrec.data.raw.layout import Finder, Layout
+from hpcrec.data.raw.session_rows import finder_of
 from hpcrec.data.session_manifest import (
     AGE,
     WEEKDAY,
     Day,
-    SessionFields,
     SessionManifest,
+    read_session_manifest,
     table_path,
 )
-from hpcrec.data.sessions.folders import TEST, TRAIN, VALID
+from hpcrec.data.sessions.folders import MANIFEST, TEST, TRAIN, VALID
 from hpcrec.errors import InputError
 
 # About how the time divides, for telling how much is left.
-_READING, _ORDERING, _COUNTING, _DATING, _ENCODING, _WRITING = 0.4, 0.35, 0.05, 0.02, 0.05, 0.13
+_ORDERING, _COUNTING, _DATING, _ENCODING, _WRITING = 0.35, 0.05, 0.02, 0.05, 0.13
 _EPOCH = date(1970, 1, 1)
 
 
-@dataclass(frozen=True)
-class SessionStages:
-    layouts: list[Layout]
-    fields: SessionFields
-    config: PrepareConfig
-    earlier: SessionManifest | None
-    folder: Path
-    job: Job
+class SessionStages(Stages[SessionManifest]):
+    """Brings each session together, counts the training sessions' values, and encodes the days."""
 
-    def run(self, work: Work) -> None:
+    MANIFEST = MANIFEST
+    READING_SHARE = 0.4
+    read_manifest = staticmethod(read_session_manifest)
+    describe = staticmethod(describe)
+
+    def __init__(self, request: PrepareRequest, paths: list[Path], earlier: SessionManifest | None):
+        super().__init__(request, paths, earlier)
+        kept = earlier.reading if earlier else None
+        if kept and request.source not in (None, kept.source):
+            raise InputError(
+                f"--extend {self.config.extend} is from `prepare {kept.source}`, not "
+                f"{request.source}. Leave the layout out, or prepare without --extend."
+            )
+        source = kept.source if kept else request.source
+        assert source is not None
+        configs = request.sessions, request.columns, request.config
+        self.fields = choose_fields(source, configs, paths, kept)
+        self.settings = dataclasses.asdict(self.fields)
+        self.parser_settings = self.settings, self.config.seed
+
+    @staticmethod
+    def is_content(name: str) -> bool:
+        return name.isascii() and name.isdigit()
+
+    def finder(self) -> Finder:
+        return finder_of(self.fields)
+
+    def collector(self, layout: Layout) -> SessionCollector:
+        return SessionCollector(self.fields, self.config.seed)
+
+    def estimate_bytes(self, rows: int, notes: Any) -> tuple[float, float]:
+        """As if every click stayed, in sessions of four."""
+        tables, dense = len(self.fields.tables), len(self.fields.dense)
+        scratch = rows * (12 + 6 * tables + 4 * dense) + notes["bytes"] / 8
+        return scratch, rows * (11 + 2 * tables + 4 * dense)
+
+    def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> SessionManifest | None:
         fields, seed, earlier = self.fields, self.config.seed, self.earlier
-        settings, skip = (dataclasses.asdict(fields), seed), self.job.config.bad_rows == "skip"
-        parser = Parser(lambda _: SessionCollector(fields, seed), settings, skip)
-        parsed = parser.parse(self.layouts, _READING, work)
-        chunks = [chunk for chunk in parsed if chunk.rows]
         groups = group_sessions(chunks, fields.max_length, seed, _ORDERING, work)
         days = split_days(groups, self.config.split or DEFAULT_SHARES)
         first_day = self._first_day(groups, list(days))
@@ -78,19 +106,17 @@ class SessionStages:
         numbered = {day - first_day + 1: splits for day, splits in days.items()}
         self._write(numbered, groups, numeric, work)
         if not work.world.is_root:
-            return
+            return None
 
-        if first_fault := write_bad_rows(parsed, self.folder):
-            self.job.say(f"The first skipped row is {first_fault}")
         statistics = {
             "rows": sum(chunk.rows for chunk in chunks),
-            "skipped_rows": sum(chunk.skipped for chunk in parsed),
+            "skipped_rows": skipped_rows,
             "short_sessions": sum(group.short_sessions for group in groups),
             "clicks": sum(group.clicks for group in groups),
             "tables": [dict(sorted(vocabulary.figures.items())) for vocabulary in vocabularies],
         }
         tables = zip(fields.tables, vocabularies, (fields.item, *fields.categorical), strict=True)
-        SessionManifest(
+        return SessionManifest(
             fields,
             [CategoricalFeature(name, own.size, column) for name, own, column in tables],
             numeric,
@@ -100,7 +126,7 @@ class SessionStages:
             features[0].max_size,
             [*earlier.extends, [*earlier.table_sizes.values()]] if earlier else [],
             statistics,
-        ).write(self.folder)
+        )
 
     def _first_day(self, groups: list[Group], days: list[int]) -> int:
         if not days:

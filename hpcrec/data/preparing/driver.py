@@ -1,0 +1,88 @@
+"""`prepare` for any kind of log: parse it once, run its own stages, and publish the dataset."""
+
+import dataclasses
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+
+from hpcrec.data.preparing.budget import PROGRAM_BYTES, Budget
+from hpcrec.data.preparing.destination import SCRATCH, Destination, digest_of, stamp_of
+from hpcrec.data.preparing.estimate import estimate
+from hpcrec.data.preparing.job import Job
+from hpcrec.data.preparing.parsing import Parser, write_bad_rows
+from hpcrec.data.preparing.stages import PrepareRequest, Stages
+from hpcrec.data.preparing.work import Stopped, Work
+from hpcrec.data.raw.config import DEFAULT_MEMORY
+from hpcrec.data.raw.inputs import list_inputs
+from hpcrec.data.raw.layout import Layout
+from hpcrec.data.raw.pieces import text_bytes
+from hpcrec.errors import STOPPED_EARLY, InputError
+
+
+def prepare(kind: type[Stages[Any]], request: PrepareRequest, job: Job) -> int:
+    """Collective. Returns the exit status."""
+    world, config, out = job.world, request.config, request.out
+    paths = world.from_root(lambda: list_inputs(request.inputs, config.allow_missing_days))
+    stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
+    layouts = job.find_layouts(paths, stages.finder(), request.inputs)
+    if job.config.dry_run:
+        job.say(world.from_root(lambda: estimate(layouts, stages, out)))
+        return 0
+
+    budget = _budget(layouts, job)
+    inputs = [layout.path for layout in layouts]
+    inputs += [config.extend / kind.MANIFEST] if config.extend else []
+    settings = stages.settings, dataclasses.asdict(config)
+    identity = world.from_root(
+        lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
+    )
+    destination = Destination(out, kind.MANIFEST, kind.is_content)
+    pa.set_cpu_count(1)
+    try:
+        with destination.staged(inputs, identity, job.config.overwrite, world) as check_lock:
+            if check_lock is not None:
+                scratch = destination.staging / SCRATCH
+                with closing(Work(scratch, budget, world, job.say, check_lock)) as work:
+                    _build(stages, layouts, work, job)
+    except Stopped:
+        job.say("Stopped by a signal. To go on, run the same command.")
+        return STOPPED_EARLY
+    if world.is_root:
+        job.say(kind.describe(kind.read_manifest(out), out))
+    return 0
+
+
+def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: Job) -> None:
+    parser = Parser(stages.collector, stages.parser_settings, job.config.bad_rows == "skip")
+    parsed = parser.parse(layouts, stages.READING_SHARE, work)
+    skipped_rows = sum(chunk.skipped for chunk in parsed)
+    if manifest := stages.encode([chunk for chunk in parsed if chunk.rows], skipped_rows, work):
+        if first_fault := write_bad_rows(parsed, stages.folder):
+            job.say(f"The first skipped row is {first_fault}")
+        manifest.write(stages.folder)
+
+
+def _extended_manifest(kind: type[Stages[Any]], request: PrepareRequest) -> Any:
+    folder = request.config.extend
+    if folder is None:
+        return None
+    if folder.resolve() == request.out.resolve():
+        raise InputError("--extend leaves its dataset as it is. Give another folder as --out.")
+    if (manifest := kind.read_manifest(folder)) is None:
+        command = f"hpcrec prepare {request.source or ''}".strip()
+        raise InputError(
+            f"--extend {folder} has no {kind.MANIFEST}. Give the --out of `{command}`."
+        )
+    return manifest
+
+
+def _budget(layouts: list[Layout], job: Job) -> Budget:
+    memory = DEFAULT_MEMORY if job.config.memory is None else job.config.memory
+    budget = job.world.from_root(lambda: Budget.of(memory, sum(map(text_bytes, layouts))))
+    if memory < PROGRAM_BYTES + budget.bytes:
+        job.say(
+            f"--memory cannot be held: the program itself takes up to {PROGRAM_BYTES >> 20}M. "
+            f"Data is kept within {budget.bytes / (1 << 20):.3g}M."
+        )
+    return budget
