@@ -27,8 +27,16 @@ class Auroc:
         bits = scores.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
         ordered = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Sorts as the floats do.
         tagged = np.sort((ordered >> self._dropped_bits) * 2 + (labels > 0))
-        bins = np.concatenate([self._bins, tagged >> 1])
-        counts = np.concatenate([self._counts, np.eye(2, dtype=np.int64)[tagged & 1]])
+        self._count(tagged >> 1, np.eye(2, dtype=np.int64).take(tagged & 1, axis=0))
+
+    def merge(self, other: "Auroc") -> None:
+        """The result is exactly that of adding the other's samples."""
+        dropped = max(self._dropped_bits, other._dropped_bits)
+        self._bins, self._dropped_bits = self._bins >> (dropped - self._dropped_bits), dropped
+        self._count(other._bins >> (dropped - other._dropped_bits), other._counts)
+
+    def _count(self, bins: Array, counts: Array) -> None:
+        bins, counts = np.concatenate([self._bins, bins]), np.concatenate([self._counts, counts])
         order = np.argsort(bins, kind="stable")  # Merges two sorted runs in linear time.
         self._keep(bins[order], counts.take(order, axis=0))
         while len(self._bins) > self._max_bins:
@@ -65,6 +73,13 @@ class ClickMetrics:
         margins = np.where(labels > 0, logits, -logits).astype(np.float64)
         self._loss += float(np.logaddexp(0, -margins).sum())
         self._samples += len(labels)
+
+    def merge(self, other: "ClickMetrics") -> "ClickMetrics":
+        self._samples += other._samples
+        self._correct += other._correct
+        self._loss += other._loss
+        self._auroc.merge(other._auroc)
+        return self
 
     def compute(self) -> dict[str, float | None]:
         samples = self._samples

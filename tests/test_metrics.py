@@ -50,6 +50,24 @@ def test_auroc_stays_close_with_far_fewer_bins_than_scores(shape):
     assert auroc.compute() == pytest.approx(roc_auc_score(labels, logits), abs=1e-5)
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("max_bins", [64, 4096, 1 << 20])
+def test_merged_aurocs_are_exactly_that_of_all_samples(shape, max_bins):
+    signal, labels = sample(20_000)
+    logits, whole, parts = SHAPES[shape](signal).astype(np.float32), Auroc(max_bins), []
+    whole.add(logits, labels)
+    # Parts of very different sizes drop different numbers of bits.
+    for piece in np.split(np.arange(len(labels)), [0, 30, 15_000, 15_000, 15_900]):
+        parts.append(Auroc(max_bins))
+        if len(piece):
+            parts[-1].add(logits[piece], labels[piece])
+    random = np.random.default_rng(max_bins)
+    while len(parts) > 1:
+        taken = parts.pop(random.integers(len(parts)))
+        parts[random.integers(len(parts))].merge(taken)
+    assert parts[0].compute() == whole.compute()
+
+
 def test_auroc_of_one_class_is_undefined():
     auroc = Auroc()
     assert auroc.compute() is None

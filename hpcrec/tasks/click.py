@@ -8,6 +8,9 @@ import pyarrow.parquet as pq
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.batch import join_samples
+from hpcrec.comm.merging import InRowOrder, merged
+from hpcrec.comm.world import World
 from hpcrec.device import Device
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import JobError
@@ -18,10 +21,11 @@ from hpcrec.schema import Schema
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
-from hpcrec.tasks.task import Figures
+from hpcrec.tasks.task import Figures, Scores
 
 HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.
-_FLUSH_ROWS = 1 << 19
+_FLUSH_ROWS, _FLUSH_BATCHES = 1 << 19, 1 << 13
+_SCORE = np.dtype([("logit", np.float32), ("click", np.bool_)])
 _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
 
@@ -62,9 +66,16 @@ class ClickTask:
         labels = self._device.put(samples["label"])
         return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
 
-    def score(self, samples: Array, embedded: torch.Tensor) -> Array:
-        logits = self._device.collect(self._device.download(self._logits(samples, embedded)))
-        return np.stack([logits.numpy(), samples["label"]], axis=1)
+    def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
+        download = self._device.download(self._logits(samples, embedded))
+
+        def read() -> Array:
+            scores = np.empty(len(samples), _SCORE)
+            scores["logit"] = self._device.collect(download).numpy()
+            scores["click"] = samples["label"] > 0
+            return scores
+
+        return read
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         dense = self._device.put(samples["dense"])
@@ -74,36 +85,54 @@ class ClickTask:
 
 
 class ClickEvaluation:
-    def __init__(self, predictions: Path | None, details: ClickDetails | None = None) -> None:
-        self._metrics, self._details = ClickMetrics(), details
+    def __init__(
+        self, predictions: Path | None, details: ClickDetails | None, world: World
+    ) -> None:
+        """Collective. Only rank 0's `predictions` count, and only its `details` end up whole."""
+        self._metrics, self._details, self._world = ClickMetrics(), details, world
         self._writer = pq.ParquetWriter(predictions, _PREDICTIONS) if predictions else None
+        saves = world.from_root(lambda: predictions is not None)
+        self._saved = InRowOrder(self._write, world) if saves else None
+        self._labels = InRowOrder(details.add_to_fingerprint, world) if details else None
         self._waiting: list[Array] = []
-        self._waiting_rows = 0
+        self._waiting_rows = 0  # On all ranks, so that they all pause to count at the same batch.
 
-    def add(self, scores: Array) -> None:
+    def add(self, scores: Array, global_size: int) -> None:
+        if not np.isfinite(scores["logit"]).all():
+            raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
+        if self._saved:
+            self._saved.add(scores, global_size)
+        if self._labels:
+            self._labels.add(scores["click"].copy(), global_size)
         self._waiting.append(scores)
-        self._waiting_rows += len(scores)
-        if self._waiting_rows >= _FLUSH_ROWS:
+        self._waiting_rows += global_size
+        full = self._waiting_rows >= _FLUSH_ROWS * self._world.size
+        if full or len(self._waiting) >= _FLUSH_BATCHES:
             self._flush()
 
     def finish(self) -> Figures:
-        if self._waiting_rows:
-            self._flush()
+        self._flush()
+        for ordered in filter(None, (self._saved, self._labels)):
+            ordered.flush()
         if self._writer is not None:
             self._writer.close()
-        return self._metrics.compute()
+        if self._details:
+            self._details.sums = merged(self._details.sums, np.add, self._world)
+        return self._world.from_root(merged(self._metrics, ClickMetrics.merge, self._world).compute)
 
     def _flush(self) -> None:
-        logits, labels = np.concatenate(self._waiting).T.copy()
+        scores = join_samples(self._waiting, _SCORE)
         self._waiting, self._waiting_rows = [], 0
-        if not np.isfinite(logits).all():
-            raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
-        self._metrics.add(logits, labels)
-        if self._details:
-            self._details.add(logits, labels)
-        if self._writer is not None:
-            # In float64, where logits that differ stay different.
-            probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
-            self._writer.write_table(
-                pa.table([labels.astype(np.int32), probabilities], _PREDICTIONS.names)
-            )
+        if len(scores):
+            logits, clicks = scores["logit"].copy(), scores["click"].copy()
+            self._metrics.add(logits, clicks)
+            if self._details:
+                self._details.add(logits, clicks)
+
+    def _write(self, scores: Array) -> None:
+        assert self._writer is not None
+        # In float64, where logits that differ stay different.
+        probabilities = np.exp(-np.logaddexp(0, -scores["logit"].astype(np.float64)))
+        self._writer.write_table(
+            pa.table([scores["click"].astype(np.int32), probabilities], _PREDICTIONS.names)
+        )

@@ -17,24 +17,27 @@ class ClickDetails:
     def __init__(self) -> None:
         self._labels = hashlib.sha256()
         # Of samples, probabilities and clicks.
-        self._sums = np.zeros((3, 2 * _LARGEST_LOGIT * _CELLS_PER_UNIT + 1))
+        self.sums = np.zeros((3, 2 * _LARGEST_LOGIT * _CELLS_PER_UNIT + 1))
+
+    def add_to_fingerprint(self, clicks: Array) -> None:
+        """Takes booleans, of all ranks and in row order."""
+        self._labels.update(clicks.tobytes())
 
     def add(self, logits: Array, labels: Array) -> None:
         clicks = labels > 0
-        self._labels.update(clicks.tobytes())
         bounded = logits.astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         cells = ((bounded + _LARGEST_LOGIT) * _CELLS_PER_UNIT).astype(np.int64)
         for sums, weights in zip(
-            self._sums, (None, 1 / (1 + np.exp(-bounded)), clicks), strict=True
+            self.sums, (None, 1 / (1 + np.exp(-bounded)), clicks), strict=True
         ):
             sums += np.bincount(cells, weights, len(sums))
 
     def for_summary(self) -> dict[str, Any]:
         """The fingerprint is of the labels in order, so any encoding of the same rows has it."""
-        counts = self._sums[0]
+        counts = self.sums[0]
         middles = np.cumsum(counts) - counts / 2
         bins = (_BINS * middles / max(counts.sum(), 1)).astype(np.int64)
-        binned = zip(*(np.bincount(bins, sums).tolist() for sums in self._sums), strict=True)
+        binned = zip(*(np.bincount(bins, sums).tolist() for sums in self.sums), strict=True)
         return {
             "test_fingerprint": self._labels.hexdigest()[:16],
             "test_calibration": [

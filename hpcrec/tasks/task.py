@@ -1,5 +1,6 @@
 """What the training loop needs of a task."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
@@ -7,14 +8,17 @@ import torch
 from hpcrec.arrays import Array
 
 Figures = dict[str, Any]  # In JSON's types.
+Scores = Callable[[], Array]  # Waits for the device, and gives one record for each sample.
 
 
 class Evaluation(Protocol):
-    """Runs on rank 0, and gets every sample's scores once, in row order."""
+    """Collective. Each rank sums up its own scores, and the sums are merged at the end."""
 
-    def add(self, scores: Array) -> None: ...
+    def add(self, scores: Array, global_size: int) -> None:
+        """This rank's share of the next batch, which has so many samples on all ranks."""
 
-    def finish(self) -> Figures: ...
+    def finish(self) -> Figures:
+        """The same on all ranks."""
 
 
 class Task(Protocol):
@@ -29,5 +33,5 @@ class Task(Protocol):
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         """Summed over the samples, of which there may be none."""
 
-    def score(self, samples: Array, embedded: torch.Tensor) -> Array:
-        """One record for each sample."""
+    def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
+        """Starts the work. The loop reads the scores once it has started the next batch."""

@@ -104,7 +104,7 @@ class ClickCourse:
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
         self._details = ClickDetails()
-        return ClickEvaluation(predictions, self._details if split == "test" else None)
+        return ClickEvaluation(predictions, self._details if split == "test" else None, self._world)
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["test"]

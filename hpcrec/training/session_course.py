@@ -140,7 +140,7 @@ class SessionCourse:
         return epoch % self._epochs == 0
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
-        return self._evaluations.start(self._stage(epoch), split, predictions)
+        return self._evaluations.start(self._stage(epoch), split, predictions, self._world)
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["validation", "test"] if self.reader("test", epoch).rows else ["validation"]

@@ -17,7 +17,7 @@ from hpcrec.device import Device, Download
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup
 from hpcrec.errors import JobError
 from hpcrec.meter import Reading
-from hpcrec.tasks.task import Evaluation, Figures, Task
+from hpcrec.tasks.task import Evaluation, Figures, Scores, Task
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.machine import return_freed_memory
 from hpcrec.training.pipeline import Pipeline
@@ -67,15 +67,19 @@ class Trainer:
         self.task.model.eval()
         self.precision.begin_pass(training=False)
         pipeline = self._pipeline(batches, self.task.keys)
+        # Scores are read a batch late, so that the host never waits for the batch in hand.
+        unread: tuple[Scores, int] | None = None
         for batch, lookup in pipeline:
             self.engine.release(lookup)
             pipeline.advance()
             with torch.no_grad():
                 scores = self.task.score(batch.samples, self.engine.expand(lookup))
-            scores = self.world.gather(scores)
-            if self.world.is_root:
-                evaluation.add(scores)
-        return self.world.from_root(evaluation.finish)
+            if unread:
+                evaluation.add(unread[0](), unread[1])
+            unread = scores, batch.global_size
+        if unread:
+            evaluation.add(unread[0](), unread[1])
+        return evaluation.finish()
 
     def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Array]) -> Pipeline:
         return Pipeline(batches, keys_of, self.engine, self.lookahead, self.world.meter)

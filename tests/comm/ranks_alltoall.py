@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hpcrec.comm import merging
 from hpcrec.comm.job import mpi_job
 from hpcrec.comm.world import World
 
@@ -37,4 +38,14 @@ with mpi_job() as job:
     for count in range(8):
         shared = job.share(lambda item: (item, job.rank), "abcdefg"[:count])
         assert shared == [(item, at % job.size) for at, item in enumerate("abcdefg"[:count])]
+    merging.PIECE_BYTES, pieces = 4000, []
+    ordered, sizes = merging.InRowOrder(pieces.append, job), random.integers(1, 60, 100)
+    for batch in np.split(np.arange(sizes.sum()), np.cumsum(sizes)[:-1]):
+        ordered.add(np.array_split(batch, job.size)[job.rank], len(batch))
+    ordered.flush()
+    whole = merging.merged([job.rank], list.__add__, job)
+    if job.is_root:
+        assert np.array_equal(np.concatenate(pieces), np.arange(sizes.sum()))
+        assert 5 < len(pieces) < 50
+        assert whole == list(range(job.size))
     print("checked")

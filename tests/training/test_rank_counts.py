@@ -1,9 +1,11 @@
 """The rank count changes only rounding."""
 
+import hashlib
+
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss
+from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
 from tests.launch import losses, probabilities, summary, train_many
 from tests.training.plain_pytorch import train_plainly
@@ -36,3 +38,23 @@ def test_one_two_and_three_ranks_agree_with_plain_pytorch(runs, prepared, case):
         np.testing.assert_allclose(probabilities(by_case[case]), expected, atol=1e-4, rtol=0)
         test_losses.append(figures["test"]["log_loss"])
     assert np.ptp(test_losses) < 1e-4
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_ranks_merged_figures_are_those_of_all_predictions(runs, prepared, case):
+    labels = pd.read_parquet(prepared / "test")["label"]
+    for by_case in runs:
+        figures, saved = summary(by_case[case]), probabilities(by_case[case])
+        expected = {
+            "samples": len(labels),
+            "auroc": roc_auc_score(labels, saved),
+            "accuracy": accuracy_score(labels, saved > 0.5),
+            "log_loss": log_loss(labels, saved),
+        }
+        assert figures["test"] == pytest.approx(expected, rel=1e-9)
+        assert (
+            figures["test_fingerprint"] == hashlib.sha256(bytes(labels.tolist())).hexdigest()[:16]
+        )
+        bins = pd.DataFrame(figures["test_calibration"])
+        assert bins["samples"] @ bins["predicted"] == pytest.approx(saved.sum())
+        assert bins["samples"] @ bins["observed"] == pytest.approx(labels.sum())

@@ -20,8 +20,9 @@ _NONE = -1
 class _Counts:
     """How often each item came after each other."""
 
-    def __init__(self) -> None:
-        self._rows = np.empty((0, 3), np.int64)  # Before, after and count.
+    def __init__(self, rows: Array | None = None) -> None:
+        """Rows hold before, after and count, in the order that `leading` gives."""
+        self._rows = np.empty((0, 3), np.int64) if rows is None else np.asfortranarray(rows)
         self._waiting: list[Array] = []
 
     def add(self, before: Array, after: Array) -> None:
@@ -40,6 +41,13 @@ class _Counts:
         items[found] = self._rows[places[found], 1]
         return items
 
+    def leading(self, count: int) -> Array:
+        """The rows that `most_frequent` needs for so many items."""
+        if self._waiting:
+            self._merge()
+        firsts = self._rows[:, 0]
+        return self._rows[np.arange(len(firsts)) - np.searchsorted(firsts, firsts) < count]
+
     def _merge(self) -> None:
         rows, self._waiting = np.concatenate([self._rows, *self._waiting]), []
         rows = rows[np.lexsort((rows[:, 1], rows[:, 0]))]
@@ -54,9 +62,16 @@ class _Counts:
 class Counting:
     """Successors count over all days so far, and popularity over the last."""
 
-    def __init__(self, first_item: int) -> None:
+    def __init__(
+        self, first_item: int, successors: Array | None = None, popular: Array | None = None
+    ) -> None:
+        """It may start from what another's `leading` gave."""
         self._first_item = first_item
-        self._successors, self._popular = _Counts(), _Counts()
+        self._successors, self._popular = _Counts(successors), _Counts(popular)
+
+    def leading(self, k: int) -> tuple[Array, Array]:
+        """The counts that lists of k need. A successor's row starts with the item before it."""
+        return self._successors.leading(k), self._popular.leading(k)
 
     def start_day(self) -> None:
         self._popular = _Counts()

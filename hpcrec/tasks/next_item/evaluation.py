@@ -1,15 +1,19 @@
 """Ranking metrics of the model and of the counting baselines, from one pass's scores."""
 
-from collections import defaultdict
+import operator
 from collections.abc import Callable
-from functools import partial
+from dataclasses import astuple, dataclass, field
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.comm.merging import InRowOrder, merged
+from hpcrec.comm.world import World
 from hpcrec.data.sessions.config import CUTOFFS, DaysConfig
 from hpcrec.data.sessions.days import Days
+from hpcrec.embedding.keys import owners_of
 from hpcrec.errors import JobError
 from hpcrec.meter import Meter
 from hpcrec.models.sessions.counting import BASELINES, Counting
@@ -18,6 +22,7 @@ from hpcrec.tasks.next_item.records import unpack
 from hpcrec.tasks.task import Figures
 
 DEPTH = max(CUTOFFS)
+_NAMES = ("model", *BASELINES)
 _PLACES = np.arange(1, DEPTH + 1)
 # With one relevant item, each metric is a function of its place.
 _GAINS = {"recall": np.ones(DEPTH), "ndcg": 1 / np.log2(1 + _PLACES), "avg_precision": 1 / _PLACES}
@@ -25,28 +30,63 @@ METRICS = tuple(f"{name}@{cutoff}" for name in _GAINS for cutoff in CUTOFFS)
 
 
 class Evaluations:
-    """A run's, by rising stage. The baselines count a day when they first need it."""
+    """A run's, by rising stage. The baselines count a day when they first need it.
+
+    Rank 0 alone reads and counts the days. It deals out each item's most frequent successors, and
+    a session's baselines are scored on the rank that has those of its last item.
+    """
 
     def __init__(self, days: Days, config: DaysConfig, meter: Meter) -> None:
         self._days, self._config, self._meter = days, config, meter
         self._counting, self._stages_counted = Counting(days.first_item), 0
 
-    def start(self, stage: int, split: str, predictions: Path | None) -> "_Evaluation":
+    def start(
+        self, stage: int, split: str, predictions: Path | None, world: World
+    ) -> "_Evaluation":
+        """Collective. Only rank 0's `predictions` count."""
         days, writer = self._days, None
         if predictions is not None:
             sessions = days.stages[stage].splits[split].session_ids()
             writer = PredictionWriter(predictions, self._config.top_k, sessions, days.vocabulary())
-        counted = None if self._config.no_baselines else partial(self._count_through, stage)
-        return _Evaluation(days.stages[stage].next_day, days.first_item, counted, writer)
+        counted = None if self._config.no_baselines else cache(partial(self._dealt, stage, world))
+        return _Evaluation(days.stages[stage].next_day, days.first_item, counted, writer, world)
 
-    def _count_through(self, last: int) -> Counting:
+    def _dealt(self, last: int, world: World) -> Counting:
+        if world.is_root:
+            self._count_through(last)
+        successors, popular = self._counting.leading(DEPTH)
+        (own,) = world.send_to(owners_of(successors[:, 0].copy(), world.size), successors)
+        return Counting(self._days.first_item, own, world.from_root(lambda: popular))
+
+    def _count_through(self, last: int) -> None:
         for stage in self._days.stages[self._stages_counted : last + 1]:
             self._counting.start_day()
             for samples in stage.splits["train"].pieces():
                 self._counting.add(unpack(samples))
                 self._meter.beat()
             self._stages_counted += 1
-        return self._counting
+
+
+@dataclass
+class _Sums:
+    rows: int = 0
+    samples: int = 0
+    known: int = 0
+    loss: float = 0.0
+    # By recommender and place.
+    hits: Array = field(default_factory=lambda: np.zeros((len(_NAMES), DEPTH), np.int64))
+
+    def add_hits(self, name: str, items: Array, targets: Array) -> None:
+        self.hits[_NAMES.index(name)] += (items == targets[:, None]).sum(0)
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        return _Sums(*map(operator.add, astuple(self), astuple(other)))
+
+    def metrics(self, name: str) -> Figures:
+        hits = self.hits[_NAMES.index(name)]
+        sums = (float(hits[:k] @ gain[:k]) for gain in _GAINS.values() for k in CUTOFFS)
+        means = (total / self.samples if self.samples else None for total in sums)
+        return dict(zip(METRICS, means, strict=True))
 
 
 class _Evaluation:
@@ -58,43 +98,53 @@ class _Evaluation:
         first_item: int,
         counted: Callable[[], Counting] | None,
         writer: PredictionWriter | None,
+        world: World,
     ) -> None:
         self._day, self._first_item, self._counted, self._writer = day, first_item, counted, writer
-        self._hits: dict[str, Array] = defaultdict(lambda: np.zeros(DEPTH, np.int64))  # By place.
-        self._rows = self._samples = self._known = 0
-        self._loss = 0.0
+        self._world, self._sums, self._rows_written = world, _Sums(), 0
+        saves = world.from_root(lambda: writer is not None)
+        self._saved = InRowOrder(self._write, world) if saves else None
 
-    def add(self, scores: Array) -> None:
-        rows = self._rows + np.flatnonzero(scores["target"])
-        self._rows += len(scores)
-        scores = scores[scores["target"] != 0]
-        known = scores[scores["target"] >= self._first_item]
+    def add(self, scores: Array, global_size: int) -> None:
+        sums, known = self._sums, scores[scores["target"] >= max(self._first_item, 1)]
         if not np.isfinite(known["loss"]).all():
             raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
-        self._samples, self._known = self._samples + len(scores), self._known + len(known)
-        self._loss += float(known["loss"].sum())
-        lists = self._counted().recommend(known["history"], DEPTH) if self._counted else {}
-        for name, items in {"model": known["items"][:, :DEPTH], **lists}.items():
-            self._hits[name] += (items == known["target"][:, None]).sum(0)
-        if self._writer is not None:
-            self._writer.add(rows, scores)
+        sums.rows += len(scores)
+        sums.samples += int(np.count_nonzero(scores["target"]))
+        sums.known += len(known)
+        sums.loss += float(known["loss"].sum())
+        sums.add_hits("model", known["items"][:, :DEPTH], known["target"])
+        if self._counted:
+            owners = owners_of(known["history"][:, 0].copy(), self._world.size)
+            histories, targets = self._world.send_to(owners, known["history"], known["target"])
+            for name, items in self._counted().recommend(histories, DEPTH).items():
+                sums.add_hits(name, items, targets)
+        if self._saved:
+            self._saved.add(scores, global_size)
 
     def finish(self) -> Figures:
+        if self._saved:
+            self._saved.flush()
         if self._writer is not None:
             self._writer.close()
+        whole = merged(self._sums, _Sums.merge, self._world)
+        return self._world.from_root(partial(self._figures, whole))
+
+    def _write(self, scores: Array) -> None:
+        assert self._writer is not None
+        scored = np.flatnonzero(scores["target"])
+        self._writer.add(self._rows_written + scored, scores[scored])
+        self._rows_written += len(scores)
+
+    def _figures(self, sums: _Sums) -> Figures:
         return {
             "day": self._day,
-            "samples": self._samples,
-            "skipped": self._rows - self._samples,
-            "loss": self._loss / self._known if self._known else None,
-            **self._metrics("model"),
-            "baselines": {name: self._metrics(name) for name in BASELINES if self._counted},
+            "samples": sums.samples,
+            "skipped": sums.rows - sums.samples,
+            "loss": sums.loss / sums.known if sums.known else None,
+            **sums.metrics("model"),
+            "baselines": {name: sums.metrics(name) for name in BASELINES if self._counted},
         }
-
-    def _metrics(self, name: str) -> Figures:
-        sums = (float(self._hits[name][:k] @ gain[:k]) for gain in _GAINS.values() for k in CUTOFFS)
-        means = (total / self._samples if self._samples else None for total in sums)
-        return dict(zip(METRICS, means, strict=True))
 
 
 def result_lines(split: str, figures: Figures) -> list[str]:

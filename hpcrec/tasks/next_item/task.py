@@ -19,6 +19,7 @@ from hpcrec.models.sessions.ranking import ArrayCatalogue, Catalogue, Recommende
 from hpcrec.models.sessions.softmax import Candidates
 from hpcrec.tasks.next_item.catalogue import PartitionedCatalogue
 from hpcrec.tasks.next_item.records import score_dtype, unpack
+from hpcrec.tasks.task import Scores
 
 
 def engine_tables(shape: Shape, config: SessionConfig) -> list[Table]:
@@ -92,8 +93,8 @@ class NextItemTask:
         loss = summed_loss(model, sessions, rows, candidates, draw, self._device)
         return float(samples["weight"][0]) * loss
 
-    def score(self, samples: Array, embedded: torch.Tensor) -> Array:
-        """Collective."""
+    def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
+        """Collective. It waits for the device, since the host chooses among the best items."""
         histories, scored = self._histories(samples), np.flatnonzero(samples["length"])
         ranking = Recommender(self._model, self._device).rank(
             histories, self._rows(histories, embedded), self._catalogue(), self._top_k
@@ -106,7 +107,7 @@ class NextItemTask:
         owners, places = chance.places_in(histories.lengths)
         ages = histories.lengths[owners] - 1 - places
         records["history"][scored[owners], ages] = histories.ids[:, 0]
-        return records
+        return lambda: records
 
     def _histories(self, samples: Array) -> Sessions:
         return histories_of(unpack(samples[samples["length"] > 0]).without_last(), self._config)

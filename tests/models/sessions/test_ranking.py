@@ -65,6 +65,10 @@ def test_the_counting_baselines_equal_counters(monkeypatch):
     histories = np.random.default_rng(0).integers(1, 25, (40, 12))
     histories[::2, 3:] = 0
     found = baselines.recommend(histories, 20)
+    leading = counting.Counting(FIRST_ITEM, *baselines.leading(3))
+    assert len(baselines.leading(3)[0]) < len(baselines.leading(20)[0])
+    for name, items in leading.recommend(histories, 3).items():
+        assert np.array_equal(items, found[name][:, :3])
     for number, (last, *earlier) in enumerate(histories.tolist()):
         own = [*dict.fromkeys(item for item in earlier if item >= FIRST_ITEM and item != last)]
         lists = [own[:6], ordered(successors[last]), ordered(popular)]
