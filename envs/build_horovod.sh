@@ -95,6 +95,8 @@ configure_for_nccl() {
     export CUDA_HOME=${toolkit_bin%/bin} HOROVOD_CUDA_HOME=${toolkit_bin%/bin}
     export PATH=$PATH:$toolkit_bin
     sed -i 's/CMAKE_CUDA_STANDARD 11/CMAKE_CUDA_STANDARD 17/' horovod/common/ops/cuda/CMakeLists.txt
+    # A driver need not bring libcuda.so, and the toolkit's is a stub.
+    sed -i 's/dlopen("libcuda.so"/dlopen("libcuda.so.1"/' horovod/torch/cuda_util.cc
     # torch's headers include cuBLAS's and others, which a small toolkit lacks and torch brings.
     ln -s "$nvidia/cu${torch_cuda%%.*}/include" torch_cuda_headers
     export CXXFLAGS="-idirafter $PWD/torch_cuda_headers ${CXXFLAGS:-}"

@@ -1,12 +1,14 @@
-"""Checks and times the collectives that training uses, on the paths that it takes by default."""
+"""Checks and times the collectives that training uses, over each channel that works."""
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 
 from hpcrec.comm.allreduce import Allreduce
+from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
@@ -17,7 +19,7 @@ _ROUNDS = 5
 
 
 def time_collectives(
-    horovod: Horovod | None, target: torch.device, world: World
+    horovod: Horovod | None, group: Group | None, target: torch.device, world: World
 ) -> Iterator[tuple[str, float | None]]:
     """Bytes per second that each rank hands in: 0 for a single rank, and None for wrong data."""
     device, size = Device(target, world.meter), world.size
@@ -37,21 +39,21 @@ def time_collectives(
         slowest = max(world.allgather(float(np.median(seconds))))
         return expected.nbytes / slowest * (size > 1) if all(world.allgather(right)) else None
 
-    transport, exchange = (
-        RowTransport(None, world, device, False),
-        world.agree_on(np.full(size, share)),
-    )
+    exchange = world.agree_on(np.full(size, share))
     rows = (world.rank * size + others + columns).to(target)
     arriving = others * size + world.rank + columns
-    yield "alltoall", measure(lambda: transport.send(rows, exchange, "rows"), arriving)
+    for carrier in (None, *filter(None, [group])):
+        transport = RowTransport(carrier, world, device, direct=False)
+        send = partial(transport.send, rows, exchange, "rows")
+        yield f"{transport.name} alltoall", measure(send, arriving)
 
     terms = (world.rank + columns.float()).repeat(_ROWS).to(target)
     total = (size * (size - 1) / 2 + size * columns.float()).repeat(_ROWS)
-    for backend in (None, horovod) if horovod else (None,):
-        allreduce = Allreduce(backend, world, device, overlap=False)
 
-        def summed(allreduce: Allreduce = allreduce) -> torch.Tensor:
-            allreduce.start(buffer := terms.clone())()
-            return buffer
+    def summed(allreduce: Allreduce) -> torch.Tensor:
+        allreduce.start(buffer := terms.clone())()
+        return buffer
 
-        yield f"{allreduce.name} allreduce", measure(summed, total)
+    for adder in (None, *(channel for channel in (horovod, group) if channel)):
+        allreduce = Allreduce(adder, world, device, overlap=False)
+        yield f"{allreduce.name} allreduce", measure(partial(summed, allreduce), total)

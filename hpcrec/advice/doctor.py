@@ -12,13 +12,15 @@ import torch
 
 from hpcrec import __version__
 from hpcrec.advice.collectives import time_collectives
-from hpcrec.comm.horovod import Horovod, start_horovod
+from hpcrec.comm.group import Group
+from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
 from hpcrec.comm.job import describe_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.training import machine
+from hpcrec.training.channels import SHARED_GPU, try_group
 from hpcrec.training.launches import package_versions
 
 
@@ -50,10 +52,11 @@ def doctor(world: World) -> int:
     problems = list(find_problems(ranks, threaded, on_cluster))
     on_gpus = all(rank.gpu for rank in ranks)
     device = torch.device("cuda" if on_gpus else "cpu")
-    horovod = _check_horovod(device, world, say, problems)
+    group = _check_group(device, world, say, problems)
+    horovod = _check_horovod(device, on_gpus and group is not None, world, say, problems)
     notice = problems.append if importlib.util.find_spec("fbgemm_gpu") else say
     say(f"Row kernels: {choose_kernels('auto', RowLayout(4, 'sgd'), device, world, notice).name}")
-    for name, speed in time_collectives(horovod, device, world):
+    for name, speed in time_collectives(horovod, group, device, world):
         if speed is None:
             problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
         else:
@@ -100,15 +103,38 @@ def _own_facts() -> Rank:
     )
 
 
-def _check_horovod(
+def _check_group(
     device: torch.device, world: World, say: Callable[[str], None], problems: list[str]
+) -> Group | None:
+    group = try_group(world, device)
+    if not isinstance(group, str):
+        say(f"torch.distributed: works, with {'gloo' if device.type == 'cpu' else 'NCCL'}")
+        return group
+    if device.type == "cpu" or group == SHARED_GPU:
+        say(f"{group}. mpi4py will carry the rows.")
+    else:
+        problems.append(
+            f"{group}. Rows will go through host memory. Let every rank's container and cgroup "
+            "see all of the job's GPUs on its node, and set NCCL_DEBUG=WARN to see the cause."
+        )
+    return None
+
+
+def _check_horovod(
+    device: torch.device,
+    nccl_works: bool,
+    world: World,
+    say: Callable[[str], None],
+    problems: list[str],
 ) -> Horovod | None:
-    shared = machine.ranks_share_a_gpu(device, world)
-    horovod = start_horovod(world, device.type == "cpu", carries_rows=False, gpus_are_shared=shared)
-    if not isinstance(horovod, str):
+    horovod = load_horovod(world, nccl_works)
+    if isinstance(horovod, str):
+        problem: str | None = horovod
+    elif (problem := start_horovod(horovod, world, device, carries_rows=False)) is None:
         say(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
         return horovod
-    advice = f"{horovod}. mpi4py will sum the dense gradients; `make install` builds Horovod."
+    instead = "NCCL" if nccl_works else "mpi4py"
+    advice = f"{problem}. {instead} will sum the dense gradients; `make install` builds Horovod."
     broken = any(world.allgather(importlib.util.find_spec("horovod") is not None))
     (problems.append if broken else say)(advice)
     return None

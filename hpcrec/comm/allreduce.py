@@ -1,9 +1,10 @@
-"""Sums one flat buffer of dense gradients over the ranks, with Horovod or mpi4py."""
+"""Sums one flat buffer of dense gradients over the ranks, with Horovod, the group or mpi4py."""
 
 from collections.abc import Callable
 
 import torch
 
+from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import World
 from hpcrec.device import Device
@@ -13,44 +14,63 @@ Wait = Callable[[], object]
 
 class Allreduce:
     def __init__(
-        self, horovod: Horovod | None, world: World, device: Device, overlap: bool
+        self,
+        channel: Horovod | Group | None,
+        world: World,
+        device: Device,
+        overlap: bool,
+        fixed_order: bool = True,
     ) -> None:
-        self.name = "mpi" if horovod is None else "horovod"
-        self._horovod = horovod
+        self.name = "mpi" if channel is None else channel.name
+        self._channel = channel
         self._world = world
         self._device = device
         self._overlap = overlap
+        self._fixed_order = fixed_order
 
     def start(self, buffer: torch.Tensor) -> Wait:
-        """Starts summing in place. The buffer holds the sum once the result has been called."""
+        """Starts summing in place. The buffer holds the sum once the result has been called.
+
+        Rows may be exchanged in between.
+        """
         if self._world.size == 1:
             return lambda: None
         meter = self._world.meter
         meter.moved("dense", buffer.nbytes)
         with meter.phase("allreduce"):
-            reaches = self._device.is_host or (self._horovod and self._horovod.takes_device_tensors)
-            finish = self._start(buffer) if reaches else self._start_through_host(buffer)
+            finish = self._start(buffer)
             if not self._overlap:
                 finish()
                 return lambda: None
         return meter.phase("allreduce")(finish)
+
+    def _start(self, buffer: torch.Tensor) -> Wait:
+        channel = self._channel
+        if isinstance(channel, Group):
+            add = channel.sum_in_fixed_order if self._fixed_order else channel.sum
+            return lambda: add(buffer)
+        if self._device.is_host:
+            return self._start_on_host(buffer)
+        if channel is None or not channel.takes_device_tensors:
+            return self._start_through_host(buffer)
+        # Horovod's thread would launch an earlier sum before the rows' exchange on some ranks and
+        # after it on others, and two NCCL communicators, or NCCL and MPI, then deadlock.
+        return lambda: channel.start_sum(buffer)()
 
     def _start_through_host(self, buffer: torch.Tensor) -> Wait:
         download = self._device.download(buffer)
 
         def finish() -> None:
             staged = self._device.collect(download)
-            self._start(staged)()
+            self._start_on_host(staged)()
             buffer.copy_(staged, non_blocking=True)
 
         return finish
 
-    def _start(self, buffer: torch.Tensor) -> Wait:
-        if self._horovod is None:
-            return lambda: self._sum_with_mpi(buffer)
-        hvd = self._horovod.api
-        handle = hvd.allreduce_async_(buffer, name="dense", op=hvd.Sum)
-        return lambda: hvd.synchronize(handle)
+    def _start_on_host(self, buffer: torch.Tensor) -> Wait:
+        if isinstance(self._channel, Horovod):
+            return self._channel.start_sum(buffer)
+        return lambda: self._sum_with_mpi(buffer)
 
     def _sum_with_mpi(self, buffer: torch.Tensor) -> None:
         from mpi4py import MPI

@@ -18,6 +18,12 @@ _NOTICE_SECONDS = 0.3  # Longer than a failure notice takes to reach any rank.
 _OUTPUT_SECONDS = 0.4  # Launchers drop output that is in flight when they abort.
 SPEAKER_SECONDS = 10  # Longer than the rank that reports takes to end the job.
 
+_notices: list["MPI.Intracomm"] = []  # The newest job's is last.
+
+
+class LostContact(JobError):
+    """Usually follows from another rank's end, which that rank or the launcher reports."""
+
 
 @contextmanager
 def mpi_job() -> Iterator[World]:
@@ -32,14 +38,15 @@ def mpi_job() -> Iterator[World]:
         ) from error
 
     launcher.check_size(MPI.COMM_WORLD.Get_size(), describe_mpi()[0])
-    world, notices = World(MPI.COMM_WORLD.Dup()), MPI.COMM_WORLD.Dup()
+    world = World(MPI.COMM_WORLD.Dup())
+    _notices.append(MPI.COMM_WORLD.Dup())
     try:
         yield world
         world.comm.Barrier()  # No rank reports success while another may still fail.
     except BaseException as error:
         if world.size == 1:
             raise
-        _abort(error, notices)
+        fail_job(error)
 
 
 def describe_mpi() -> tuple[str, bool]:
@@ -67,13 +74,17 @@ def end_job(message: str, status: int) -> NoReturn:
         MPI.COMM_WORLD.Abort(status)
 
 
-def _abort(error: BaseException, notices: "MPI.Intracomm") -> NoReturn:
+def fail_job(error: BaseException) -> NoReturn:
+    """Ends every rank, with one message however many fail. Any thread may call it."""
     from mpi4py import MPI
 
+    notices = _notices[-1]
     message, status = describe(error)
     if not isinstance(error, JobError):
         message = f"On rank {notices.Get_rank()} ({MPI.Get_processor_name()}):\n{message}"
     try:
+        if isinstance(error, LostContact):
+            time.sleep(SPEAKER_SECONDS / 2)
         if not _elected_to_report(notices):
             time.sleep(SPEAKER_SECONDS)
     finally:

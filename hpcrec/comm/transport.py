@@ -5,6 +5,7 @@ from typing import Literal
 
 import torch
 
+from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import Exchange, World
 from hpcrec.device import Device
@@ -12,14 +13,17 @@ from hpcrec.errors import InputError
 
 
 class RowTransport:
-    """Over Horovod if given one, else over mpi4py.
+    """Over the group or Horovod if given one, else over mpi4py.
 
-    `direct` hands them device memory. Otherwise rows go through the host, which any MPI can do.
+    The group takes device memory, and `direct` hands it to the other two. Otherwise rows go
+    through the host, which any MPI can do.
     """
 
-    def __init__(self, horovod: Horovod | None, world: World, device: Device, direct: bool) -> None:
-        self.name = "mpi" if horovod is None else "horovod"
-        self._horovod = horovod
+    def __init__(
+        self, channel: Horovod | Group | None, world: World, device: Device, direct: bool
+    ) -> None:
+        self.name = "mpi" if channel is None else channel.name
+        self._channel = channel
         self._world = world
         self._device = device
         self._direct = direct
@@ -28,7 +32,7 @@ class RowTransport:
         self, rows: torch.Tensor, exchange: Exchange, kind: Literal["rows", "gradients"]
     ) -> torch.Tensor:
         """Rows are grouped by destination, and arrive grouped by source."""
-        world, device = self._world, self._device
+        world, device, channel = self._world, self._device, self._channel
         if world.size == 1:
             return rows
         row_bytes = rows.shape[1] * rows.element_size()
@@ -36,11 +40,13 @@ class RowTransport:
         world.count(kind, exchange, row_bytes)
         with world.meter.phase("exchange"):
             in_one_piece = world.fits_one_message(exchange, row_bytes)
+            if isinstance(channel, Group) or (channel and self._direct and in_one_piece):
+                return channel.alltoall(rows, exchange)
             if self._direct and in_one_piece:
                 return self._send_directly(rows, exchange, shape)
             outgoing = device.collect(device.download(rows))
-            if self._horovod is not None and in_one_piece:
-                return device.upload(_over_horovod(self._horovod, outgoing, exchange))
+            if channel and in_one_piece:
+                return device.upload(channel.alltoall(outgoing, exchange))
             incoming = device.stage(*shape)
             world.start_alltoall(outgoing.numpy(), exchange, into=incoming.numpy()).wait()
             return device.upload(incoming)
@@ -48,8 +54,6 @@ class RowTransport:
     def _send_directly(
         self, rows: torch.Tensor, exchange: Exchange, shape: tuple[int, int]
     ) -> torch.Tensor:
-        if self._horovod is not None:
-            return _over_horovod(self._horovod, rows, exchange)
         from mpi4py import MPI
 
         incoming = rows.new_empty(shape)
@@ -61,12 +65,6 @@ class RowTransport:
             [received, exchange.receive_counts * shape[1], MPI.FLOAT],
         )
         return incoming
-
-
-def _over_horovod(horovod: Horovod, rows: torch.Tensor, exchange: Exchange) -> torch.Tensor:
-    handle = horovod.api.alltoall_async(rows, exchange.send_counts.tolist(), name="rows")
-    arrived: torch.Tensor = horovod.api.synchronize(handle)[0]
-    return arrived
 
 
 def check_cuda_aware() -> None:

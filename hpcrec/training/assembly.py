@@ -15,6 +15,7 @@ from hpcrec.training.channels import open_channels
 from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.course import Course, Say, Setup, Start
 from hpcrec.training.dense import DenseOptimizer
+from hpcrec.training.determinism import deterministic
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
 from hpcrec.training.trainer import Trainer
@@ -27,7 +28,11 @@ def open_trainer(
 ) -> Iterator[tuple[Trainer, Setup]]:
     """Also gives the choices that were made, under their names in the summary."""
     try:
-        with _open_trainer(config, course, start, world, say) as (trainer, setup):
+        device = _open_device(config.device, world)
+        with (
+            deterministic(not device.is_host and not config.device.nondeterministic),
+            _open_trainer(config, course, start, world, device, say) as (trainer, setup),
+        ):
             if isinstance(start, Checkpoint):
                 restore_tensors(start, trainer)
             elif start is not None:
@@ -43,10 +48,9 @@ def open_trainer(
 
 @contextmanager
 def _open_trainer(
-    config: TrainConfig, course: Course, start: Start, world: World, say: Say
+    config: TrainConfig, course: Course, start: Start, world: World, device: Device, say: Say
 ) -> Iterator[tuple[Trainer, Setup]]:
     optimizer = config.optimizer
-    device = _open_device(config.device, world)
     allreduce, transport = open_channels(config.device, world, device, say)
     precision = choose_precision(config.device.precision, device.target)
     choices: Setup = {

@@ -95,7 +95,7 @@ class DeviceConfig(Options):
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one")
     precision: PrecisionName = option("fp32", "number format of the dense layers in training")
     kernels: Kernels = option(
-        "auto", "row kernels; auto is numba on a CPU, and fbgemm or else torch on a GPU"
+        "auto", "auto is numba on a CPU, and on a GPU the first of triton, fbgemm, torch that works"
     )
     memory_fraction: float | None = option(
         None, "share of its GPU's memory that a rank may take", at_least=0, at_most=1
@@ -104,13 +104,16 @@ class DeviceConfig(Options):
         1 << 18, "most rows in one page-locked buffer; 0 sets no limit", at_least=0
     )
     pin_memory: bool = option(False, "no effect: copies to a GPU always use page-locked memory")
-    dense_backend: Literal["horovod", "mpi"] | None = option(
-        None, "what sums the dense gradients (default: horovod where it works, else mpi)"
+    dense_backend: Literal["horovod", "nccl", "mpi"] | None = option(
+        None, "what sums the dense gradients (default: horovod, else nccl on GPUs, else mpi)"
     )
-    row_transport: Literal["mpi", "horovod"] = option(
-        "mpi", "what carries rows and their gradients; horovod uses NCCL on GPUs"
+    row_transport: Literal["nccl", "mpi", "horovod"] | None = option(
+        None,
+        "what carries rows and their gradients; on CPUs nccl means gloo "
+        "(default: nccl between GPUs, else mpi)",
     )
     cuda_aware_mpi: bool = option(False, "hand MPI the rows in GPU memory")
+    nondeterministic: bool = option(False, "let a GPU use faster sums whose rounding varies")
     no_overlap: bool = option(False, "do each part of a step in turn, for comparison")
 
 

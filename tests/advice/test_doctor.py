@@ -11,7 +11,10 @@ def test_two_healthy_ranks():
     for text in ("torch 2.", "with MPI_THREAD_MULTIPLE", "Rank 1: host", "Horovod: works"):
         assert output.count(text) == 1
     timed = re.findall(r"The (.*) is correct, at [\d.]+ GB/s", output)
-    assert timed == ["alltoall", "mpi allreduce", "horovod allreduce"]
+    assert timed == [
+        *(f"{channel} alltoall" for channel in ("mpi", "gloo")),
+        *(f"{channel} allreduce" for channel in ("mpi", "horovod", "gloo")),
+    ]
     assert output.endswith("No problems found.\n")
 
 

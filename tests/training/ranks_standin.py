@@ -15,6 +15,7 @@ from unittest.mock import patch
 import torch
 
 from hpcrec.cli.main import main
+from hpcrec.comm import group, horovod
 from hpcrec.comm.launcher import launched_rank
 from hpcrec.device import Device
 from hpcrec.embedding.cache import DeviceRows
@@ -29,6 +30,21 @@ STANDIN = install()
 runtime = torch.get_device_module(STANDIN)
 machine.choose_device = lambda wanted, _: STANDIN if wanted == "cuda" else torch.device("cpu")
 fusion._MAX_THREADS = 0  # The CPU then does the very operations that the device does.
+
+
+@contextlib.contextmanager
+def with_nccl(users, seen):
+    """Gives NCCL to the group and perhaps to Horovod, and notes the order of their collectives."""
+    from tests.standin import nccl
+
+    nccl.launches.clear()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(patch.object(group, "_lack_of_backend", lambda _: None))
+        stack.enter_context(patch.object(group, "_connect", lambda *_: nccl.Communicator("group")))
+        if "horovod" in users:
+            stack.enter_context(patch.object(horovod, "_load", nccl.Horovod))
+        yield
+    seen |= {"launches": nccl.launches, "unordered": nccl.unordered}
 
 
 def without(owner, method, omitted):
@@ -69,6 +85,7 @@ def watched(train, seen):
 
     def steps(*arguments):
         waits = len(runtime.host_waits)
+        seen["deterministic"] = torch.are_deterministic_algorithms_enabled()
         with patch.object(Device, "mark", noting_mark):
             for step in train(*arguments):
                 # Only from here on, as the first step fills the pipeline.
@@ -91,6 +108,7 @@ for run in json.loads(sys.argv[1]):
     seen, errors = {"waits_for_own_step": 0, "other_waits": 0}, io.StringIO()
     with (
         FAULTS[run["fault"]](),
+        with_nccl(run["nccl"], seen) if run.get("nccl") else contextlib.nullcontext(),
         patch.object(Trainer, "train", watched(Trainer.train, seen)),
         patch.object(Device, "wait_for", Device.wait_for),
         contextlib.redirect_stderr(errors) if run["may_fail"] else contextlib.nullcontext(),

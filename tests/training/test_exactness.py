@@ -30,6 +30,7 @@ def runs(prepared, tmp_path_factory):
     flags["adagrad in turn"] = f"{COMMON} {CACHES['lfu']} --no-overlap"
     flags["adagrad horovod rows"] = f"{COMMON} {CACHES['lfu']} --row-transport horovod"
     flags["adagrad direct"] = f"{COMMON} {CACHES['lfu']} --cuda-aware-mpi"
+    flags["adagrad nccl rows"] = f"{COMMON} {CACHES['lfu']} --row-transport nccl"
     for variant, flag in VARIANTS.items():
         flags[f"{variant} none"] = f"{COMMON} {flag} --no-cache"
         flags[f"{variant} borrowing lfu"] = f"{COMMON} {flag} {CACHES['borrowing lfu']}"
@@ -44,7 +45,7 @@ def runs(prepared, tmp_path_factory):
     ("optimizer", "cache"),
     [
         *((optimizer, cache) for optimizer in OPTIMIZERS for cache in CACHES),
-        *(("adagrad", other) for other in ("in turn", "horovod rows", "direct")),
+        *(("adagrad", other) for other in ("in turn", "horovod rows", "nccl rows", "direct")),
         *((variant, "borrowing lfu") for variant in VARIANTS),
         ("mpi", "lfu"),
         ("wide", "file"),

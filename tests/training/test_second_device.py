@@ -26,6 +26,11 @@ TWO_RANKS = {
     "cuda-aware": f"{CACHED} --cuda-aware-mpi",
     "horovod": f"{CACHED} --row-transport horovod",
 }
+WITH_NCCL = {  # Last, since the group then stays open.
+    "nccl": (CACHED, {"nccl": ["group"]}),
+    "nccl in any order": (f"{CACHED} --nondeterministic", {"nccl": ["group"]}),
+    "nccl and horovod": (CACHED, {"nccl": ["group", "horovod"]}),
+}
 ADAMW = (
     "--interaction dcn --dcn-low-rank-dim 4 --optimizer adamw --clip-grad-norm 0.1 --max-steps 4 "
     "--gradient-accumulation-steps 2 --lr-warmup-steps 3 --precision fp16"
@@ -84,7 +89,7 @@ def alone(prepared, tmp_path_factory):
 @pytest.fixture(scope="module")
 def together(prepared, tmp_path_factory):
     runs = {name: (flags, {}) for name, flags in {"cpu": "--device cpu", **TWO_RANKS}.items()}
-    return launch(2, prepared, tmp_path_factory.mktemp("together"), runs)
+    return launch(2, prepared, tmp_path_factory.mktemp("together"), runs | WITH_NCCL)
 
 
 @pytest.mark.parametrize("name", [*ONE_RANK, "eager cached", "eager borrowing"])
@@ -98,7 +103,7 @@ def test_one_rank_equals_the_cpu(alone, name):
     assert (seen(alone[name])["side_stream_ops"] > 0) == (name != "in turn")
 
 
-@pytest.mark.parametrize("name", TWO_RANKS)
+@pytest.mark.parametrize("name", [*TWO_RANKS, *WITH_NCCL])
 def test_two_ranks_equal_the_cpu(together, name):
     assert same(together[name], together["cpu"])
     assert summary(together[name])["bytes_moved"]["written_back"] > 0
@@ -132,6 +137,25 @@ def test_the_host_waits_only_where_mpi_needs_it(alone, together):
     for name in ("cached", "cuda-aware"):  # For the rows, their gradients and the dense ones.
         assert seen(together[name])["waits_for_own_step"] == 3 * 12
         assert seen(together[name])["other_waits"] == 0
+
+
+@pytest.mark.parametrize("name", WITH_NCCL)
+def test_over_nccl_the_host_never_waits_for_the_step_in_hand(together, name):
+    figures, found = summary(together[name]), seen(together[name])
+    assert figures["row_transport"] == "nccl"
+    assert figures["dense_backend"] == ("horovod" if "horovod" in name else "nccl")
+    assert found["waits_for_own_step"] == found["other_waits"] == 0
+
+
+def test_two_communicators_are_never_in_flight_together(together):
+    found = seen(together["nccl and horovod"])
+    assert found["launches"].count("horovod") > 14
+    assert found["unordered"] == []
+
+
+def test_only_a_device_is_made_deterministic_and_a_flag_prevents_it(together):
+    modes = [seen(together[name])["deterministic"] for name in ("cpu", "nccl", "nccl in any order")]
+    assert modes == [False, True, False]
 
 
 def test_the_buffer_size_bounds_page_locked_memory(alone):

@@ -17,17 +17,29 @@ def _add_arguments(parser: Parser) -> None:
         "--out", type=as_path, required=True, metavar="FILE", help="ends in .parquet or .csv"
     )
     add_flags(parser, PredictConfig)
+    parser.add_argument(
+        "--nondeterministic",
+        action="store_true",
+        help="let a GPU use faster sums whose rounding varies",
+    )
     add_flags(parser, SpellingConfig, booleans_take_values=True)
 
 
 def _run(values: Values) -> None:
     configs = build(PredictConfig, values), build(SpellingConfig, values)
     with heavy_imports():
+        import torch
+
         from hpcrec.comm.job import mpi_job
         from hpcrec.comm.world import World
         from hpcrec.inference.predict import predict
+        from hpcrec.training.determinism import deterministic
 
-    with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
+    on_gpu = configs[0].device != "cpu" and torch.cuda.is_available()
+    with (
+        mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world,
+        deterministic(on_gpu and not values["nondeterministic"]),
+    ):
         predict(values["model"], values["inputs"], values["out"], *configs, world, say_on_rank_0)
 
 
