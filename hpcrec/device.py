@@ -51,8 +51,9 @@ class Device:
         return self.upload(staged)
 
     def put_index(self, index: Array) -> torch.Tensor:
-        """Takes int64 values that will not change, and so need no copy on the host."""
-        return torch.from_numpy(index) if self.is_host else self.put(index, torch.int64)
+        """Takes integers that will not change, and so need no copy on the host."""
+        tensor = torch.from_numpy(index)
+        return tensor if self.is_host else self.put(index, tensor.dtype)
 
     def download(self, tensor: torch.Tensor) -> Download:
         """On the host, the result is the tensor itself."""

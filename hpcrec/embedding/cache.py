@@ -53,7 +53,7 @@ class DeviceRows:
         self._config = config
         self.layout = layout
         self._store = store
-        self._kernels = kernels
+        self.kernels = kernels
         self._device = device
         self._meter = meter
         self._planner: SlotPlanner | ResidentPlanner
@@ -162,7 +162,7 @@ class DeviceRows:
 
     def _allocate(self, slots: int) -> RowTable:
         try:
-            return self._kernels.table(slots, self.layout, self._device.target)
+            return self.kernels.table(slots, self.layout, self._device.target)
         except RuntimeError as error:
             if not (self._device.is_host or isinstance(error, torch.OutOfMemoryError)):
                 raise

@@ -18,7 +18,7 @@ from hpcrec.device import Device
 from hpcrec.embedding.cache import Usage
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.group import Asked, Pieces, RowGroup, Served, in_step
-from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.kernels import Index, RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.embedding.table import Table
 
@@ -36,7 +36,7 @@ class Lookup:
     """A batch's distinct rows. Their owners keep them pinned until `update` or `release`."""
 
     weights: torch.Tensor  # [distinct keys, width], a leaf that collects the gradient.
-    inverse: torch.Tensor
+    inverse: Index
     request: Request
     parts: Sequence[Served]
 
@@ -85,7 +85,7 @@ class EmbeddingEngine:
         rows, parts = zip(*map(RowGroup.fetch, self._groups, request.parts), strict=True)
         with self._world.meter.phase("cache"):
             weights = rows[0] if self._uniform else torch.cat(list(map(self._padded, rows)))
-            inverse = self._device.put_index(request.inverse)
+            inverse = put_index(request.inverse, len(weights), self.kernels, self._device)
         return Lookup(weights.requires_grad_(), inverse, request, parts)
 
     def cancel(self, request: Request) -> None:
@@ -97,6 +97,12 @@ class EmbeddingEngine:
         """[keys, width]: one differentiable row of weights for each key of the request."""
         expanded: torch.Tensor = _Expand.apply(lookup.weights, lookup.inverse, self.kernels)
         return expanded
+
+    def split(self, lookup: Lookup, sizes: Sequence[int]) -> list[Lookup]:
+        """Lookups of the same rows, for consecutive runs of so many of the request's keys."""
+        runs = np.split(lookup.request.inverse, np.cumsum(sizes)[:-1])
+        indexes = (put_index(run, len(lookup.weights), self.kernels, self._device) for run in runs)
+        return [replace(lookup, inverse=index) for index in indexes]
 
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
         """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
@@ -113,7 +119,7 @@ class EmbeddingEngine:
     ) -> torch.Tensor:
         """Of the gradients that `update` would apply on this rank, once each row's are summed."""
         sums = (
-            self.kernels.sum_by_index(own, served.places, len(served.slots))
+            self.kernels.sum_by_index(own, served.places)
             for _, served, own in self._arrived(lookup, gradients)
         )
         norms = [rows.square_().sum(dtype=dtype) for rows in sums]
@@ -184,7 +190,7 @@ class EmbeddingEngine:
     ) -> Iterator[tuple[RowGroup, Served, torch.Tensor]]:
         end = 0
         for group, served in zip(self._groups, lookup.parts, strict=True):
-            shape = len(served.places), group.rows.layout.width
+            shape = len(served.places.targets), group.rows.layout.width
             start, end = end, end + shape[0] * shape[1]
             yield group, served, gradients[start:end].view(shape)
 
@@ -192,11 +198,11 @@ class EmbeddingEngine:
 class _Expand(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, weights: torch.Tensor, inverse: torch.Tensor, kernels: RowKernels
+        ctx: Any, weights: torch.Tensor, inverse: Index, kernels: RowKernels
     ) -> torch.Tensor:
-        ctx.inverse, ctx.kernels, ctx.count = inverse, kernels, len(weights)
-        return kernels.gather(weights.detach(), inverse)
+        ctx.inverse, ctx.kernels = inverse, kernels
+        return kernels.gather(weights.detach(), inverse.targets)
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return ctx.kernels.sum_by_index(gradient, ctx.inverse, ctx.count), None, None
+        return ctx.kernels.sum_by_index(gradient, ctx.inverse), None, None

@@ -9,8 +9,9 @@ from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
 )
 
 from hpcrec.embedding.config import FBGEMM_WIDTH_STEP, RowLayout
-from hpcrec.embedding.kernels import RowTable
-from hpcrec.embedding.torch_kernels import TorchKernels
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.kernels import Index, RowTable
+from hpcrec.embedding.torch_kernels import TorchKernels, first_rows
 
 _OPTIMIZERS = {
     "sgd": EmbOptimType.EXACT_SGD,
@@ -58,30 +59,33 @@ class _Table:
         for part, values in zip(self._parts, columns, strict=True):
             part.index_copy_(0, slots, values)
 
-    def lookup(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
-        if not len(inverse):
-            return self._parts[0].index_select(0, inverse)
+    def initialize(self, slots: torch.Tensor, keys: torch.Tensor, first: FirstValues) -> None:
+        self.write(slots, first_rows(keys, first))
+
+    def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
+        if not len(slots if places is None else places.targets):
+            return self._parts[0][:0].clone()
         with torch.no_grad():
-            return self._forward(slots, inverse)
+            return self._forward(slots, places)
 
     def update(
         self,
         slots: torch.Tensor,
-        inverse: torch.Tensor,
+        places: Index | None,
         gradients: torch.Tensor,
         rate: float,
         step: int = 0,
     ) -> None:
         # Its optimizer runs only in a backward pass. The lookup's own graph is not kept for that,
         # since borrowing may replace the table in between.
-        if len(inverse):
+        if len(gradients):
             self._bags.set_learning_rate(rate)
-            self._forward(slots, inverse).backward(gradients)
+            self._forward(slots, places).backward(gradients)
 
     def retune(self, layout: RowLayout) -> None:
         self._bags.update_hyper_parameters({"eps": layout.eps})
 
-    def _forward(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
-        offsets = torch.arange(len(inverse) + 1, device=slots.device)
-        weights: torch.Tensor = self._bags(slots.index_select(0, inverse), offsets)
+    def _forward(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
+        items = slots if places is None else slots.index_select(0, places.targets)
+        weights: torch.Tensor = self._bags(items, torch.arange(len(items) + 1, device=slots.device))
         return weights

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import RowLayout
@@ -30,8 +31,9 @@ class FirstValues:
     ) -> None:
         self.layout = layout
         self._ranges = np.stack([scales, 0 * scales if centres is None else centres], 1)
-        self._seed = seed
-        self._columns = first_column, layout.width
+        self._ranges_by_device: dict[torch.device, torch.Tensor] = {}
+        self.mixed_seed = int(np.uint64(mix(seed)).view(np.int64))  # Its bits, as an int64.
+        self.first_column = first_column
 
     @staticmethod
     def of(
@@ -49,7 +51,14 @@ class FirstValues:
         return rows
 
     def fill(self, rows: Array, targets: Array, keys: Array) -> None:
-        _fill(rows, targets, keys, self._ranges, *self._columns, self._seed)
+        columns = self.first_column, self.layout.width
+        _fill(rows, targets, keys, self._ranges, *columns, self.mixed_seed)
+
+    def ranges_on(self, device: torch.device) -> torch.Tensor:
+        """[tables, 2]: each table's scale and centre. Only the first call copies, and waits."""
+        if device not in self._ranges_by_device:
+            self._ranges_by_device[device] = torch.from_numpy(self._ranges).to(device)
+        return self._ranges_by_device[device]
 
 
 @kernel
@@ -58,7 +67,7 @@ def _fill(
 ) -> None:
     for i in range(len(keys)):
         row = rows[targets[i]]
-        stream = mix(mix(seed) ^ np.uint64(keys[i])) + np.uint64(first)
+        stream = mix(seed ^ keys[i]) + np.uint64(first)
         table = keys[i] >> ID_BITS
         step, centre = ranges[table, 0] * np.float32(2.0**-23), ranges[table, 1]
         for column in range(width):

@@ -13,6 +13,7 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import Arrival, Exchange, World
 from hpcrec.device import Device
 from hpcrec.embedding.cache import DeviceRows, Pinned, Usage
+from hpcrec.embedding.kernels import Index, put_index
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.embedding.sharding import WholeRows
 
@@ -37,7 +38,7 @@ class Served(NamedTuple):
     exchange: Exchange
     pinned: Pinned
     slots: torch.Tensor
-    places: torch.Tensor  # Of each key that arrived, among the slots.
+    places: Index  # Of each key that arrived, among the slots.
 
 
 class RowGroup:
@@ -80,7 +81,8 @@ class RowGroup:
         self._meter.handled("keys", len(pinned.slots))
         self._meter.handled("misses", pinned.misses)
         with self._meter.phase("cache"):
-            slots, places = device.put_index(pinned.slots), device.put_index(asked.owned[1])
+            slots = device.put_index(pinned.slots)
+            places = put_index(asked.owned[1], len(slots), self.rows.kernels, device)
             device.follow(pinned.loaded)
             outgoing = self.rows.table.lookup(slots, places)
         arrived = self._transport.send(outgoing, asked.exchange.reversed(), "rows")

@@ -52,7 +52,7 @@ def _try_fbgemm(layout: RowLayout, device: torch.device) -> RowKernels | str:
 
         kernels, slot = FbgemmKernels(), torch.zeros(1, dtype=torch.int64, device=device)
         table = kernels.table(1, layout, device)
-        table.update(slot, slot, table.lookup(slot, slot), rate=0)
+        table.update(slot, None, table.lookup(slot, None), rate=0)
     except Exception as error:  # A build for another torch fails in many ways.
         cause = str(error).partition("\n")[0]
         return f"FBGEMM is installed but cannot be used ({cause}); {fix}"

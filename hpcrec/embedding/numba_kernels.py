@@ -5,7 +5,8 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.kernels import RowTable
+from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.kernels import Index, RowTable
 from hpcrec.embedding.numba_optimizers import update_rows
 from hpcrec.embedding.streaming import gather_streaming, worth_streaming
 from hpcrec.jit import kernel
@@ -14,19 +15,20 @@ from hpcrec.prefetch import ROWS_AHEAD, prefetch
 
 class NumbaKernels:
     name = "numba"
+    sorts = False
 
     def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
         return _Table(slots, layout)
 
-    def gather(self, rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        source, gathered = rows.numpy(), _empty(len(index), rows.shape[1])
+    def gather(self, rows: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        source, gathered = rows.numpy(), _empty(len(targets), rows.shape[1])
         gather = gather_streaming if worth_streaming(source, gathered.numpy()) else _gather
-        gather(source, index.numpy(), gathered.numpy())
+        gather(source, targets.numpy(), gathered.numpy())
         return gathered
 
-    def sum_by_index(self, rows: torch.Tensor, index: torch.Tensor, count: int) -> torch.Tensor:
-        sums = _empty(count, rows.shape[1])
-        _sum_by_index(rows.contiguous().numpy(), index.numpy(), sums.numpy())
+    def sum_by_index(self, rows: torch.Tensor, index: Index) -> torch.Tensor:
+        sums = _empty(index.count, rows.shape[1])
+        _sum_by_index(rows.contiguous().numpy(), index.targets.numpy(), sums.numpy())
         return sums
 
 
@@ -44,19 +46,23 @@ class _Table:
     def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None:
         _scatter(self._rows, slots.numpy(), rows.numpy())
 
-    def lookup(self, slots: torch.Tensor, inverse: torch.Tensor) -> torch.Tensor:
-        return _gathered(self._rows, slots.numpy()[inverse.numpy()], self._layout.width)
+    def initialize(self, slots: torch.Tensor, keys: torch.Tensor, first: FirstValues) -> None:
+        first.fill(self._rows, slots.numpy(), keys.numpy())
+
+    def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
+        sources = slots.numpy() if places is None else slots.numpy().take(places.targets.numpy())
+        return _gathered(self._rows, sources, self._layout.width)
 
     def update(
         self,
         slots: torch.Tensor,
-        inverse: torch.Tensor,
+        places: Index | None,
         gradients: torch.Tensor,
         rate: float,
         step: int = 0,
     ) -> None:
-        arrays = slots.numpy(), inverse.numpy(), gradients.numpy()
-        update_rows(self._rows, *arrays, self._layout, rate, step)
+        own = np.arange(len(slots), dtype=np.int32) if places is None else places.targets.numpy()
+        update_rows(self._rows, slots.numpy(), own, gradients.numpy(), self._layout, rate, step)
 
     def retune(self, layout: RowLayout) -> None:
         self._layout = layout

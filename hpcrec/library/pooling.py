@@ -8,7 +8,7 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.device import Device
-from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.kernels import Index, RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.jit import kernel
 
@@ -41,8 +41,8 @@ def pool(
         rows = rows * chosen.unsqueeze(1)
     if (bags.lengths != 1).any():
         lengths = bags.lengths.reshape(-1)
-        index = device.put_index(np.repeat(np.arange(len(lengths)), lengths))
-        rows = _SumBags.apply(rows, index, len(lengths), kernels)
+        owners = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        rows = _SumBags.apply(rows, put_index(owners, len(lengths), kernels, device), kernels)
         if any(means):
             rows = rows / device.put(np.where(means, bags.lengths, 1).clip(1).reshape(-1, 1))
     return rows.view(samples, features * width)
@@ -50,15 +50,13 @@ def pool(
 
 class _SumBags(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, rows: torch.Tensor, index: torch.Tensor, count: int, kernels: RowKernels
-    ) -> torch.Tensor:
+    def forward(ctx: Any, rows: torch.Tensor, index: Index, kernels: RowKernels) -> torch.Tensor:
         ctx.index, ctx.kernels = index, kernels
-        return kernels.sum_by_index(rows.detach(), index, count)
+        return kernels.sum_by_index(rows.detach(), index)
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
-        return ctx.kernels.gather(gradient.contiguous(), ctx.index), None, None, None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return ctx.kernels.gather(gradient.contiguous(), ctx.index.targets), None, None
 
 
 @kernel

@@ -9,6 +9,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup, Request
+from hpcrec.embedding.kernels import put_index
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.library.job import current_job
 
@@ -105,7 +106,8 @@ class Rows:
         return held.lookup, self._delivered
 
     def _sum(self, rows: torch.Tensor, index: Array, count: int) -> torch.Tensor:
-        return self.engine.kernels.sum_by_index(rows, self.device.put_index(index), count)
+        kernels = self.engine.kernels
+        return kernels.sum_by_index(rows, put_index(index, count, kernels, self.device))
 
     def _release(self) -> None:
         if self._held is not None:

@@ -1,6 +1,5 @@
 """The training and scoring passes, for any task."""
 
-import dataclasses
 import math
 import time
 from collections import deque
@@ -117,8 +116,7 @@ class Trainer:
         pieces = self._split(batch.samples)
         if len(pieces) == 1:
             return [(batch.samples, lookup)]
-        inverses = lookup.inverse.split([len(self.task.keys(piece)) for piece in pieces])
-        lookups = (dataclasses.replace(lookup, inverse=inverse) for inverse in inverses)
+        lookups = self.engine.split(lookup, [len(self.task.keys(piece)) for piece in pieces])
         return list(zip(pieces, lookups, strict=True))
 
     def _checked(self, batch: Batch, download: Download, reading: Reading) -> Step:

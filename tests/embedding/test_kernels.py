@@ -1,11 +1,17 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
+from hpcrec.device import Device
 from hpcrec.embedding import fbgemm_kernels
 from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.kernel_choice import choose_kernels
+from hpcrec.embedding.kernels import put_index
+from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from tests.data.one_rank import WORLD
 
@@ -15,6 +21,12 @@ REFERENCES = {
     "adagrad": lambda weights: torch.optim.Adagrad([weights], lr=0.1, eps=1e-8),
     "rowwise-adagrad": lambda weights: RowWiseAdagrad([weights], lr=0.1, eps=1e-8),
 }
+
+
+def indexed(targets, count):
+    """With the order that only some kernels need."""
+    sorting = SimpleNamespace(sorts=True)
+    return put_index(targets.numpy(), count, sorting, Device(CPU, WORLD.meter))
 
 
 def chosen(name, layout, device=CPU, say=pytest.fail):
@@ -37,10 +49,11 @@ def test_training_equals_torch_and_torchrec(name, width, optimizer):
     for lookups in (40, 0, 1, 25, 40):
         index, gradient = torch.randint(30, (lookups,)), torch.randn(lookups, width)
         slots, inverse = index.unique(return_inverse=True)
+        inverse = indexed(inverse, len(slots))
         torch.testing.assert_close(table.lookup(slots, inverse), weights[index].detach())
         reference.zero_grad()
         weights[index].backward(gradient)
-        torch.testing.assert_close(kernels.sum_by_index(gradient, index, 30), weights.grad)
+        torch.testing.assert_close(kernels.sum_by_index(gradient, indexed(index, 30)), weights.grad)
         assert torch.equal(kernels.gather(weights.detach(), index), weights[index])
         reference.step()
         table.update(slots, inverse, gradient, 0.1)
@@ -60,6 +73,7 @@ def test_adam_equals_sparse_adam(name, optimizer):
     for step, lookups in enumerate((40, 0, 1, 25, 40), 1):
         index, gradient = torch.randint(30, (lookups,)), torch.randn(lookups, 5)
         slots, inverse = index.unique(return_inverse=True)
+        inverse = indexed(inverse, len(slots))
         reference.zero_grad()
         rows(index).backward(gradient)
         if optimizer == "adamw":
@@ -71,6 +85,26 @@ def test_adam_equals_sparse_adam(name, optimizer):
     torch.testing.assert_close(table.read(torch.arange(30)), expected)
 
 
+@pytest.mark.parametrize("items", [0, 1, 500])
+def test_an_index_lists_each_rows_items_in_order(items):
+    targets = torch.randint(30, (items,), generator=torch.Generator().manual_seed(0)) ** 2 // 30
+    index = indexed(targets, 40)
+    assert torch.equal(index.order.long(), targets.argsort(stable=True))
+    assert index.starts.tolist() == [0, *targets.bincount(minlength=40).cumsum(0).tolist()]
+
+
+@pytest.mark.parametrize("name", ["numba", "torch", "fbgemm"])
+@pytest.mark.parametrize("seed", [0, 2**63 - 1])
+def test_first_values_in_the_slots_are_the_hosts(name, seed):
+    layout, ranges = RowLayout(12, "adagrad"), np.array([[0.3, 1e-4], [0, 0.7]], np.float32)
+    first = FirstValues(layout, ranges[0], seed, ranges[1], first_column=24)
+    keys = pack_keys(np.arange(200) % 2, np.arange(200) ** 5)
+    table, slots = chosen(name, layout).table(300, layout, CPU), torch.randperm(300)[:200]
+    table.initialize(slots, torch.from_numpy(keys), first)
+    assert table.read(slots).numpy().tobytes() == first.make(keys).tobytes()
+    assert torch.equal(table.lookup(slots, None), table.read(slots)[:, :12])
+
+
 def test_fbgemm_hands_over_what_it_cannot_do():
     said = []
     assert chosen("fbgemm", RowLayout(8, "adam"), say=said.append).name == "torch"
@@ -78,7 +112,7 @@ def test_fbgemm_hands_over_what_it_cannot_do():
     table = chosen("fbgemm", RowLayout(8, "sgd")).table(1, RowLayout(3, "sgd"), CPU)
     slot = torch.zeros(1, dtype=torch.int64)
     table.write(slot, torch.ones(1, 3))
-    table.update(slot, slot, torch.ones(1, 3), 0.25)
+    table.update(slot, None, torch.ones(1, 3), 0.25)
     assert table.read(slot).tolist() == [[0.75] * 3]
 
 
@@ -87,7 +121,7 @@ def test_fbgemm_hands_over_what_it_cannot_do():
 def test_a_rows_slot_does_not_change_its_update(name, optimizer):
     torch.manual_seed(0)
     layout = RowLayout(8, optimizer)
-    rows, inverse = torch.rand(50, layout.columns), torch.randint(50, (2000,))
+    rows, inverse = torch.rand(50, layout.columns), indexed(torch.randint(50, (2000,)), 50)
     gradients, results = torch.randn(2000, 8), []
     for size in (50, 5000):
         table, slots = chosen(name, layout).table(size, layout, CPU), torch.randperm(size)[:50]
