@@ -92,6 +92,7 @@ install_packages() {
         # The two FBGEMM packages own the same files.
         remove fbgemm_gpu
         "$envs/install_cpu_torch.sh" "$python"
+        require -r "$envs/requirements-triton.txt"
     fi
     require -r "$envs/requirements-$device.txt" -r "$envs/requirements-dev.txt"
     require --no-deps -r "$envs/requirements-torchrec.txt"

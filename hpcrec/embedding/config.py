@@ -16,7 +16,7 @@ ADAM_BETAS = (0.9, 0.999)
 FBGEMM_WIDTH_STEP = 4
 
 Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad", "adam", "adamw"]
-Kernels = Literal["auto", "numba", "fbgemm", "torch"]
+Kernels = Literal["auto", "numba", "triton", "fbgemm", "torch"]
 Sharding = Literal["row", "table", "column"]
 StorePrecision = Literal["fp32", "fp16", "bf16"]
 

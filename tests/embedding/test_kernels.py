@@ -12,6 +12,7 @@ from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.embedding.kernels import put_index
 from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.triton_kernels import TritonKernels
 from hpcrec.errors import InputError
 from tests.data.one_rank import WORLD
 
@@ -30,11 +31,14 @@ def indexed(targets, count):
 
 
 def chosen(name, layout, device=CPU, say=pytest.fail):
+    if name == "triton":  # Spares each test the trial, which has tests of its own.
+        return TritonKernels()
     return choose_kernels(name, layout, device, WORLD, say)
 
 
 @pytest.mark.parametrize(
-    ("name", "width"), [("numba", 11), ("torch", 11), ("fbgemm", 12), ("fbgemm", 128)]
+    ("name", "width"),
+    [("numba", 11), ("torch", 11), ("triton", 11), ("fbgemm", 12), ("fbgemm", 128)],
 )
 @pytest.mark.parametrize("optimizer", REFERENCES)
 def test_training_equals_torch_and_torchrec(name, width, optimizer):
@@ -61,7 +65,7 @@ def test_training_equals_torch_and_torchrec(name, width, optimizer):
     torch.testing.assert_close(table.read(everything), torch.cat([weights.detach(), *state], 1))
 
 
-@pytest.mark.parametrize("name", ["numba", "torch"])
+@pytest.mark.parametrize("name", ["numba", "torch", "triton"])
 @pytest.mark.parametrize("optimizer", ["adam", "adamw"])
 def test_adam_equals_sparse_adam(name, optimizer):
     torch.manual_seed(0)
@@ -93,7 +97,7 @@ def test_an_index_lists_each_rows_items_in_order(items):
     assert index.starts.tolist() == [0, *targets.bincount(minlength=40).cumsum(0).tolist()]
 
 
-@pytest.mark.parametrize("name", ["numba", "torch", "fbgemm"])
+@pytest.mark.parametrize("name", ["numba", "torch", "triton", "fbgemm"])
 @pytest.mark.parametrize("seed", [0, 2**63 - 1])
 def test_first_values_in_the_slots_are_the_hosts(name, seed):
     layout, ranges = RowLayout(12, "adagrad"), np.array([[0.3, 1e-4], [0, 0.7]], np.float32)
@@ -116,7 +120,7 @@ def test_fbgemm_hands_over_what_it_cannot_do():
     assert table.read(slot).tolist() == [[0.75] * 3]
 
 
-@pytest.mark.parametrize("name", ["numba", "torch", "fbgemm"])
+@pytest.mark.parametrize("name", ["numba", "torch", "triton", "fbgemm"])
 @pytest.mark.parametrize("optimizer", REFERENCES)
 def test_a_rows_slot_does_not_change_its_update(name, optimizer):
     torch.manual_seed(0)
