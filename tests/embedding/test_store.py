@@ -42,6 +42,9 @@ def check_against_a_dict(store, columns, universe, random):
         store.read(keys, rows)
         pairs = zip(keys.tolist(), map(bytes, first.make(keys)), strict=True)
         assert rows.tobytes() == b"".join(expected.get(key, row) for key, row in pairs)
+        written = store.read_written(keys, rows)
+        assert written.tolist() == [key in expected for key in keys.tolist()]
+        assert rows[: written.sum()].tobytes() == b"".join(map(expected.get, keys[written]))
     items = [pair for piece in store.items() for pair in zip(*piece, strict=True)]
     assert len(items) == len(expected)
     assert {key: bytes(row) for key, row in items} == expected

@@ -43,6 +43,7 @@ class FileStore:
         memory_bytes: int,
         most_rows: int,
         precision: StorePrecision = "fp32",
+        threads: int = 1,
     ) -> None:
         self._first_values = first_values
         self._packing = Packing(first_values.layout, precision)
@@ -83,6 +84,18 @@ class FileStore:
         with self._explaining_failures():
             for start in range(0, len(keys), _PIECE):
                 self._read_piece(keys[start : start + _PIECE], rows[start : start + _PIECE])
+
+    def read_written(self, keys: Array, rows: Array) -> Array:
+        written = np.empty(len(keys), np.bool_)
+        with self._explaining_failures():
+            for start in range(0, len(keys), _PIECE):
+                places = self._index.find(keys[start : start + _PIECE])
+                written[start : start + _PIECE] = found = places != MISSING
+                piece, rows = np.split(rows, [np.count_nonzero(found)])
+                records = self._packing.records_for(piece)
+                self._rows.read(places[found], records)
+                self._packing.unpack(records, piece)
+        return written
 
     def write(self, keys: Array, rows: Array) -> None:
         with self._explaining_failures():

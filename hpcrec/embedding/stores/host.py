@@ -21,7 +21,9 @@ class HostStore:
 
     bytes_read = bytes_written = 0
 
-    def __init__(self, first_values: FirstValues, precision: StorePrecision = "fp32") -> None:
+    def __init__(
+        self, first_values: FirstValues, precision: StorePrecision = "fp32", threads: int = 1
+    ) -> None:
         self._first_values = first_values
         self._columns = first_values.layout.columns
         self._packing = Packing(first_values.layout, precision)
@@ -37,6 +39,16 @@ class HostStore:
         self._packing.unpack(records, rows)
         unwritten = np.flatnonzero(places == MISSING)
         self._first_values.fill(rows, unwritten, keys[unwritten])
+
+    def read_written(self, keys: Array, rows: Array) -> Array:
+        places = self._index.find(keys)
+        written: Array = places != MISSING
+        places = places[written]
+        rows = rows[: len(places)]
+        records = self._packing.records_for(rows)
+        _copy(self._rows.array, places, records, False)
+        self._packing.unpack(records, rows)
+        return written
 
     def write(self, keys: Array, rows: Array) -> None:
         places = self._index.find(keys)

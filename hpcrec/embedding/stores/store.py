@@ -9,6 +9,8 @@ _ITEMS_PIECE_BYTES = 1 << 20
 
 
 class Store(Protocol):
+    """One thread at a time calls a store, but any may ask for its length."""
+
     @property
     def bytes_read(self) -> int:
         """From files."""
@@ -21,6 +23,12 @@ class Store(Protocol):
 
     def read(self, keys: Array, rows: Array) -> None:
         """Fills C-contiguous float32 rows. Keys never written get their first values."""
+
+    def read_written(self, keys: Array, rows: Array) -> Array:
+        """Returns a mask of the keys that were ever written, and copies just their rows.
+
+        Those go in order to the front of `rows`: C-contiguous float32, with room for all keys.
+        """
 
     def write(self, keys: Array, rows: Array) -> None:
         """The keys must be distinct."""
