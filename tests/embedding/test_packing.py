@@ -31,3 +31,19 @@ def test_a_16_bit_store_rounds_what_it_is_given_and_no_more(
     assert np.array_equal(stored, expected[listed])
     assert (store.bytes_written > 0) == in_file
     store.close()
+
+
+@pytest.mark.parametrize(("name", "half"), [("fp16", torch.float16), ("bf16", torch.bfloat16)])
+def test_every_16_bit_number_and_every_tie_rounds_as_in_torch(name, half):
+    exact = torch.arange(-(1 << 15), 1 << 15).short().view(half).double()
+    ties = ((exact + exact.roll(1)) / 2).float().view(torch.int32)
+    limits = torch.tensor([65519.99, 65520, 3.39e38, 3.4e38]).view(torch.int32)
+    drawn = torch.from_numpy(np.random.default_rng(0).integers(1 << 32, size=1 << 18)).int()
+    bits = torch.cat([exact.float().view(torch.int32), ties - 1, ties, ties + 1, limits, drawn])
+    rows = bits.view(torch.float32).reshape(-1, 4)
+    store = HostStore(FirstValues(RowLayout(4, "sgd"), np.ones(1, np.float32), 0), name, threads=3)
+    store.write(keys := np.arange(len(rows)), rows.numpy())
+    store.read_written(keys, (read := torch.empty_like(rows)).numpy())
+    expected = rows.to(half).float()
+    assert torch.equal(read.isnan(), expected.isnan())
+    assert torch.equal(*(each[~read.isnan()].view(torch.int32) for each in (read, expected)))

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,15 +50,42 @@ def check_against_a_dict(store, columns, universe, random):
     assert len(items) == len(expected)
     assert {key: bytes(row) for key, row in items} == expected
     store.close()
+    return [key for key, _ in items]
 
 
 @pytest.mark.parametrize(("columns", "count"), [(1, 6_000), (200, 3_000), (70_000, 6)])
 @pytest.mark.parametrize("memory", [None, 20_000, 200_000, MIB, 1 << 70])
-def test_behaves_as_a_dict(tmp_path, memory, columns, count):
-    random, first = np.random.default_rng(columns), first_values(columns)
-    store = FileStore(first, tmp_path, memory, 1 << 80) if memory else HostStore(first)
-    universe = np.unique([0, *random.integers(1 << 42, size=count)])
-    check_against_a_dict(store, columns, universe, random)
+def test_behaves_as_a_dict_on_any_number_of_threads(tmp_path, memory, columns, count):
+    def outcome(threads):
+        random, first = np.random.default_rng(columns), first_values(columns)
+        kind = partial(FileStore, first, tmp_path, memory, 1 << 80)
+        store = (kind if memory else partial(HostStore, first))(threads=threads)
+        universe = np.unique([0, *random.integers(1 << 42, size=count)])
+        order = check_against_a_dict(store, columns, universe, random)
+        return order, store.bytes_read, store.bytes_written
+
+    assert outcome(1) == outcome(3)
+
+
+@pytest.mark.parametrize(("in_file", "count"), [(False, 150_000), (True, 30_000)])
+@pytest.mark.parametrize("crowded", [False, True])
+def test_every_key_is_found_while_the_index_grows(tmp_path, in_file, count, crowded):
+    random, first = np.random.default_rng(count), first_values(64)
+    store = FileStore(first, tmp_path, MIB, count) if in_file else HostStore(first, threads=3)
+    keys = random.permutation(np.unique(random.integers(1 << 42, size=count)))
+    if crowded:  # Long runs of full entries lie across the border of what has moved.
+        keys = np.array([key for key in keys[:30_000].tolist() if mix(key) >> 57 & 15 == 15])
+    rows, done = random_rows(random, len(keys), 64), 0
+    while done < len(keys):
+        new = slice(done, done := done + random.integers(1, len(keys) // 100))
+        store.write(keys[new], rows[new])
+        asked = random.integers(len(keys), size=2500)
+        written = store.read_written(keys[asked], read := np.empty((2500, 64), np.float32))
+        assert np.array_equal(written, asked < done)
+        assert read[: written.sum()].tobytes() == rows[asked[written]].tobytes()
+    assert store.read_written(keys, read := np.empty_like(rows)).all()
+    assert read.tobytes() == rows.tobytes()
+    store.close()
 
 
 def test_host_store_tells_apart_keys_with_equal_tags():
@@ -172,13 +200,13 @@ def test_memory_stays_within_its_bounds(tmp_path):
         fill(HostStore(first), 50_000)
         print(peak_growth(lambda: FileStore(first, folder, 8 << 20, 1 << 60), 450_000))
         print(peak_growth(lambda: FileStore(first, folder, 1 << 50, 1 << 60), 10_000))
-        print(peak_growth(lambda: HostStore(first), 1_580_000))  # Its table has just doubled.
+        print(peak_growth(lambda: HostStore(first), 1_710_000))  # Its table has just doubled.
     """
     limited, unused, host = map(int, run_alone(script, tmp_path).split())
     temporaries = 3 * MIB
     assert 6 * MIB < limited < 8 * MIB + temporaries
     assert unused < temporaries
-    assert host < 1_580_000 * (16 + 20) + temporaries
+    assert host < 1_710_000 * (16 + 20) + temporaries
 
 
 def test_a_write_cut_short_by_the_file_size_limit_says_what_to_do(tmp_path):

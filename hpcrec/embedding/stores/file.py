@@ -16,6 +16,7 @@ from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.record_file import RecordFile
 from hpcrec.embedding.stores.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
+from hpcrec.embedding.stores.team import Team
 from hpcrec.errors import InputError, JobError
 from hpcrec.keymap import MISSING
 
@@ -46,7 +47,8 @@ class FileStore:
         threads: int = 1,
     ) -> None:
         self._first_values = first_values
-        self._packing = Packing(first_values.layout, precision)
+        self._team = team = Team(threads)
+        self._packing = Packing(first_values.layout, precision, team)
         self._words = self._packing.words
         self._folder = folder
         most_rows += most_rows // 16
@@ -56,16 +58,16 @@ class FileStore:
         row_memory = memory_bytes - index_memory - self._swept_rows * _SWEPT_ROW_MEMORY
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            index_file, self._key_file = RecordFile(folder), RecordFile(folder)
-            self._row_file = SweptFile(folder, self._words, self._swept_rows)
+            index_file, self._key_file = RecordFile(folder, team), RecordFile(folder, team)
+            self._row_file = SweptFile(folder, self._words, self._swept_rows, team)
         except OSError as error:
             raise InputError(
                 f"cannot create files in --store-dir {folder}: {error.strerror}. "
                 "Name a folder on local disk that you can write to on every node."
             ) from error
         self._files = (index_file, self._key_file, self._row_file.swept, self._row_file.fixed)
-        self._index = FileIndex(index_file, index_memory)
-        self._rows = CachedRecords(self._row_file, self._words, row_memory)
+        self._index = FileIndex(index_file, index_memory, team)
+        self._rows = CachedRecords(self._row_file, self._words, row_memory, team)
         # Keys by place, for `items`, which meets swept rows in any order and the others in order.
         self._swept_keys = GrowingArray(np.int64, limit=self._swept_rows)
 
@@ -81,9 +83,9 @@ class FileStore:
         return sum(file.bytes_written for file in self._files)
 
     def read(self, keys: Array, rows: Array) -> None:
-        with self._explaining_failures():
-            for start in range(0, len(keys), _PIECE):
-                self._read_piece(keys[start : start + _PIECE], rows[start : start + _PIECE])
+        written = self.read_written(keys, rows)
+        rows[written] = rows[: written.sum()].copy()
+        self._first_values.fill(rows, np.flatnonzero(~written), keys[~written])
 
     def read_written(self, keys: Array, rows: Array) -> Array:
         written = np.empty(len(keys), np.bool_)
@@ -91,9 +93,10 @@ class FileStore:
             for start in range(0, len(keys), _PIECE):
                 places = self._index.find(keys[start : start + _PIECE])
                 written[start : start + _PIECE] = found = places != MISSING
-                piece, rows = np.split(rows, [np.count_nonzero(found)])
+                places = places[found]
+                piece, rows = rows[: len(places)], rows[len(places) :]
                 records = self._packing.records_for(piece)
-                self._rows.read(places[found], records)
+                self._rows.read(places, records)
                 self._packing.unpack(records, piece)
         return written
 
@@ -112,24 +115,20 @@ class FileStore:
     def close(self) -> None:
         for file in self._files:
             file.close()
-
-    def _read_piece(self, keys: Array, rows: Array) -> None:
-        places, records = self._index.find(keys), self._packing.records_for(rows)
-        self._rows.read(places, records)
-        self._packing.unpack(records, rows)
-        unwritten = np.flatnonzero(places == MISSING)
-        self._first_values.fill(rows, unwritten, keys[unwritten])
+        self._team.close()
 
     def _write_piece(self, keys: Array, rows: Array) -> None:
         places = self._index.find(keys)
         new = np.flatnonzero(places == MISSING)
-        places[new] = self._index.add(keys[new])
-        self._append_keys(keys[new])
+        keys = keys[new]
+        places[new] = self._index.add(keys)
+        self._append_keys(keys)
         self._rows.write(places, self._packing.pack(rows))
 
     def _append_keys(self, keys: Array) -> None:
         start = len(self) - len(keys)
-        swept, others = np.split(keys, [max(0, self._swept_rows - start)])
+        room = max(0, self._swept_rows - start)
+        swept, others = keys[:room], keys[room:]
         self._swept_keys.reserve(len(self))
         self._swept_keys.array[start : start + len(swept)] = swept
         if len(others):

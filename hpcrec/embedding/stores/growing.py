@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from hpcrec.arrays import Array
 
-_HUGE_PAGE = 1 << 21
+HUGE_PAGE = 1 << 21
 
 
 class GrowingArray:
@@ -33,12 +33,17 @@ class GrowingArray:
         dtype, item_shape = self.array.dtype, self.array.shape[1:]
         item_bytes = dtype.itemsize * int(np.prod(item_shape))
         size = max(length, len(self.array) * 5 // 4) * item_bytes
-        if size > _HUGE_PAGE:  # Linux aligns only whole huge pages, and splits them otherwise.
-            size += -size % _HUGE_PAGE
+        if size > HUGE_PAGE:  # Linux aligns only whole huge pages, and splits them otherwise.
+            size += -size % HUGE_PAGE
         length = min(size // item_bytes, self._limit)
         self.array = np.empty((0, *item_shape), dtype)
         self._resize(min(size, self._limit * item_bytes))
         self.array = np.frombuffer(self._mapping, (dtype, item_shape), length)
+
+    def release(self, length: int) -> None:
+        """Gives back the memory of most of the first `length` items, which are no longer needed."""
+        if size := length * self.array.strides[0] // HUGE_PAGE * HUGE_PAGE:
+            self._mapping.madvise(mmap.MADV_DONTNEED, 0, size)
 
     def _resize(self, size: int) -> None:
         try:

@@ -7,13 +7,12 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import StorePrecision
 from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.growing import HUGE_PAGE, GrowingArray
 from hpcrec.embedding.stores.memory_index import MemoryIndex
 from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.store import item_pieces
+from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING
-from hpcrec.prefetch import ROWS_AHEAD, prefetch
 
 
 class HostStore:
@@ -26,53 +25,57 @@ class HostStore:
     ) -> None:
         self._first_values = first_values
         self._columns = first_values.layout.columns
-        self._packing = Packing(first_values.layout, precision)
-        self._index = MemoryIndex()
+        self._team = Team(threads)
+        self._packing = Packing(first_values.layout, precision, self._team)
+        self._index = MemoryIndex(self._team)
         self._rows = GrowingArray(np.float32, self._packing.words)
+        self._mapped_pages = 0
 
     def __len__(self) -> int:
         return len(self._index)
 
     def read(self, keys: Array, rows: Array) -> None:
-        places, records = self._index.find(keys), self._packing.records_for(rows)
-        _copy(self._rows.array, places, records, False)
-        self._packing.unpack(records, rows)
-        unwritten = np.flatnonzero(places == MISSING)
-        self._first_values.fill(rows, unwritten, keys[unwritten])
+        written = self.read_written(keys, rows)
+        rows[written] = rows[: written.sum()].copy()
+        self._first_values.fill(rows, np.flatnonzero(~written), keys[~written])
 
     def read_written(self, keys: Array, rows: Array) -> Array:
-        places = self._index.find(keys)
-        written: Array = places != MISSING
-        places = places[written]
-        rows = rows[: len(places)]
-        records = self._packing.records_for(rows)
-        _copy(self._rows.array, places, records, False)
-        self._packing.unpack(records, rows)
+        written, places = self._index.find(keys)
+        self._packing.take(self._rows.array, places, rows)
         return written
 
     def write(self, keys: Array, rows: Array) -> None:
-        places = self._index.find(keys)
-        new = np.flatnonzero(places == MISSING)
-        places[new] = self._index.add(keys[new])
+        places = self._index.place(keys)
         self._rows.reserve(len(self))
-        _copy(self._rows.array, places, self._packing.pack(rows), True)
+        if self._team.threads > 1:
+            self._map_pages()
+        self._packing.put(rows, self._rows.array, places)
 
     def items(self) -> Iterator[tuple[Array, Array]]:
         for piece in item_pieces(len(self), self._columns):
             yield self._index.keys_at(piece), self._packing.unpacked(self._rows.array[piece].copy())
 
     def close(self) -> None:
-        """There is no file, and the memory goes with the object."""
+        """The memory goes with the object."""
+        self._team.close()
+
+    def _map_pages(self) -> None:
+        """A step fills about one huge page, so threads can only share the faults of later ones."""
+        record, first = 4 * self._packing.words, self._mapped_pages
+        needed = -(-len(self) * record // HUGE_PAGE)
+        if needed > first:
+            self._mapped_pages = needed + min((first - needed) % self._team.threads, needed // 8)
+            self._rows.reserve((self._mapped_pages - 1) * HUGE_PAGE // record + 1)
+            _touch(self._team.state, self._rows.array, first, self._mapped_pages)
 
 
 @kernel
-def _copy(stored: Array, places: Array, rows: Array, storing: bool) -> None:
-    for i in range(len(places)):
-        prefetch(stored, max(0, places[min(i + ROWS_AHEAD, len(places) - 1)]))
-        place = places[i]
-        if storing:
-            for column in range(rows.shape[1]):
-                stored[place, column] = rows[i, column]
-        elif place != MISSING:
-            for column in range(rows.shape[1]):
-                rows[i, column] = stored[place, column]
+def _touch(team: Array, records: Array, first_page: int, end_page: int) -> None:
+    unused = records.reshape(-1)[first_page * HUGE_PAGE // 4 :]
+    _touch_part(team, end_page - first_page, 1, (unused,))
+
+
+@in_parts
+def _touch_part(start: int, stop: int, words: Array) -> None:
+    for page in range(start, stop):
+        words[page * HUGE_PAGE // 4] = 0

@@ -4,12 +4,17 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.growing import GrowingArray
+from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 from hpcrec.keymap import MISSING
 from hpcrec.prefetch import AHEAD, prefetch
 
 _MAX_LOAD = 0.75
+_MOVED_PER_KEY = 16  # Entries, so an outgrown table's load rises by at most 1/16.
+_HASH_BITS = 63
+_NO_BORDER = (1 << _HASH_BITS) - 1
+_LEAST_KEYS = 1024  # That are worth a thread.
 
 
 class MemoryIndex:
@@ -17,12 +22,17 @@ class MemoryIndex:
 
     The keys lie in order of place. A linear-probing table holds each place + 1 in an entry's low
     bits, and some of the key's hash in the rest, which saves most looks at other keys.
+
+    A table is in order of hash, so it can move into a larger one a little at a time, and no step
+    waits for all of it. Hashes below a border are in the larger one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, team: Team) -> None:
+        self._team = team
         self._keys = GrowingArray(np.int64)
         self._count = 0
-        self._rebuild(16)
+        self._table = self._outgrown = _empty_table(16)
+        self._border = _NO_BORDER
 
     def __len__(self) -> int:
         return self._count
@@ -30,73 +40,159 @@ class MemoryIndex:
     def keys_at(self, places: slice) -> Array:
         return self._keys.array[: self._count][places].copy()
 
-    def find(self, keys: Array) -> Array:
-        """Each key's place, or MISSING."""
-        places = np.empty(len(keys), np.int64)
-        _find(self._table, self._keys.array, keys, places)
+    def find(self, keys: Array) -> tuple[Array, Array]:
+        """Which keys have a place, and the places of those."""
+        return _compact(self._find(keys)[0])
+
+    def place(self, keys: Array) -> Array:
+        """The places of distinct keys. Those that had none get the next ones."""
+        places, new = self._find(keys)
+        if new:
+            self._make_room(new)
+            _add(*self._view(), keys, places, self._count)
+            self._count += new
         return places
 
-    def add(self, keys: Array) -> Array:
-        """Returns the places of distinct keys that had none."""
-        start, stop = self._count, self._count + len(keys)
-        self._keys.reserve(stop)
-        self._keys.array[start:stop] = keys
-        self._count = stop
-        if stop > _MAX_LOAD * len(self._table):
-            self._rebuild(1 << int(stop / _MAX_LOAD).bit_length())
-        else:
-            _enter(self._table, self._keys.array, start, stop)
-        return np.arange(start, stop)
+    def _find(self, keys: Array) -> tuple[Array, int]:
+        return _find(self._team.state, *self._view(), keys)
 
-    def _rebuild(self, size: int) -> None:
-        table = GrowingArray(np.uint32 if size <= 1 << 32 else np.int64, limit=size)
-        table.reserve(size)
-        self._table: Array = table.array  # Frees the old table before the new one is touched.
-        _enter(self._table, self._keys.array, 0, self._count)
+    def _view(self) -> tuple[Array, Array, int, Array]:
+        return self._table.array, self._outgrown.array, self._border, self._keys.array
+
+    def _make_room(self, new: int) -> None:
+        count = self._count + new
+        self._keys.reserve(count)
+        self._move(_MOVED_PER_KEY * new)
+        if count > _MAX_LOAD * (len(self._table.array) // 2):
+            assert self._border == _NO_BORDER, "a move ends long before the larger table is full"
+            self._table, self._border = _empty_table(1 << int(count / _MAX_LOAD).bit_length()), 0
+            self._move(_MOVED_PER_KEY * new)
+
+    def _move(self, entries: int) -> None:
+        if self._border == _NO_BORDER:
+            return
+        table, outgrown, border, known = self._view()
+        self._border, moved = _move(table, outgrown, border, known, entries)
+        self._outgrown.release(moved)
+        if self._border == _NO_BORDER:
+            self._outgrown = self._table
 
 
-@kernel
-def _home_and_tag(table: Array, key: int) -> tuple[int, int]:
-    # Mixed twice, since all keys of one owner may share the low bits of one mix.
-    hashed, mask = np.int64(mix(mix(key)) >> np.uint64(1)), len(table) - 1
-    return hashed & mask, hashed & ~mask & 0xFFFFFFFF  # type: ignore[return-value]
-
-
-@kernel
-def _probe(table: Array, at: int, tag: int) -> int:
-    """The first entry from `at` on that is empty or has the tag."""
-    mask = len(table) - 1
-    while table[at & mask] and table[at & mask] & ~mask != tag:
-        at += 1
-    return at & mask
+def _empty_table(size: int) -> GrowingArray:
+    """Probes run on into a second half rather than wrap round. Untouched, that takes no memory."""
+    table = GrowingArray(np.uint32 if size <= 1 << 32 else np.int64, limit=2 * size)
+    table.reserve(2 * size)
+    return table
 
 
 @kernel
-def _look_ahead(table: Array, keys: Array, i: int) -> None:
-    home = _home_and_tag(table, keys[min(i + AHEAD, len(keys) - 1)])[0]
-    prefetch(table, home)
+def _hash(key: int) -> int:
+    hashed = np.int64(mix(key) >> np.uint64(1))
+    return hashed - (hashed >> 10)  # type: ignore[return-value]  # The last homes stay free.
 
 
 @kernel
-def _find(table: Array, known: Array, keys: Array, places: Array) -> None:
-    mask = len(table) - 1
+def _shape(table: Array) -> tuple[int, int]:
+    """The shift from a hash to its home, and the mask of an entry's place."""
+    shift, mask = _HASH_BITS, len(table) // 2 - 1
+    while mask >> (_HASH_BITS - shift):
+        shift -= 1
+    return shift, mask
+
+
+@kernel
+def _find(
+    team: Array, table: Array, outgrown: Array, border: int, known: Array, keys: Array
+) -> tuple[Array, int]:
+    """Each key's place or MISSING, and how many are missing."""
+    places = np.empty(len(keys), np.int64)
+    _search(team, len(keys), _LEAST_KEYS, (table, np.int64(0), border, known, keys, places))
+    if border != _NO_BORDER:
+        rest = outgrown, border, np.int64(_NO_BORDER), known, keys, places
+        _search(team, len(keys), _LEAST_KEYS, rest)
+    missing = 0
+    for place in places:
+        missing += place == MISSING
+    return places, missing
+
+
+@in_parts
+def _search(
+    start: int, stop: int, table: Array, low: int, high: int, known: Array, keys: Array, at: Array
+) -> None:
+    """Puts into `at` the places of the keys whose hashes lie from `low` to below `high`."""
+    shift, mask = _shape(table)
+    for i in range(start, stop):
+        ahead = _hash(keys[min(i + 2 * AHEAD, stop - 1)])
+        prefetch(table, ahead >> shift if low <= ahead < high else 0)
+        hashed = _hash(keys[i])
+        if low <= hashed < high:
+            spot, tag = hashed >> shift, hashed & ~mask & 0xFFFFFFFF
+            while table[spot] and table[spot] & ~mask != tag:
+                spot += 1
+            at[i] = (table[spot] & mask) - 1
+            prefetch(known, max(at[i], 0))
+    for i in range(start, stop):  # A loop of its own, so that the cache misses overlap.
+        hashed = _hash(keys[i])
+        if low <= hashed < high and at[i] >= 0 and known[at[i]] != keys[i]:
+            spot = hashed >> shift
+            while table[spot] and known[(table[spot] & mask) - 1] != keys[i]:
+                spot += 1
+            at[i] = (table[spot] & mask) - 1
+
+
+@kernel
+def _compact(places: Array) -> tuple[Array, Array]:
+    found, count = np.empty(len(places), np.bool_), 0
+    for i in range(len(places)):
+        found[i], places[count] = places[i] != MISSING, places[i]
+        count += found[i]
+    return found, places[:count]
+
+
+@kernel
+def _add(
+    table: Array, outgrown: Array, border: int, known: Array, keys: Array, places: Array, first: int
+) -> None:
+    count = first
     for i in range(len(keys)):
-        _look_ahead(table, keys, i)
-        at, tag = _home_and_tag(table, keys[i])
-        places[i] = (table[_probe(table, at, tag)] & mask) - 1
-    for i in range(len(keys)):  # A loop of its own, so that the cache misses overlap.
-        if places[i] != MISSING and known[places[i]] != keys[i]:
-            at, tag = _home_and_tag(table, keys[i])
-            while places[i] != MISSING and known[places[i]] != keys[i]:
-                at = _probe(table, at, tag) + 1
-                places[i] = (table[at - 1] & mask) - 1
+        if places[i] == MISSING:
+            places[i], known[count] = count, keys[i]
+            count += 1
+    added = np.arange(first, count)
+    _enter(table, np.int64(0), border, known, added)
+    if border != _NO_BORDER:
+        _enter(outgrown, border, np.int64(_NO_BORDER), known, added)
 
 
 @kernel
-def _enter(table: Array, known: Array, start: int, stop: int) -> None:
-    for place in range(start, stop):
-        _look_ahead(table, known, place)
-        at, tag = _home_and_tag(table, known[place])
-        while table[at]:
-            at = (at + 1) & (len(table) - 1)
-        table[at] = tag | (place + 1)
+def _enter(table: Array, low: int, high: int, known: Array, places: Array) -> None:
+    shift, mask = _shape(table)
+    for i in range(len(places)):
+        prefetch(known, places[min(i + 3 * AHEAD, len(places) - 1)])
+        ahead = _hash(known[places[min(i + AHEAD, len(places) - 1)]])
+        prefetch(table, ahead >> shift if low <= ahead < high else 0)
+        hashed = _hash(known[places[i]])
+        if low <= hashed < high:
+            spot = hashed >> shift
+            while table[spot]:
+                spot += 1
+            table[spot] = hashed & ~mask & 0xFFFFFFFF | (places[i] + 1)
+
+
+@kernel
+def _move(table: Array, outgrown: Array, border: int, known: Array, least: int) -> tuple[int, int]:
+    """Stops at an empty entry, which no probe crosses. Returns the border and that entry."""
+    shift, mask = _shape(outgrown)
+    start = border >> shift
+    stop = min(start + least, mask + 1)
+    while outgrown[stop]:
+        stop += 1
+    places = np.empty(1024, np.int64)
+    for first in range(start, stop, len(places)):
+        count = 0
+        for entry in outgrown[first : min(first + len(places), stop)]:
+            places[count] = (entry & mask) - 1
+            count += entry != 0
+        _enter(table, np.int64(0), np.int64(_NO_BORDER), known, places[:count])
+    return _NO_BORDER if stop > mask else stop << shift, stop

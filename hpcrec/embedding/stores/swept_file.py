@@ -1,7 +1,6 @@
 """A file of records that turns scattered writes into long sequential ones."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,9 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.record_file import RecordFile
 from hpcrec.embedding.stores.store import item_pieces
+from hpcrec.embedding.stores.team import Team
 from hpcrec.jit import kernel
+from hpcrec.prefetch import AHEAD, prefetch
 
 MOST_SWEPT = 1 << 31
 SWEPT_RECORD_MEMORY = 10  # Bytes in the two maps.
@@ -26,8 +27,8 @@ class SweptFile:
     others are written in place, in a second file.
     """
 
-    def __init__(self, folder: Path, words: int, limit: int) -> None:
-        self.swept, self.fixed = RecordFile(folder), RecordFile(folder)
+    def __init__(self, folder: Path, words: int, limit: int, team: Team) -> None:
+        self.swept, self.fixed = RecordFile(folder, team), RecordFile(folder, team)
         self._words = words
         self._limit = limit
         self._window = max(1, _WINDOW_BYTES // (4 * words))
@@ -38,16 +39,15 @@ class SweptFile:
 
     def read(self, places: Array, buffer: Array, slots: Array) -> None:
         """The records must have been written."""
-        low = places < self._limit
-        spots = self._spot_of.array[places[low]].astype(np.int64) - 1
-        self.swept.read(spots, buffer, slots[low])
-        self.fixed.read(places[~low] - self._limit, buffer, slots[~low])
+        low, low_slots, high, high_slots = _divide(places, slots, self._limit)
+        self.swept.read(_spots(self._spot_of.array, low), buffer, low_slots)
+        self.fixed.read(high, buffer, high_slots)
 
     def write(self, places: Array, buffer: Array, slots: Array) -> None:
-        low = places < self._limit
-        if low.any():
-            self._write_windows(self._move(places[low]), buffer, slots[low])
-        self.fixed.write(places[~low] - self._limit, buffer, slots[~low])
+        low, low_slots, high, high_slots = _divide(places, slots, self._limit)
+        if len(low):
+            self.swept.patch(self._move(low), buffer, low_slots, self._window)
+        self.fixed.write(high, buffer, high_slots)
 
     def scan(self, count: int) -> Iterator[tuple[Array, Array]]:
         """All places below `count` in file order, and their records: zeros if never written."""
@@ -70,35 +70,60 @@ class SweptFile:
     def _move(self, places: Array) -> Array:
         """Frees the places' spots in the file, and returns their new ones."""
         self._spot_of.reserve(int(places.max()) + 1)
-        old = self._spot_of.array[places]
-        self._place_at.array[old[old > 0] - 1] = 0
-        self._count += int(np.count_nonzero(old == 0))
+        self._count += _vacate(self._spot_of.array, self._place_at.array, places)
         appended = min(len(places), self._count * 4 // 3 - self._end)
-        spots = np.arange(self._end, self._end + len(places))
         self._end += appended
         self._place_at.reserve(self._end)
-        place_at = self._place_at.array[: self._end]
-        place_at[spots[:appended]] = places[:appended] + 1
-        self._cursor = _fill_holes(
-            place_at, self._cursor, self._window, places[appended:], spots[appended:]
-        )
-        self._spot_of.array[places] = spots + 1
+        maps = self._spot_of.array, self._place_at.array[: self._end]
+        spots, self._cursor = _occupy(*maps, places, appended, self._cursor, self._window)
         return spots
 
-    def _write_windows(self, spots: Array, buffer: Array, slots: Array) -> None:
-        breaks = np.flatnonzero((np.diff(spots // self._window) != 0) | (np.diff(spots) < 0)) + 1
-        groups = list(pairwise([0, *breaks.tolist(), len(spots)]))
-        spans = [(int(spots[start]), int(spots[stop - 1]) + 1) for start, stop in groups]
-        size = 4 * self._words
-        for first, end in spans:
-            self.swept.request(first * size, (end - first) * size)
-        window = np.empty((self._window, self._words), np.int32)
-        for (start, stop), (first, end) in zip(groups, spans, strict=True):
-            records = window[: end - first]
-            if len(records) > stop - start:
-                self.swept.read_span(first, records)
-            _copy(buffer, slots[start:stop], records, spots[start:stop] - first)
-            self.swept.write_span(first, records)
+
+@kernel
+def _divide(places: Array, slots: Array, limit: int) -> tuple[Array, Array, Array, Array]:
+    """The places below the limit with their slots, and the others, counted from it, with theirs."""
+    parts, low, high = np.empty((4, len(places)), np.int64), 0, 0
+    for i in range(len(places)):
+        parts[0, low], parts[1, low] = places[i], slots[i]
+        parts[2, high], parts[3, high] = places[i] - limit, slots[i]
+        low, high = low + (places[i] < limit), high + (places[i] >= limit)
+    return parts[0, :low], parts[1, :low], parts[2, :high], parts[3, :high]
+
+
+@kernel
+def _spots(spot_of: Array, places: Array) -> Array:
+    spots = np.empty(len(places), np.int64)
+    for i in range(len(places)):
+        prefetch(spot_of, places[min(i + AHEAD, len(places) - 1)])
+        spots[i] = np.int64(spot_of[places[i]]) - 1
+    return spots
+
+
+@kernel
+def _vacate(spot_of: Array, place_at: Array, places: Array) -> int:
+    """Returns how many had no spot."""
+    new = 0
+    for spot in _spots(spot_of, places):
+        if spot < 0:
+            new += 1
+        else:
+            place_at[spot] = 0
+    return new
+
+
+@kernel
+def _occupy(
+    spot_of: Array, place_at: Array, places: Array, appended: int, cursor: int, window: int
+) -> tuple[Array, int]:
+    """The first places take the file's last spots, and the others holes. Also gives the cursor."""
+    spots = np.empty(len(places), np.int64)
+    for i in range(appended):
+        spots[i] = len(place_at) - appended + i
+        place_at[spots[i]] = places[i] + 1
+    cursor = _fill_holes(place_at, cursor, window, places[appended:], spots[appended:])
+    for i in range(len(places)):
+        spot_of[places[i]] = spots[i] + 1
+    return spots, cursor
 
 
 @kernel
@@ -117,11 +142,3 @@ def _fill_holes(place_at: Array, cursor: int, window: int, places: Array, spots:
                     place_at[spot], spots[filled] = places[filled] + 1, spot
                     filled += 1
     return cursor
-
-
-@kernel
-def _copy(sources: Array, source_slots: Array, targets: Array, target_slots: Array) -> None:
-    for i in range(len(source_slots)):
-        source, target = sources[source_slots[i]], targets[target_slots[i]]
-        for word in range(len(target)):
-            target[word] = source[word]
