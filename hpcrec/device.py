@@ -4,8 +4,8 @@ The CPU is a device too, on which copies and waits cost nothing, so all devices 
 """
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -34,7 +34,8 @@ class Device:
         self.most_pinned_rows = most_pinned_rows
         self._meter = meter
         self._runtime = torch.get_device_module(target)
-        self._side = self._runtime.Stream() if overlap else self._runtime.current_stream()
+        stream = self._runtime.Stream if overlap else self._runtime.current_stream
+        self._side, self._uploads = stream(), stream()
 
     def stage(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A host buffer for one copy. torch recycles page-locked ones once their copy is over."""
@@ -67,13 +68,25 @@ class Device:
 
     def mark(self) -> Event:
         """The end of the work that the current stream has been given so far."""
-        event = self._runtime.Event()
+        if self.is_host:
+            return None
+        event = self._runtime.Event(blocking=True)  # A thread that waits for it frees its core.
         event.record()
         return event
 
     def follow(self, event: Event) -> None:
         """Holds back the current stream's later work. The host goes on."""
-        self._runtime.current_stream().wait_event(event)
+        if not self.is_host:
+            self._runtime.current_stream().wait_event(event)
+
+    def receive(self, event: Event, values: Iterable[object]) -> None:
+        """Lets the current stream use the tensors among `values`, made on another by `event`."""
+        if not self.is_host:
+            self.follow(event)
+            stream = self._runtime.current_stream()
+            for value in values:
+                if isinstance(value, torch.Tensor):
+                    value.record_stream(stream)  # Or its memory could be recycled too soon.
 
     def wait_for(self, event: Event) -> None:
         """The one place where the host waits for the device."""
@@ -82,11 +95,21 @@ class Device:
                 event.synchronize()
 
     @contextmanager
-    def side_stream(self, after: Event) -> Iterator[None]:
-        """Tensors made in here must stay in here: their memory is recycled in stream order."""
+    def side_stream(self, after: Event = None) -> Iterator[None]:
+        """For moving rows. Tensors made in here leave only through `receive`."""
         with self._runtime.stream(self._side):
-            self.follow(after)
+            if after is not None:
+                self.follow(after)
             yield
+
+    def upload_stream(self) -> AbstractContextManager[object]:
+        """Likewise, for copies that need not wait for any step."""
+        return self._runtime.stream(self._uploads)
+
+    def enter_thread(self) -> None:
+        """A CUDA-aware MPI may go on with a GPU's transfer in any thread that calls it."""
+        if self.target.type == "cuda":
+            torch.cuda.set_device(self.target)
 
     def limit_memory(self, fraction: float) -> None:
         if not self.is_host:

@@ -1,5 +1,6 @@
-"""Where one rank's time and bytes go. Only the training thread changes it."""
+"""Where the training thread's time goes, and what all threads of its rank move."""
 
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -28,10 +29,15 @@ class Reading:
 
 
 class Meter:
-    """Time counts for the innermost phase alone, so the phases add up to the wall time."""
+    """Time counts for the innermost phase alone, so the phases add up to the wall time.
+
+    Only the thread that made it has phases. Its waits for other threads count for their phase.
+    """
 
     def __init__(self) -> None:
         self.annotate: Callable[[str], AbstractContextManager[object]] = nullcontext
+        self._thread = threading.get_ident()
+        self._counting = threading.Lock()
         self._reading = Reading()
         self._phase: Phase = "other"
         self._since = time.perf_counter()
@@ -47,25 +53,32 @@ class Meter:
 
     def beat(self) -> None:
         """Shows that long work is going on."""
-        self._switch_to(self._phase)
+        if threading.get_ident() == self._thread:
+            self._switch_to(self._phase)
 
     @contextmanager
     def phase(self, name: Phase) -> Iterator[None]:
+        if threading.get_ident() != self._thread:
+            yield
+            return
         outer = self._switch_to(name)
         with self.annotate(name):
             yield
         self._switch_to(outer)
 
     def moved(self, kind: Traffic, size: int) -> None:
-        self._reading.traffic[kind] += size
+        with self._counting:
+            self._reading.traffic[kind] += size
 
     def handled(self, kind: Load, count: int) -> None:
-        self._reading.load[kind] += count
+        with self._counting:
+            self._reading.load[kind] += count
 
     def take(self) -> Reading:
         """All since the last call."""
         self.beat()
-        reading, self._reading = self._reading, Reading()
+        with self._counting:
+            reading, self._reading = self._reading, Reading()
         return reading
 
     def _switch_to(self, name: Phase) -> Phase:

@@ -63,13 +63,16 @@ def run(command, ranks=None, cwd=None, check=True, **extra_environment):
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
-def train_many(ranks, dataset, folder, runs, **extra_environment):
-    """One launch for many runs, given as {name: flags}. Returns {name: its folder}."""
+def train_many(ranks, dataset, folder, runs, prelude="os", **extra_environment):
+    """One launch for many runs, given as {name: flags}. Returns {name: its folder}.
+
+    Each rank first imports the module `prelude`.
+    """
     commands = [
         ["train", "--dataset-dir", str(dataset), "--out", str(folder / name), *flags.split()]
         for name, flags in runs.items()
     ]
-    script = "import json, sys, hpcrec.cli.main as cli\n"
+    script = f"import json, sys, {prelude}, hpcrec.cli.main as cli\n"
     script += "sys.exit(any(cli.main(command) for command in json.loads(sys.argv[1])))"
     run([sys.executable, "-c", script, json.dumps(commands)], ranks, **extra_environment)
     return {name: folder / name for name in runs}

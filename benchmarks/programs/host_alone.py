@@ -16,7 +16,7 @@ from hpcrec.data.reader import Reader
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
 from hpcrec.embedding.first_values import FirstValues, default_scales
-from hpcrec.embedding.keys import deduplicate, pack_keys, route
+from hpcrec.embedding.keys import deduplicate, pack_keys, renumber, route
 from hpcrec.embedding.planner import SlotPlanner
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.training.config import TrainConfig
@@ -47,11 +47,11 @@ def main(config: TrainConfig, out: Path, world: World) -> None:
 
     for step, batch in enumerate(reader.batches(), 1):
         lap("reading")
-        distinct = route(
-            pack_keys(tables, batch.samples["ids"]).reshape(-1), _ROUTED_RANKS
-        ).distinct
+        distinct, inverse = deduplicate(pack_keys(tables, batch.samples["ids"]).reshape(-1))
+        outgoing, places, _ = route(distinct, _ROUTED_RANKS)
+        renumber(inverse, places, 0)
         lap("routing")
-        keys, _ = deduplicate(distinct)
+        keys, _ = deduplicate(outgoing)
         lap("merging")
         plan = planner.plan(keys, may_borrow=True)
         planner.release(plan.slots, changed=True)

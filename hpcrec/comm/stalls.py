@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpcrec.comm.job import SPEAKER_SECONDS, any_thread_may_call_mpi, end_job
 from hpcrec.comm.world import World
+from hpcrec.workers import holdup
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -77,6 +78,7 @@ class _Watch:
             faulthandler.dump_traceback_later(self._timeout, file=_STANDARD_ERROR)
             if self.ended.wait(_POLL_SECONDS):
                 return False
+            _enter_cuda()
             for caller in self._received(_CALL):
                 self._sending.append(self._comm.isend(_own_status(self._world), caller, _ANSWER))
             self._sending = [request for request in self._sending if not request.Test()]
@@ -98,10 +100,18 @@ class _Watch:
             yield message.recv()
 
 
+def _enter_cuda() -> None:
+    """A CUDA-aware MPI may go on with a GPU's transfer in any thread that calls it."""
+    cuda = sys.modules.get("torch.cuda")  # Which another thread may be importing.
+    if cuda and hasattr(cuda, "set_device") and cuda.is_initialized():
+        cuda.set_device(0)
+
+
 def _own_status(world: World) -> _Status:
     from mpi4py import MPI
 
-    frames = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident or 0])
+    stacks, main = sys._current_frames(), threading.main_thread().ident or 0
+    frames = traceback.extract_stack(stacks.get(holdup(main), stacks[main]))
     phase = world.meter.current_phase
     waits = phase in ("exchange", "allreduce") or Path(frames[-1].filename).name == "world.py"
     stack = "".join(traceback.format_list(frames[-_FRAMES_SHOWN:]))

@@ -1,7 +1,12 @@
-"""The ranks of a job and their collectives. One thread calls these, in one order on all ranks."""
+"""The ranks of a job and their collectives, which all ranks call in one order.
+
+The routing thread has a communicator of its own, and so an order of its own.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar, cast
 
@@ -9,6 +14,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.meter import Meter, Traffic
+from hpcrec.workers import Worker
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -47,6 +53,7 @@ class Arrival:
         if self._request is not None:
             with self._meter.phase("exchange"):
                 _finish(self._request)
+            self._request = None
         return self._received
 
 
@@ -60,7 +67,8 @@ class _Alone:
 
 class World:
     def __init__(self, comm: "MPI.Intracomm", max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
-        self.comm = comm
+        self._comm = comm
+        self._thread = threading.local()
         self.rank = comm.Get_rank()
         self.size = comm.Get_size()
         self.max_message_bytes = max_message_bytes
@@ -70,6 +78,22 @@ class World:
     def alone() -> "World":
         """One rank without MPI, which login nodes may refuse to start."""
         return World(cast("MPI.Intracomm", _Alone()))
+
+    @property
+    def comm(self) -> "MPI.Intracomm":
+        """The calling thread's."""
+        return getattr(self._thread, "comm", self._comm)
+
+    @contextmanager
+    def communicator_for(self, worker: Worker) -> Iterator[None]:
+        """Collective. Lets the worker's collectives run beside the caller's."""
+        if self.size == 1 or not worker.threaded:
+            yield
+            return
+        own = self.comm.Dup()
+        worker.submit(setattr, self._thread, "comm", own)
+        yield
+        own.Free()  # Not after a failure, when the worker may still be waiting on it.
 
     @property
     def is_root(self) -> bool:
@@ -176,6 +200,8 @@ class World:
 
 def _finish(request: "MPI.Request") -> None:
     """Polls. Waiting would hand the work to Horovod's thread, which is slow on a shared core."""
+    if threading.current_thread() is not threading.main_thread():
+        request.Wait()  # Polling would keep taking the GIL from the training thread.
     while not request.Test():
         pass
 

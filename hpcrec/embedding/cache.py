@@ -11,48 +11,59 @@ from hpcrec.arrays import Array
 from hpcrec.device import Device, Event
 from hpcrec.embedding.config import CacheConfig, RowLayout
 from hpcrec.embedding.eviction import DatasetPolicy, LfuPolicy
+from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.kernels import RowKernels, RowTable
-from hpcrec.embedding.planner import SlotPlanner
+from hpcrec.embedding.planner import Plan, SlotPlanner
 from hpcrec.embedding.resident import ResidentPlanner
 from hpcrec.embedding.stores.store import Store, item_pieces
 from hpcrec.embedding.transfers import Transfers
 from hpcrec.errors import InputError
 from hpcrec.meter import Meter
+from hpcrec.workers import Workers
 
 _GROWTH_PIECE = 1 << 16  # Rows copied at a time.
 
 
 class Pinned(NamedTuple):
+    """Slots that keep their rows until they are released."""
+
     slots: Array
     misses: int
-    loaded: Event  # Work on these slots must follow it.
 
 
 @dataclass(frozen=True)
 class Usage:
-    slots: int
-    peak_rows: int
-    peak_needed: int
-    evictions: int
-    stored_rows: int
+    """What a cache has held and needed so far, in rows."""
+
+    slots: int = 0
+    peak_rows: int = 0
+    peak_needed: int = 0
+    evictions: int = 0
+    stored_rows: int = 0
 
 
 class DeviceRows:
-    """Rows move on the side stream, while the main one computes with other, pinned slots."""
+    """Rows move on the side stream, while the main one computes with other, pinned slots.
+
+    The planner belongs to the planning thread, and the store to the moving thread. Methods that
+    read both need the workers to have finished.
+    """
 
     def __init__(
         self,
         slots: int,
         config: CacheConfig,
-        layout: RowLayout,
+        first: FirstValues,
         store: Store,
         kernels: RowKernels,
+        workers: Workers,
         device: Device,
         meter: Meter,
     ) -> None:
         self._config = config
-        self.layout = layout
+        self.layout = first.layout
         self._store = store
+        self._workers = workers
         self.kernels = kernels
         self._device = device
         self._meter = meter
@@ -64,39 +75,32 @@ class DeviceRows:
             self.table = self._allocate(slots)  # First, as this explains a size that cannot fit.
             policy = LfuPolicy(slots) if config.eviction == "lfu" else DatasetPolicy()
             self._planner = SlotPlanner(slots, policy)
-        self._transfers = Transfers(store, layout.columns, device, meter)
+        self._transfers = Transfers(store, first, device, meter)
         self._released = self._moved = device.mark()
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes this rank's most frequent keys, by falling count, before the first `pin`."""
+        self._workers.finish()
         rows = int(self._config.warmup_ratio * self._planner.capacity)
         with self._device.side_stream(after=self._released):
             self._transfers.load(self.table, *self._planner.warm_up(keys, counts, rows))
             self._moved = self._device.mark()
 
     def pin(self, keys: Array, may_borrow: bool) -> Pinned | None:
-        """Brings distinct keys' rows into slots until `release`. None if there is no room yet."""
-        store, meter = self._store, self._meter
-        evictions, read, written = self._planner.evictions, store.bytes_read, store.bytes_written
-        plan = self._planner.plan(keys, may_borrow)
-        if plan is None:
+        """Gives distinct keys slots until `release`. None if there is no room yet.
+
+        Their rows are there for later work of the moving thread, on the side stream.
+        """
+        planner, evictions = self._planner, self._planner.evictions
+        if (plan := planner.plan(keys, may_borrow)) is None:
             return None
-        if self._planner.allocated > len(self.table):
-            self._grow(self._planner.allocated)
-        with self._device.side_stream(after=self._released):
-            self._transfers.settle()
-            self._transfers.write_back(self.table, plan.write_keys, plan.write_slots)
-            self._transfers.load(self.table, plan.load_keys, plan.load_slots)
-            self._moved = self._device.mark()
-        meter.handled("evictions", self._planner.evictions - evictions)
-        meter.moved("store_read", store.bytes_read - read)
-        meter.moved("store_written", store.bytes_written - written)
-        return Pinned(plan.slots, 0 if self._config.no_cache else len(plan.load_keys), self._moved)
+        self._meter.handled("evictions", planner.evictions - evictions)
+        self._workers.moving.submit(self._move, plan, planner.allocated, self._released)
+        return Pinned(plan.slots, 0 if self._config.no_cache else len(plan.load_keys))
 
     def release(self, slots: Array, changed: bool) -> None:
         """The work on these slots must have been given to the device, but need not be done."""
-        self._planner.release(slots, changed)
-        self._released = self._device.mark()
+        self._workers.planning.submit(self._unpin, slots, changed, self._device.mark())
 
     def retune(self, layout: RowLayout) -> None:
         self.layout = layout
@@ -120,11 +124,10 @@ class DeviceRows:
     def peek(self, keys: Array) -> Array:
         """The keys' rows as they are now, wherever they are."""
         self._transfers.settle()
-        rows = np.empty((len(keys), self.layout.columns), np.float32)
         slots = self._planner.find(keys)
-        stored = rows[slots < 0]
-        self._store.read(keys[slots < 0], stored)
-        rows[slots < 0], rows[slots >= 0] = stored, self._download(slots[slots >= 0])
+        rows = np.empty((len(keys), self.layout.columns), np.float32)
+        rows[slots < 0] = self._transfers.stored_rows(keys[slots < 0])
+        rows[slots >= 0] = self._download(slots[slots >= 0])
         return rows
 
     def restore(self, keys: Array, rows: Array) -> None:
@@ -134,7 +137,7 @@ class DeviceRows:
             return
         slots = self._planner.plan(keys, may_borrow=False).slots
         self.table.write(self._device.put_index(slots), self._device.put(rows))
-        self.release(slots, changed=True)
+        self._unpin(slots, True, self._device.mark())
 
     def usage(self) -> Usage:
         self._transfers.settle()
@@ -147,6 +150,24 @@ class DeviceRows:
             len(self._store),
         )
 
+    def _unpin(self, slots: Array, changed: bool, released: Event) -> None:
+        self._planner.release(slots, changed)
+        self._released = released
+
+    def _move(self, plan: Plan, allocated: int, released: Event) -> None:
+        if allocated > len(self.table):  # Only for a step that is waiting, so no other is running.
+            self._grow(allocated)
+            released = self._device.mark()
+        store, meter = self._store, self._meter
+        read, written = store.bytes_read, store.bytes_written
+        with self._device.side_stream(after=released):
+            self._transfers.settle()
+            self._transfers.write_back(self.table, plan.write_keys, plan.write_slots)
+            self._transfers.load(self.table, plan.load_keys, plan.load_slots)
+            self._moved = self._device.mark()
+        meter.moved("store_read", store.bytes_read - read)
+        meter.moved("store_written", store.bytes_written - written)
+
     def _download(self, slots: Array) -> Array:
         device = self._device
         device.follow(self._moved)
@@ -158,7 +179,6 @@ class DeviceRows:
         for piece in torch.arange(len(self.table), device=self._device.target).split(_GROWTH_PIECE):
             larger.write(piece, self.table.read(piece))
         self.table = larger
-        self._released = self._device.mark()
 
     def _allocate(self, slots: int) -> RowTable:
         try:

@@ -26,6 +26,12 @@ class TableConfig(Options):
     """Embedding tables"""
 
     sharding: Sharding = option("row", "what the ranks divide; the model is the same")
+    replicate_below: int = option(
+        0,
+        "keep each table with fewer rows whole on every rank, and train it as a dense layer",
+        at_least=0,
+        at_most=1 << 24,
+    )
     pooling: Literal["sum", "mean"] = option("sum", "how a bag of ids becomes one vector")
     qr_threshold: int | None = option(
         None,
@@ -48,7 +54,7 @@ class TableConfig(Options):
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the model."""
-        free = ("sharding", "store_precision")
+        free = ("sharding", "replicate_below", "store_precision")
         return {name: value for name, value in vars(self).items() if name not in free}
 
 

@@ -1,63 +1,81 @@
-"""Embedding tables, partitioned over the ranks.
+"""Embedding tables, partitioned over the ranks or replicated on all of them.
 
-Every rank makes the same calls in the same order: `request` some batches ahead, then for each
-request `fetch`, and later either `send_gradients` and `update`, or `release`.
+Every rank makes the same calls in the same order: `request` and `prefetch` some batches ahead,
+then for each request `fetch`, and later either `send_gradients` and `update`, or `release`.
 Tables may differ in width. Narrower rows are padded with zeros only once they have arrived.
+
+Where the workers have threads, `request` runs on the routing thread, `prefetch` on the planning
+thread, and all else on the training thread.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
-from hpcrec.device import Device
+from hpcrec.device import Device, Event
 from hpcrec.embedding.cache import Usage
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.group import Asked, Pieces, RowGroup, Served, in_step
+from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
 from hpcrec.embedding.kernels import Index, RowKernels, put_index
-from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.keys import ID_BITS, PARTITIONED, deduplicate, number_keys, renumber
+from hpcrec.embedding.replicated import ReplicatedRows
 from hpcrec.embedding.table import Table
+from hpcrec.workers import Workers
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
+class Request(NamedTuple):
     """One batch's keys on their way to their owners."""
 
-    inverse: Array  # From each key to its place among this rank's distinct keys.
-    parts: list[Asked]  # One for each width.
+    inverse: Array  # From each key to its row in the lookup's weights.
+    index: Index  # The same, on the device once `uploaded`.
+    uploaded: Event
+    parts: list[PendingKeys]  # One for each width.
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """A batch's distinct rows. Their owners keep them pinned until `update` or `release`."""
+    """A batch's rows. Their owners keep them pinned until `update` or `release`."""
 
-    weights: torch.Tensor  # [distinct keys, width], a leaf that collects the gradient.
+    # [replicated rows + distinct other keys, width], a leaf that collects the gradient.
+    weights: torch.Tensor
     inverse: Index
     request: Request
-    parts: Sequence[Served]
+    parts: Sequence[OwnerLookup]
 
 
 class EmbeddingEngine:
+    """Looks rows up and updates them, wherever they are held."""
+
     def __init__(
         self,
         tables: Sequence[Table],
         layout: RowLayout,
         groups: list[RowGroup],
+        replicas: list[ReplicatedRows],
         kernels: RowKernels,
+        workers: Workers,
         world: World,
         device: Device,
     ) -> None:
         self.layout = layout
         self.kernels = kernels
-        self._widths = np.array([table.width for table in tables])
-        self._uniform = bool((self._widths == layout.width).all())
-        self._groups = groups
+        self.workers = workers
+        self.replicated_floats = sum(rows.count * rows.layout.width for rows in replicas)
+        self._groups, self._replicas = groups, replicas
         self._world = world
         self._device = device
+        self._widths = np.array([0 if table.replicated else table.width for table in tables])
+        self._replicated_rows = 0
+        self._first_rows = np.full(len(tables), PARTITIONED)
+        for rows in replicas:
+            own = rows.sizes > 0
+            self._first_rows[own] = self._replicated_rows + rows.first_slots[own]
+            self._replicated_rows += rows.count
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes the dataset's most frequent keys, each from any one rank."""
@@ -65,31 +83,44 @@ class EmbeddingEngine:
             group.warm_up(keys[own], counts[own])
 
     def request(self, keys: Array) -> Request:
-        """Sends a batch's distinct keys to their owners, and prefetches for earlier requests."""
-        if self._uniform:
-            asked = self._groups[0].request(keys)
-            return Request(asked.inverse, [asked])
-        request, before = Request(np.empty(len(keys), np.int64), []), 0
-        for group, own in self._by_group(keys):
-            request.parts.append(asked := group.request(keys[own]))
-            request.inverse[own], before = before + asked.inverse, before + asked.distinct
-        return request
+        """Sends a batch's distinct keys to their owners."""
+        distinct, inverse = number_keys(keys, self._first_rows, self._replicated_rows)
+        if len(self._groups) == 1:
+            asked, moved = self._groups[0].request(distinct)
+            parts = [asked]
+        else:
+            parts, moved = [], np.empty(len(distinct), np.int64)
+            for group, own in self._by_group(distinct):
+                asked, places = group.request(distinct[own])
+                before = sum(part.distinct for part in parts)
+                moved[own] = before + (np.arange(len(own)) if places is None else places)
+                parts.append(asked)
+        if moved is not None:
+            renumber(inverse, moved, self._replicated_rows)
+        count, device = self._replicated_rows + len(distinct), self._device
+        with device.upload_stream():
+            return Request(
+                inverse, put_index(inverse, count, self.kernels, device), device.mark(), parts
+            )
 
-    def prefetch(self) -> None:
-        """Loads the rows of the requests so far, as far as they fit. It waits for their keys."""
-        for group in self._groups:
-            group.prefetch()
+    def prefetch(self, request: Request | None) -> None:
+        """Loads its rows, after those of earlier calls, as far as they fit. It awaits the keys."""
+        for number, group in enumerate(self._groups):
+            group.prefetch(request and request.parts[number])
 
     def fetch(self, request: Request) -> Lookup:
         """Once for each request. Taking the oldest first spares the cache."""
-        rows, parts = zip(*map(RowGroup.fetch, self._groups, request.parts), strict=True)
+        fetched = list(map(RowGroup.fetch, self._groups, request.parts))
         with self._world.meter.phase("cache"):
-            weights = rows[0] if self._uniform else torch.cat(list(map(self._padded, rows)))
-            inverse = put_index(request.inverse, len(weights), self.kernels, self._device)
-        return Lookup(weights.requires_grad_(), inverse, request, parts)
+            rows = [*map(ReplicatedRows.weights, self._replicas), *(own for own, _ in fetched)]
+            weights = _joined([self._padded(own) for own in rows])
+            self._device.receive(request.uploaded, request.index)
+        parts = [served for _, served in fetched]
+        return Lookup(weights.requires_grad_(), request.index, request, parts)
 
     def cancel(self, request: Request) -> None:
         """In place of `fetch`."""
+        self.workers.finish()
         for group, asked in zip(self._groups, request.parts, strict=True):
             group.cancel(asked)
 
@@ -107,27 +138,42 @@ class EmbeddingEngine:
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
         """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
         assert lookup.weights.grad is not None, "this comes after backward()"
-        own = lookup.weights.grad.split([asked.distinct for asked in lookup.request.parts])
+        sizes = [self._replicated_rows, *(asked.distinct for asked in lookup.request.parts)]
+        own = lookup.weights.grad.split_with_sizes(sizes)[1:]
         arrived = [
             group.send_gradients(served, rows[:, : group.layout.width].contiguous()).view(-1)
             for group, served, rows in zip(self._groups, lookup.parts, own, strict=True)
         ]
-        return arrived[0] if self._uniform else torch.cat(arrived)
+        return _joined(arrived) if arrived else lookup.weights.new_empty(0)
+
+    def copy_replicated_gradients(self, lookup: Lookup, flat: torch.Tensor) -> None:
+        """Fills `replicated_floats` floats, which the caller sums over the ranks."""
+        assert lookup.weights.grad is not None, "this comes after backward()"
+        start = 0
+        for rows, own in self._by_replica(flat):
+            own.copy_(lookup.weights.grad[start : start + rows.count, : rows.layout.width])
+            start += rows.count
+
+    def update_replicated(self, flat: torch.Tensor, learning_rate: float, step: int) -> None:
+        """Takes that sum."""
+        for rows, own in self._by_replica(flat):
+            rows.update(own, learning_rate, step)
 
     def squared_norm(
         self, lookup: Lookup, gradients: torch.Tensor, dtype: torch.dtype = torch.float32
     ) -> torch.Tensor:
         """Of the gradients that `update` would apply on this rank, once each row's are summed."""
         sums = (
-            self.kernels.sum_by_index(own, served.places)
+            own if served.places is None else self.kernels.sum_by_index(own, served.places)
             for _, served, own in self._arrived(lookup, gradients)
         )
-        norms = [rows.square_().sum(dtype=dtype) for rows in sums]
-        return sum(norms[1:], norms[0])
+        norms = [rows.square().sum(dtype=dtype) for rows in sums]
+        return sum(norms[1:], norms[0]) if norms else gradients.new_zeros((), dtype=dtype)
 
     def retune(self, layout: RowLayout) -> None:
         """Takes other settings of the same optimizer. The rows stay where they are."""
         assert (layout.width, layout.optimizer) == (self.layout.width, self.layout.optimizer)
+        assert not self._replicas, "only the library retunes, and it replicates no table"
         self.layout = layout
         for group in self._groups:
             group.rows.retune(replace(layout, width=group.rows.layout.width))
@@ -147,29 +193,39 @@ class EmbeddingEngine:
 
     def read(self, keys: Array) -> Array:
         """[keys, width]: the weights as they are now, on the host. The cache stays as it is."""
-        weights = np.zeros((len(keys), self.layout.width), np.float32)
-        for group, own in self._by_group(keys):
-            weights[own, : group.layout.width] = group.read(keys[own])[:, : group.layout.width]
-        return weights
+        self.workers.finish()
+        distinct, inverse = deduplicate(keys)
+        weights = np.zeros((len(distinct), self.layout.width), np.float32)
+        for holder, own in self._by_holder(distinct):
+            width = holder.layout.width
+            weights[own, :width] = holder.read(distinct[own])[:, :width]
+        return weights if len(distinct) == len(keys) else weights[inverse]
 
     def changed_rows(self) -> Pieces:
         """This rank's share of the whole rows that differ from their first values, by width.
 
         Collective, so every rank must run it to its end.
         """
-        for group in self._groups:
-            yield from group.changed_rows()
+        self.workers.finish()
+        holders: list[RowGroup | ReplicatedRows] = [*self._groups, *self._replicas]
+        for holder in sorted(holders, key=lambda holder: -holder.layout.width):
+            yield from holder.changed_rows()
 
     def bytes_in_use(self) -> int:
-        return sum(group.rows.bytes_in_use() for group in self._groups)
+        """Any thread may ask."""
+        replicated = sum(rows.count * (8 + 4 * rows.layout.columns) for rows in self._replicas)
+        own = sum(group.rows.bytes_in_use() for group in self._groups)
+        return own + replicated // self._world.size
 
     def restore(self, pieces: Pieces) -> None:
         """Takes saved rows, each from any one rank, before the warm-up."""
         for keys, rows in in_step(pieces, self._world):
-            for group, own in self._by_group(keys):
-                group.restore(keys[own], rows[own].reshape(len(own), group.layout.columns))
+            for holder, own in self._by_holder(keys):
+                holder.restore(keys[own], rows[own].reshape(len(own), holder.layout.columns))
 
     def usage(self) -> Usage:
+        """Of the cache, which replicated rows are no part of."""
+        self.workers.finish()
         usages = [group.usage() for group in self._groups]
         total = Usage(*map(sum, zip(*map(astuple, usages), strict=True)))
         if all(usage.peak_needed <= usage.slots for usage in usages):
@@ -182,17 +238,33 @@ class EmbeddingEngine:
         widths = self._widths[keys >> ID_BITS]
         return ((group, np.flatnonzero(widths == group.layout.width)) for group in self._groups)
 
+    def _by_holder(self, keys: Array) -> Iterator[tuple[RowGroup | ReplicatedRows, Array]]:
+        yield from self._by_group(keys)
+        for rows in self._replicas:
+            yield rows, np.flatnonzero(rows.sizes[keys >> ID_BITS])
+
+    def _by_replica(self, flat: torch.Tensor) -> Iterator[tuple[ReplicatedRows, torch.Tensor]]:
+        end = 0
+        for rows in self._replicas:
+            start, end = end, end + rows.count * rows.layout.width
+            yield rows, flat[start:end].view(rows.count, rows.layout.width)
+
     def _padded(self, rows: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.pad(rows, (0, self.layout.width - rows.shape[1]))
+        missing = self.layout.width - rows.shape[1]
+        return torch.nn.functional.pad(rows, (0, missing)) if missing else rows
 
     def _arrived(
         self, lookup: Lookup, gradients: torch.Tensor
-    ) -> Iterator[tuple[RowGroup, Served, torch.Tensor]]:
+    ) -> Iterator[tuple[RowGroup, OwnerLookup, torch.Tensor]]:
         end = 0
         for group, served in zip(self._groups, lookup.parts, strict=True):
-            shape = len(served.places.targets), group.rows.layout.width
+            shape = served.items, group.rows.layout.width
             start, end = end, end + shape[0] * shape[1]
             yield group, served, gradients[start:end].view(shape)
+
+
+def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
 
 
 class _Expand(torch.autograd.Function):

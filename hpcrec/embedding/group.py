@@ -11,42 +11,47 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import Arrival, Exchange, World
-from hpcrec.device import Device
+from hpcrec.device import Device, Event
 from hpcrec.embedding.cache import DeviceRows, Pinned, Usage
 from hpcrec.embedding.kernels import Index, put_index
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.embedding.sharding import WholeRows
+from hpcrec.workers import Pending, Workers
 
 Pieces = Iterator[tuple[Array, Array]]  # Of keys and their rows.
 
 
-@dataclass(eq=False)
-class Asked:
-    """Keys on their way to their owners."""
-
-    inverse: Array  # From each key to its place among this rank's distinct keys.
-    distinct: int
-    exchange: Exchange
-    arrival: Arrival
-    owned: tuple[Array, Array] | None = None  # The keys that arrived, deduplicated.
-    pinned: Pinned | None = None
-
-
-class Served(NamedTuple):
+class OwnerLookup(NamedTuple):
     """This rank's part in a lookup, as an owner."""
 
     exchange: Exchange
     pinned: Pinned
+    items: int  # The keys that arrived, of which several ranks may have sent the same.
     slots: torch.Tensor
-    places: Index  # Of each key that arrived, among the slots.
+    places: Index | None  # Of each item among the slots. One rank sends no key twice.
+    ready: Event  # The tensors and the slots' rows are on the device.
+
+
+@dataclass(eq=False)
+class PendingKeys:
+    """Distinct keys on their way to their owners."""
+
+    distinct: int
+    exchange: Exchange
+    arrival: Arrival
+    owned: tuple[Array, Array | None] | None = None  # The keys that arrived, deduplicated.
+    served: Pending[OwnerLookup] | None = None  # Once they have slots.
 
 
 class RowGroup:
+    """Routes the keys of one width to their owners, and serves those that this rank owns."""
+
     def __init__(
         self,
         rows: DeviceRows,
         shards: WholeRows,
         transport: RowTransport,
+        workers: Workers,
         world: World,
         device: Device,
     ) -> None:
@@ -54,56 +59,63 @@ class RowGroup:
         self.rows = rows
         self._shards = shards
         self._transport = transport
+        self._workers = workers
         self._world = world
         self._meter = world.meter
         self._device = device
-        self._waiting: deque[Asked] = deque()
+        self._waiting: deque[PendingKeys] = deque()  # For room in the cache.
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         keys, counts = self._deal(keys, np.tile(counts, self._shards.copies))
         by_count = np.argsort(-counts, kind="stable")
         self.rows.warm_up(keys[by_count], counts[by_count])
 
-    def request(self, keys: Array) -> Asked:
-        self.prefetch()
-        self._waiting.append(asked := self._ask(keys))
+    def request(self, keys: Array) -> tuple[PendingKeys, Array | None]:
+        """Takes distinct keys. Also gives the place of each one's row, if their order changes."""
+        asked, places = self._ask(keys)
+        if self._workers.routing.threaded:  # No other thread may be in MPI to move them along.
+            asked.arrival.wait()
         self._world.count("keys", asked.exchange, keys.itemsize)
-        return asked
+        return asked, places
 
-    def prefetch(self) -> None:
+    def prefetch(self, asked: PendingKeys | None) -> None:
+        if asked is not None:
+            self._waiting.append(asked)
         # Whether a batch fits differs between ranks, so planning must issue no collective.
         while self._waiting and self._plan(self._waiting[0], may_borrow=False):
             pass
 
-    def fetch(self, asked: Asked) -> tuple[torch.Tensor, Served]:
-        device, pinned = self._device, asked.pinned or self._plan(asked, may_borrow=True)
-        assert pinned is not None and asked.owned is not None
-        self._meter.handled("keys", len(pinned.slots))
-        self._meter.handled("misses", pinned.misses)
+    def fetch(self, asked: PendingKeys) -> tuple[torch.Tensor, OwnerLookup]:
         with self._meter.phase("cache"):
-            slots = device.put_index(pinned.slots)
-            places = put_index(asked.owned[1], len(slots), self.rows.kernels, device)
-            device.follow(pinned.loaded)
-            outgoing = self.rows.table.lookup(slots, places)
+            if asked.served is None:
+                self._workers.planning.submit(self._plan, asked, True).result()
+            assert asked.served is not None
+            served = asked.served.result()
+            self._device.receive(served.ready, (served.slots, *(served.places or ())))
+            outgoing = self.rows.table.lookup(served.slots, served.places)
+        self._meter.handled("keys", len(served.pinned.slots))
+        self._meter.handled("misses", served.pinned.misses)
         arrived = self._transport.send(outgoing, asked.exchange.reversed(), "rows")
-        return self._shards.join(arrived), Served(asked.exchange, pinned, slots, places)
+        return self._shards.join(arrived), served
 
-    def cancel(self, asked: Asked) -> None:
-        if asked.pinned is None:
-            asked.arrival.wait()
+    def cancel(self, asked: PendingKeys) -> None:
+        if asked.served is not None:
+            self.rows.release(asked.served.result().pinned.slots, changed=False)
+            return
+        asked.arrival.wait()
+        if asked in self._waiting:
             self._waiting.remove(asked)
-        else:
-            self.rows.release(asked.pinned.slots, changed=False)
 
-    def send_gradients(self, served: Served, gradients: torch.Tensor) -> torch.Tensor:
+    def send_gradients(self, served: OwnerLookup, gradients: torch.Tensor) -> torch.Tensor:
         return self._transport.send(self._shards.cut(gradients), served.exchange, "gradients")
 
     def read(self, keys: Array) -> Array:
-        asked = self._ask(keys)
+        """Takes distinct keys."""
+        asked, places = self._ask(keys)
         held = self.rows.peek(asked.arrival.wait())
         arrived = self._world.alltoall(held, asked.exchange.reversed())
-        rows: Array = self._shards.join(torch.from_numpy(arrived)).numpy()[asked.inverse]
-        return rows
+        rows: Array = self._shards.join(torch.from_numpy(arrived)).numpy()
+        return rows if places is None else rows[places]
 
     def changed_rows(self) -> Pieces:
         if self._shards.copies == 1:
@@ -124,26 +136,42 @@ class RowGroup:
         usage, copies = self.rows.usage(), self._shards.copies
         return Usage(*((count + self._world.rank % copies) // copies for count in astuple(usage)))
 
-    def _ask(self, keys: Array) -> Asked:
-        with self._meter.phase("routing"):
-            outgoing, inverse, counts = self._shards.route(keys)
+    def _ask(self, keys: Array) -> tuple[PendingKeys, Array | None]:
+        outgoing, places, counts = self._shards.route(keys)
         exchange = self._world.agree_on(counts)
         arrival = self._world.start_alltoall(outgoing, exchange)
-        return Asked(inverse, len(outgoing) // self._shards.copies, exchange, arrival)
+        return PendingKeys(len(keys), exchange, arrival), places
 
     def _deal(self, keys: Array, items: Array) -> list[Array]:
         shards = self._shards
         return self._world.send_to(shards.holders(keys), np.tile(keys, shards.copies), items)
 
-    def _plan(self, asked: Asked, may_borrow: bool) -> Pinned | None:
+    def _plan(self, asked: PendingKeys, may_borrow: bool) -> bool:
+        """Returns whether the keys have slots now."""
+        if asked.served is not None:
+            return True
         if asked.owned is None:
             with self._meter.phase("routing"):
-                asked.owned = deduplicate(asked.arrival.wait())
+                arrived = asked.arrival.wait()
+                asked.owned = deduplicate(arrived) if self._world.size > 1 else (arrived, None)
+        keys, places = asked.owned
         with self._meter.phase("cache"):
-            asked.pinned = self.rows.pin(asked.owned[0], may_borrow)
-        if asked.pinned is not None:
+            if (pinned := self.rows.pin(keys, may_borrow)) is None:
+                return False
+            asked.served = self._workers.moving.submit(self._upload, asked.exchange, pinned, places)
+        if asked in self._waiting:
             self._waiting.remove(asked)
-        return asked.pinned
+        return True
+
+    def _upload(self, exchange: Exchange, pinned: Pinned, places: Array | None) -> OwnerLookup:
+        """On the side stream, and so behind the loads of these rows."""
+        device, count = self._device, len(pinned.slots)
+        with device.side_stream():
+            slots = device.put_index(pinned.slots)
+            if places is None:
+                return OwnerLookup(exchange, pinned, count, slots, None, device.mark())
+            index = put_index(places, count, self.rows.kernels, device)
+            return OwnerLookup(exchange, pinned, len(places), slots, index, device.mark())
 
 
 def in_step(pieces: Pieces, world: World) -> Pieces:

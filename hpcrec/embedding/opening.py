@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 
+import numpy as np
+
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.device import Device
@@ -21,11 +23,13 @@ from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.group import RowGroup
 from hpcrec.embedding.kernels import RowKernels
 from hpcrec.embedding.placement import Placement
+from hpcrec.embedding.replicated import ReplicatedRows
 from hpcrec.embedding.sharding import ColumnSlices, WholeRows
 from hpcrec.embedding.stores.file import FileStore
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.embedding.stores.store import Store
 from hpcrec.embedding.table import Table
+from hpcrec.workers import Workers
 
 
 @contextmanager
@@ -42,6 +46,7 @@ def open_engine(
     sharding: Sharding = "row",
     batch: int = 1024,
     store_precision: StorePrecision = "fp32",
+    threads: int = 1,
 ) -> Iterator[EmbeddingEngine]:
     """Lookups are as wide as `layout`. The global `batch` only steers table-wise sharding."""
     tables = tables or [Table(1, layout.width)]  # Lookups of no keys still need a group.
@@ -50,23 +55,38 @@ def open_engine(
     held = {width: int(placement.held_rows(width)[world.rank]) for width in placement.widths}
     floats = max(1, sum(width * rows for width, rows in held.items()))
     kind = ColumnSlices if placement.by_column else WholeRows
-    with ExitStack() as stores:
-        groups = []
+    with ExitStack() as stack:
+        groups, workers = [], Workers(threads)
         for width, slots in placement.slots(cache).items():
             shards = kind(replace(layout, width=width), placement)
             first = FirstValues.of(tables, shards.held, seed, shards.first_column(world.rank))
             memory = (cache.host_memory or DEFAULT_HOST_MEMORY) * width * held[width] // floats
-            store = _open_store(cache, first, memory, held[width], store_precision)
-            stores.enter_context(closing(store))
+            store = _open_store(cache, first, memory, held[width], store_precision, threads)
+            stack.enter_context(closing(store))
             own = int(slots[world.rank])
-            rows = DeviceRows(own, cache, shards.held, store, kernels, device, world.meter)
-            groups.append(RowGroup(rows, shards, transport, world, device))
-        yield EmbeddingEngine(tables, layout, groups, kernels, world, device)
+            rows = DeviceRows(own, cache, first, store, kernels, workers, device, world.meter)
+            groups.append(RowGroup(rows, shards, transport, workers, world, device))
+        replicas = []
+        for width in sorted({table.width for table in tables if table.replicated}):
+            sizes = np.array([t.rows * (t.replicated and t.width == width) for t in tables])
+            first = FirstValues.of(tables, replace(layout, width=width), seed)
+            replicas.append(ReplicatedRows(sizes, first, kernels, world, device))
+        stack.enter_context(world.communicator_for(workers.routing))
+        stack.enter_context(closing(workers))
+        workers.routing.submit(device.enter_thread)
+        yield EmbeddingEngine(tables, layout, groups, replicas, kernels, workers, world, device)
 
 
 def _open_store(
-    cache: CacheConfig, first: FirstValues, memory: int, rows: int, precision: StorePrecision
+    cache: CacheConfig,
+    first: FirstValues,
+    memory: int,
+    rows: int,
+    precision: StorePrecision,
+    cpus: int,
 ) -> Store:
+    threads = max(1, cpus // 3)  # The reader takes as many, and the other threads the rest.
     if cache.store_dir is None or cache.no_cache:
-        return HostStore(first, precision)
-    return FileStore(first, cache.store_dir, max(memory, LEAST_HOST_MEMORY), rows, precision)
+        return HostStore(first, precision, threads)
+    memory = max(memory, LEAST_HOST_MEMORY)
+    return FileStore(first, cache.store_dir, memory, rows, precision, threads)

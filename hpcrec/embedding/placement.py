@@ -13,7 +13,10 @@ from hpcrec.errors import InputError
 
 
 class Placement:
-    """By row or by table a key has one owner. By column, every rank has a slice of its row."""
+    """By row or by table a key has one owner. By column, every rank has a slice of its row.
+
+    Replicated tables have no owners, and none of the sizes here count them.
+    """
 
     def __init__(
         self, tables: Sequence[Table], sharding: Sharding, ranks: int, global_batch: int
@@ -21,8 +24,10 @@ class Placement:
         self.tables = tables
         self.ranks = ranks
         self.by_column = sharding == "column"
-        self.widths = sorted({table.width for table in tables}, reverse=True)
-        self._rows = np.array([sum(t.rows for t in tables if t.width == w) for w in self.widths])
+        parted = [table for table in tables if not table.replicated]
+        self.widths = sorted({table.width for table in parted}, reverse=True)
+        self._rows = np.array([sum(t.rows for t in parted if t.width == w) for w in self.widths])
+        self._table_widths = np.array([0 if t.replicated else t.width for t in tables], np.int64)
         by_table = sharding == "table"
         self.table_owners = _balance(tables, ranks, global_batch / ranks) if by_table else None
 
@@ -41,6 +46,7 @@ class Placement:
 
     def keys_per_rank(self, keys: Array) -> Array:
         """How many of these keys each rank serves."""
+        keys = keys[self._table_widths[keys >> ID_BITS] > 0]
         if self.by_column:
             return np.full(self.ranks, len(keys))
         return np.bincount(self.owners(keys), minlength=self.ranks)
@@ -52,7 +58,7 @@ class Placement:
     def held_rows(self, width: int, rows: Array | None = None) -> Array:
         """Each rank's part of the tables of one width, or of so many `rows` of each table."""
         counts = np.array([table.rows for table in self.tables] if rows is None else rows, np.int64)
-        counts *= np.array([table.width == width for table in self.tables], np.bool_)
+        counts *= self._table_widths == width
         if self.table_owners is not None:
             return np.bincount(self.table_owners, counts, self.ranks).astype(np.int64)
         if self.by_column:
@@ -62,7 +68,7 @@ class Placement:
 
     def slots(self, cache: CacheConfig) -> dict[int, Array]:
         """Each rank's, for each width. Widths and ranks get equal shares, if they have the rows."""
-        totals = _share_out(cache.total_slots(int(self._rows.sum())), self._rows)
+        totals = _share_out(cache.total_slots(sum(t.rows for t in self.tables)), self._rows)
         return {
             width: np.full(self.ranks, total)
             if self.by_column
@@ -91,7 +97,8 @@ def _balance(tables: Sequence[Table], ranks: int, batch: float) -> Array:
     All ranks must agree, so this keeps to arithmetic that rounds alike on every processor.
     """
     lookups = [_distinct(table.ids_per_sample * batch, table.rows) for table in tables]
-    loads = np.array([lookups, [table.rows for table in tables]]) * [t.width for t in tables]
+    widths = [0 if table.replicated else table.width for table in tables]
+    loads = np.array([lookups, [table.rows for table in tables]]) * widths
     loads /= [[math.fsum(load) or 1] for load in loads]
     held, owners = np.zeros((2, min(ranks, len(tables)))), np.empty(len(tables), np.int64)
     for table in np.argsort(-loads.max(0), kind="stable"):

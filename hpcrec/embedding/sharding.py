@@ -7,7 +7,7 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.keys import Route, deduplicate, route
+from hpcrec.embedding.keys import Route, route
 from hpcrec.embedding.placement import Placement
 
 
@@ -51,8 +51,7 @@ class ColumnSlices(WholeRows):
         return rank * self.held.width
 
     def route(self, keys: Array) -> Route:
-        distinct, inverse = deduplicate(keys)
-        return Route(np.tile(distinct, self.copies), inverse, np.full(self.copies, len(distinct)))
+        return Route(np.tile(keys, self.copies), None, np.full(self.copies, len(keys)))
 
     def holders(self, keys: Array) -> Array:
         return np.repeat(np.arange(self.copies), len(keys))

@@ -109,4 +109,4 @@ class Lookahead:
         for part in request.parts:
             part.arrival.wait()  # The program may drop the model, and MPI's buffers with it.
         coming.requested = engine, request
-        engine.prefetch()
+        engine.prefetch(request)

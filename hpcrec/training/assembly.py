@@ -64,7 +64,7 @@ def _open_trainer(
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
     with course.open_task(start, transport, device, say) as (task, engine, chosen):
-        dense = DenseOptimizer(task.model, optimizer, allreduce)
+        dense = DenseOptimizer(task.model, optimizer, allreduce, engine.replicated_floats)
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
         batch = config.step_batch(world.size)

@@ -114,6 +114,13 @@ class DeviceConfig(Options):
     )
     cuda_aware_mpi: bool = option(False, "hand MPI the rows in GPU memory")
     nondeterministic: bool = option(False, "let a GPU use faster sums whose rounding varies")
+    host_threads: int | None = option(
+        None,
+        "CPUs that a rank uses to read, route and load ahead of a step; 1 does it all in the "
+        "training thread (default: those that the rank has and the model leaves free)",
+        at_least=1,
+        at_most=1024,
+    )
     no_overlap: bool = option(False, "do each part of a step in turn, for comparison")
 
 

@@ -12,18 +12,24 @@ _ALIGNMENT = 64  # Floats. Matrix products are slower on weights that start else
 class DenseOptimizer:
     """Weights and gradients each live in one flat buffer, so a step is a few operations.
 
-    The gradients' last entry carries the loss through the same sum.
+    The replicated tables' gradients and the loss follow those, and go through the same sum.
     """
 
     def __init__(
-        self, model: torch.nn.Module, config: OptimizerConfig, allreduce: Allreduce
+        self,
+        model: torch.nn.Module,
+        config: OptimizerConfig,
+        allreduce: Allreduce,
+        replicated_floats: int = 0,
     ) -> None:
         self._parameters = dict(model.named_parameters())
         self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self._parameters.values()]
         self._weights = next(model.parameters()).new_zeros(sum(self._sizes))
-        self._buffer = self._weights.new_zeros(len(self._weights) + 1)
+        self._buffer = self._weights.new_zeros(len(self._weights) + replicated_floats + 1)
         self.gradients = self._buffer[:-1]
-        weights, gradients = self._by_name(self._weights), self._by_name(self.gradients)
+        self._own = self.gradients[: len(self._weights)]
+        self.replicated = self.gradients[len(self._weights) :]
+        weights, gradients = self._by_name(self._weights), self._by_name(self._own)
         for name, parameter in self._parameters.items():
             parameter.data = weights[name].copy_(parameter.detach())
             parameter.grad = gradients[name]
@@ -43,7 +49,7 @@ class DenseOptimizer:
 
     def step(self, rate: float, count: int) -> None:
         """Comes after the sum, and clears the gradients. `count` includes this update."""
-        weights, gradients, squares = self._weights, self.gradients, self._squares
+        weights, gradients, squares = self._weights, self._own, self._squares
         if squares is None:
             weights.add_(gradients, alpha=-rate)
         elif self._means is None:
@@ -57,7 +63,7 @@ class DenseOptimizer:
                 beta2=ADAM_BETAS[1], weight_decay=self._decay, eps=self._epsilon, amsgrad=False,
                 maximize=False,
             )  # fmt: skip
-        self._buffer.zero_()
+        gradients.zero_()
 
     def state(self) -> dict[str, torch.Tensor]:
         """Views, through which it can also be restored."""

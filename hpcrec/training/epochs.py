@@ -1,7 +1,6 @@
 """The loop over epochs, which pauses to validate and to save, and may stop early."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -32,7 +31,7 @@ def score(
     predictions: Path | None = None,
 ) -> Figures:
     reader, evaluation = course.reader(split, epoch), course.evaluation(split, epoch, predictions)
-    with closing(reader.batches()) as batches:
+    with trainer.reading(reader.batches()) as batches:
         figures = trainer.evaluate(pauses.until_pause(batches, saving=False), evaluation)
     if figures["samples"] + figures.get("skipped", 0) != reader.rows:
         raise Stopped
@@ -57,7 +56,7 @@ class Epochs:
             reader = self.course.reader("train", position.epoch)
             if position.step == 0:
                 self.progress.start_epoch()
-            with closing(reader.batches(position.epoch, position.step)) as batches:
+            with self.trainer.reading(reader.batches(position.epoch, position.step)) as batches:
                 self._train_until_pause(batches)
                 while position.step < reader.steps and self._pause():
                     self._train_until_pause(batches)

@@ -10,6 +10,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.data.order import WINDOW_ROWS
 from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, RowLayout
 from hpcrec.embedding.placement import Placement
+from hpcrec.embedding.table import replicating
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
@@ -54,7 +55,8 @@ def placed_tables(
     config: TrainConfig, schema: Schema, ranks: int
 ) -> tuple[FeatureTables, Placement]:
     features = FeatureTables(schema, config.model.embedding_dim, config.tables)
-    placement = Placement(features.tables, config.tables.sharding, ranks, config.step_batch(ranks))
+    tables = replicating(features.tables, config.tables.replicate_below)
+    placement = Placement(tables, config.tables.sharding, ranks, config.step_batch(ranks))
     placement.check(config.optimizer.kind)
     return features, placement
 

@@ -10,9 +10,11 @@ import sys
 import pyarrow as pa
 import torch
 
+from hpcrec.comm.job import any_thread_may_call_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
+from hpcrec.training.config import DeviceConfig
 
 
 def choose_device(wanted: str, world: World) -> torch.device:
@@ -45,17 +47,42 @@ def gpu_identity() -> str:
 
 
 def size_thread_pool(world: World) -> int:
-    """Collective. Shares each CPU among the ranks that may run on it, unless the user chose."""
+    """Collective. Gives torch the rank's CPUs, unless the user chose."""
+    torch.set_num_threads(_torch_threads(_own_cpus(world)))
+    return torch.get_num_threads()
+
+
+def host_threads(config: DeviceConfig, world: World) -> int:
+    """Collective. The CPUs for the training thread and for all that work ahead of it."""
+    cpus = _own_cpus(world)
+    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+        cpus -= _torch_threads(cpus) - 1  # The model's own threads keep theirs busy.
+    if world.size > 1 and not any_thread_may_call_mpi():
+        if (config.host_threads or 1) > 1:
+            raise InputError(
+                "--host-threads needs an MPI with MPI_THREAD_MULTIPLE, which this one lacks. "
+                "Leave the flag out, or load another MPI."
+            )
+        return 1
+    # The least of all ranks, since either all have a routing thread or none has.
+    return 1 if config.no_overlap else config.host_threads or max(1, min(world.allgather(cpus)))
+
+
+def _own_cpus(world: World) -> int:
+    """Collective. Shares each CPU among the ranks that may run on it."""
     can_ask = hasattr(os, "sched_getaffinity")
     cpus = os.sched_getaffinity(0) if can_ask else set(range(os.cpu_count() or 1))
     host = socket.gethostname()
     sharers = sum(
         name == host and bool(cpus & used) for name, used in world.allgather((host, cpus))
     )
-    if not os.environ.get("OMP_NUM_THREADS"):
-        # torch's own choice counts physical cores, which may be fewer.
-        torch.set_num_threads(max(1, min(len(cpus) // sharers, torch.get_num_threads())))
-    return torch.get_num_threads()
+    return max(1, len(cpus) // sharers)
+
+
+def _torch_threads(cpus: int) -> int:
+    """torch's own choice counts physical cores, which may be fewer."""
+    chosen = torch.get_num_threads()
+    return chosen if os.environ.get("OMP_NUM_THREADS") else min(cpus, chosen)
 
 
 def keep_freed_memory() -> None:

@@ -1,15 +1,27 @@
-"""Batches with their rows, read and routed some steps ahead."""
+"""Batches with their rows, which are read, routed and loaded some steps ahead."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup, Request
 from hpcrec.meter import Meter
+from hpcrec.workers import Pending
+
+_Routed = Pending[tuple[Batch, Request] | None]  # None after the last batch.
+
+
+@dataclass
+class _Coming:
+    routed: _Routed
+    prefetched: Pending[None] | None = None
 
 
 class Pipeline:
+    """The engine's workers do the work. `batches` runs on the routing thread, if there is one."""
+
     def __init__(
         self,
         batches: Iterator[Batch],
@@ -21,25 +33,46 @@ class Pipeline:
         self._batches = batches
         self._keys_of = keys_of
         self._engine = engine
+        self._workers = engine.workers
         self._lookahead = lookahead
         self._meter = meter
-        self._ahead: deque[tuple[Batch, Request]] = deque()
+        self._ahead: deque[_Coming] = deque()
 
     def __iter__(self) -> Iterator[tuple[Batch, Lookup]]:
-        while self._ahead or self._request_next():
-            batch, request = self._ahead.popleft()
-            yield batch, self._engine.fetch(request)
+        while True:
+            if not self._ahead:
+                self._request_next()
+            coming = self._ahead.popleft()
+            with self._meter.phase("routing"):
+                routed = coming.routed.result()
+            with self._meter.phase("cache"):
+                if routed is None:
+                    self._workers.routing.finish()
+                    self._workers.finish()
+                    return
+                if coming.prefetched is not None:
+                    coming.prefetched.result()
+            yield routed[0], self._engine.fetch(routed[1])
 
     def advance(self) -> None:
-        """Collective. The host's work for later steps: call it while the device is busy."""
-        while len(self._ahead) < self._lookahead and self._request_next():
-            pass
+        """Collective. Starts the host's work for later steps: call it while the device is busy."""
+        while len(self._ahead) < self._lookahead:
+            self._request_next()
 
-    def _request_next(self) -> bool:
+    def _request_next(self) -> None:
+        if self._ahead:  # A batch is planned a step after its keys were sent, when they are there.
+            last = self._ahead[-1]
+            last.prefetched = self._workers.planning.submit(self._prefetch, last.routed)
+        self._ahead.append(_Coming(self._workers.routing.submit(self._route)))
+
+    def _route(self) -> tuple[Batch, Request] | None:
         with self._meter.phase("data"):
             batch = next(self._batches, None)
-        if batch is not None:
-            with self._meter.phase("routing"):
-                keys = self._keys_of(batch.samples)
-            self._ahead.append((batch, self._engine.request(keys)))
-        return batch is not None
+        if batch is None:
+            return None
+        with self._meter.phase("routing"):
+            return batch, self._engine.request(self._keys_of(batch.samples))
+
+    def _prefetch(self, routed: _Routed) -> None:
+        found = routed.result()
+        self._engine.prefetch(found and found[1])

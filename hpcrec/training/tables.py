@@ -12,10 +12,11 @@ from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.embedding.opening import open_engine
-from hpcrec.embedding.table import Table
+from hpcrec.embedding.table import Table, replicating
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import Start
 from hpcrec.training.init_weights import Initial
+from hpcrec.training.machine import host_threads
 
 
 @contextmanager
@@ -38,8 +39,9 @@ def open_tables(
     optimizer, width = config.optimizer, config.model.embedding_dim
     layout = RowLayout(width, optimizer.kind, optimizer.eps, weight_decay=optimizer.decay)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
+    threads = host_threads(config.device, world)
     with open_engine(
-        tables,
+        replicating(tables, settings.replicate_below),
         layout,
         cache,
         seed,
@@ -50,6 +52,7 @@ def open_tables(
         sharding=settings.sharding,
         batch=config.step_batch(world.size),
         store_precision=settings.store_precision,
+        threads=threads,
     ) as engine:
         if isinstance(start, Initial):
             engine.restore(start.rows(tables, optimizer.kind, world))
@@ -58,4 +61,7 @@ def open_tables(
         if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
             slots = cache.total_slots(sum(table.rows for table in tables))
             engine.warm_up(*most_frequent(KNOWN_KEYS_PER_SLOT * slots))
-        yield engine, {"kernels": kernels.name, "sharding": settings.sharding}
+        yield (
+            engine,
+            {"host_threads": threads, "kernels": kernels.name, "sharding": settings.sharding},
+        )

@@ -3,7 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,6 +81,15 @@ class Trainer:
             evaluation.add(unread[0](), unread[1])
         return evaluation.finish()
 
+    @contextmanager
+    def reading(self, batches: Generator[Batch, None, None]) -> Iterator[Iterator[Batch]]:
+        """Closes the batches on the thread that takes them, which a failure may leave at work."""
+        try:
+            yield batches
+        finally:
+            closed = self.engine.workers.routing.submit(batches.close)
+        closed.result()
+
     def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Array]) -> Pipeline:
         return Pipeline(batches, keys_of, self.engine, self.lookahead, self.world.meter)
 
@@ -88,6 +98,7 @@ class Trainer:
         with self.world.meter.phase("dense"):
             first, *others = (self._backward(*piece) for piece in self._pieces(batch, lookup))
             assert lookup.weights.grad is not None
+            self.engine.copy_replicated_gradients(lookup, self.dense.replicated)
             self.precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
         summed = self.dense.start_sum(sum(others, first))
         pipeline.advance()
@@ -106,7 +117,8 @@ class Trainer:
 
     def _split(self, samples: Array) -> list[Array]:
         """With accumulation a step has one lookup, and only its dense pass runs in pieces."""
-        return np.array_split(samples, self.update.config.gradient_accumulation_steps)
+        pieces = self.update.config.gradient_accumulation_steps
+        return [samples] if pieces == 1 else np.array_split(samples, pieces)
 
     def _training_keys(self, samples: Array) -> Array:
         keys = [self.task.keys(piece) for piece in self._split(samples)]

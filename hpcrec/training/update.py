@@ -50,6 +50,7 @@ class Update:
         self.count += 1
         with meter.phase("dense"):
             dense.step(dense_rate, self.count)
+            self.engine.update_replicated(dense.replicated, sparse_rate, self.count)
         self.engine.update(lookup, row_gradients, sparse_rate, self.count)
         return loss
 

@@ -77,8 +77,11 @@ def train(engine, world, steps):
     for done, step in enumerate(steps):
         for tables, ids, _ in batches[done + len(requests) : done + 3]:
             requests.append(engine.request(pack_keys(tables, ids)))
+            engine.prefetch(requests[-1])
         # Neither a lookup out of turn nor a dropped request may leave a trace.
         dropped, early = engine.request(EVERY_KEY[step::9]), engine.request(EVERY_KEY[step::11])
+        if step % 2:
+            engine.prefetch(dropped)
         lookup = engine.fetch(early)
         assert np.array_equal(engine.expand(lookup).detach(), engine.read(EVERY_KEY[step::11]))
         engine.release(lookup)

@@ -13,6 +13,7 @@ from hpcrec.embedding.stores.host import HostStore
 from hpcrec.embedding.torch_kernels import TorchKernels
 from hpcrec.errors import InputError
 from hpcrec.meter import Meter
+from hpcrec.workers import Workers
 
 FIRST = FirstValues(RowLayout(3, "rowwise-adagrad"), np.ones(1, np.float32), seed=0)
 CPU = torch.device("cpu")
@@ -25,7 +26,7 @@ def cache_of(slots, kernels=None, most_pinned=1 << 20, **settings):
         Device(CPU, Meter(), most_pinned),
     )
     return DeviceRows(
-        slots, config, FIRST.layout, store, kernels or NumbaKernels(), device, Meter()
+        slots, config, FIRST, store, kernels or NumbaKernels(), Workers(), device, Meter()
     )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hpcrec.embedding.keys import owners_of, pack_keys, route
+from hpcrec.embedding.keys import PARTITIONED, number_keys, owners_of, pack_keys, renumber, route
 
 
 def test_keys_of_different_tables_never_collide():
@@ -14,11 +14,18 @@ def test_keys_of_different_tables_never_collide():
 def test_each_distinct_key_goes_once_to_its_owner(seed):
     random = np.random.default_rng(seed)
     ranks, rows = int(random.integers(1, 12)), random.choice([0, 1, 2, 50, 3000])
-    keys = pack_keys(np.arange(5), random.zipf(1.2, (rows, 5)) % 2**40).ravel()
-    distinct, inverse, counts = route(keys, ranks)
-    assert np.array_equal(np.sort(distinct), np.unique(keys))
-    assert np.array_equal(distinct[inverse], keys)
-    assert np.array_equal(owners_of(distinct, ranks), np.repeat(np.arange(ranks), counts))
+    sizes = np.where(random.random(5) < random.choice([0, 0.5, 1]), 7, 0)  # Of replicated tables.
+    ids = random.zipf(1.2, (rows, 5)) % np.where(sizes, sizes, 2**40)
+    keys = pack_keys(np.arange(5), ids).ravel()
+    first_rows = np.where(sizes, np.cumsum(sizes) - sizes, PARTITIONED)
+    distinct, numbers = number_keys(keys, first_rows, sizes.sum())
+    outgoing, places, counts = route(distinct, ranks)
+    if places is not None:
+        renumber(numbers, places, sizes.sum())
+    replicated = pack_keys(np.flatnonzero(sizes)[:, None], np.arange(7)).ravel()
+    assert np.array_equal(np.sort(outgoing), np.setdiff1d(keys, replicated))
+    assert np.array_equal(np.concatenate([replicated, outgoing])[numbers], keys)
+    assert np.array_equal(owners_of(outgoing, ranks), np.repeat(np.arange(ranks), counts))
 
 
 @pytest.mark.parametrize("stride", [1, 8, 2**20])

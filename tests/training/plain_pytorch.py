@@ -1,6 +1,7 @@
 """DLRM on one process in plain PyTorch. Only the first embedding values come from hpcrec."""
 
 import json
+import math
 
 import numpy as np
 import pandas as pd
@@ -34,11 +35,13 @@ class PlainDlrm(nn.Module):
         return self.layers[-1](hidden).squeeze(1)
 
 
-def train_plainly(dataset, batch_size, steps, learning_rate, seed):
+def train_plainly(
+    dataset, batch_size, steps, learning_rate, seed, kind=torch.optim.SGD, clip=math.inf
+):
     """Each step's loss, and the test rows' probabilities."""
     features = json.loads((dataset / "manifest.json").read_text())["categorical"]
     model = PlainDlrm([feature["size"] for feature in features], seed)
-    optimizer = torch.optim.SGD(model.parameters(), learning_rate)
+    optimizer = kind(model.parameters(), learning_rate)
     train, losses = pd.read_parquet(dataset / "train")[: steps * batch_size], []
     for start in range(0, len(train), batch_size):
         batch = train[start : start + batch_size]
@@ -46,6 +49,7 @@ def train_plainly(dataset, batch_size, steps, learning_rate, seed):
         loss = nn.functional.binary_cross_entropy_with_logits(model(batch), labels)
         optimizer.zero_grad()
         (loss * len(batch) / batch_size).backward()
+        nn.utils.clip_grad_norm_(model.parameters(), clip)
         optimizer.step()
         losses.append(loss.item())
     with torch.no_grad():

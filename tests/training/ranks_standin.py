@@ -9,6 +9,7 @@ import io
 import json
 import shutil
 import sys
+import threading
 from pathlib import Path
 from unittest.mock import patch
 
@@ -59,7 +60,7 @@ def without(owner, method, omitted):
 
 
 def release_unmarked(rows, slots, changed):
-    rows._planner.release(slots, changed)
+    rows._workers.planning.submit(rows._planner.release, slots, changed)
 
 
 FAULTS = {
@@ -80,7 +81,8 @@ def watched(train, seen):
         return marks[-1]
 
     def noting_wait(device, event):
-        seen["waits_for_own_step"] += any(event is own for own in marks)
+        if threading.current_thread() is threading.main_thread():
+            seen["waits_for_own_step"] += any(event is own for own in marks)
         wait_for(device, event)
 
     def steps(*arguments):

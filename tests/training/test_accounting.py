@@ -16,7 +16,8 @@ BATCH, STEPS, UNTIMED = 100, 32, 10
 def runs(prepared, tmp_path_factory):
     folder, common = tmp_path_factory.mktemp("runs"), f"{SMALL_MODEL} --global-batch-size {BATCH}"
     flags = {
-        "in turn": f"{common} --no-overlap --cache-rows 3000 --profile-dir {folder}/traces",
+        "in turn": f"{common} --no-overlap --cache-rows 3000 --warmup-ratio 0 "
+        f"--profile-dir {folder}/traces",
         "short": f"{common} --limit-train-batches 3 --profile-dir {folder}/short_traces",
     }
     return train_many(2, prepared, folder, flags)
@@ -24,7 +25,8 @@ def runs(prepared, tmp_path_factory):
 
 def test_bytes_and_load_equal_a_count_of_the_keys(runs, prepared):
     ids = pd.read_parquet(prepared / "train").filter(like="cat_").to_numpy(np.int64)
-    keys = (ids + (np.arange(26) << 40)).reshape(STEPS, 2, -1)[UNTIMED:]
+    every = (ids + (np.arange(26) << 40)).reshape(STEPS, 2, -1)
+    keys, new = every[UNTIMED:], len(np.setdiff1d(every[UNTIMED:], every[:UNTIMED]))
     leaving = sum(
         np.sum(owners_of(np.unique(step[rank]), 2) != rank) for step in keys for rank in (0, 1)
     )
@@ -37,7 +39,7 @@ def test_bytes_and_load_equal_a_count_of_the_keys(runs, prepared):
         leaving * np.array([8, 32, 32])
     )
     assert moved["samples"] == len(keys) * BATCH // 2 * 168
-    assert moved["loaded"] == sum(rank["misses"] for rank in ranks) * 64
+    assert moved["loaded"] == (sum(rank["misses"] for rank in ranks) - new) * 64
     assert [rank["keys"] for rank in ranks] == owned.tolist()
     assert [rank["samples"] for rank in ranks] == [len(keys) * BATCH // 2] * 2
     assert figures["peak_device_memory_bytes"] is None

@@ -7,6 +7,7 @@ from tests.launch import SMALL_MODEL, losses, probabilities, summary, train_many
 
 OPTIMIZERS = ("sgd", "adagrad", "rowwise-adagrad")
 COMMON = f"{SMALL_MODEL} --global-batch-size 100 --epochs 2 --shuffle-batches --save-predictions"
+COMMON += " --host-threads 1"
 CACHES = {
     "lfu": "--cache-rows 2000 --eviction lfu",
     "dataset": "--cache-rows 2000 --eviction dataset --lookahead 1 --warmup-ratio 1",
@@ -15,6 +16,16 @@ CACHES = {
     "borrowing dataset": "--cache-rows 500 --eviction dataset --lookahead 0",
 }
 VARIANTS = {"torch": "--kernels torch", "fbgemm": "--kernels fbgemm", "fp16": "--precision fp16"}
+THREADED = (
+    "sgd none",
+    "adagrad lfu",
+    "adagrad roomy",
+    "sgd borrowing dataset",
+    "torch borrowing lfu",
+    "wide file",
+    "replicated lfu",
+    "rounding store",  # Its result shows every single eviction.
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +49,11 @@ def runs(prepared, tmp_path_factory):
     wide = f"{COMMON} --embedding-dim 64 --dense-arch-layer-sizes 64"
     flags["wide none"] = f"{wide} --no-cache"
     flags["wide file"] = f"{wide} {CACHES['lfu']} --store-dir {folder}/store --host-memory 1M"
-    return train_many(3, prepared, folder, flags)
+    flags["replicated none"] = f"{COMMON} --replicate-below 100 --no-cache"
+    flags["replicated lfu"] = f"{COMMON} --replicate-below 100 --cache-rows 1500"
+    flags["rounding store"] = f"{COMMON} {CACHES['lfu']} --store-precision bf16"
+    flags |= {f"{name} threads": f"{flags[name]} --host-threads 6" for name in THREADED}
+    return train_many(3, prepared, folder, flags, prelude="tests.training.delays")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +64,7 @@ def runs(prepared, tmp_path_factory):
         *((variant, "borrowing lfu") for variant in VARIANTS),
         ("mpi", "lfu"),
         ("wide", "file"),
+        ("replicated", "lfu"),
     ],
 )
 def test_predictions_are_bit_identical(runs, optimizer, cache):
@@ -62,6 +78,21 @@ def test_predictions_are_bit_identical(runs, optimizer, cache):
     borrowed = figures["cache"]["peak_rows"] > figures["cache"]["rows"]
     assert borrowed == figures["cache"]["borrowed"] == cache.startswith("borrowing")
     assert summary(uncached)["cache"]["evictions"] == 0
+
+
+@pytest.mark.parametrize("name", THREADED)
+def test_no_timing_of_threads_changes_a_result_or_an_eviction(runs, name):
+    threaded, plain = runs[f"{name} threads"], runs[name]
+    assert (summary(threaded)["host_threads"], summary(plain)["host_threads"]) == (6, 1)
+    assert probabilities(threaded).tobytes() == probabilities(plain).tobytes()
+    assert np.array_equal(losses(threaded), losses(plain))
+    assert summary(threaded)["cache"] == summary(plain)["cache"]
+
+
+def test_replicated_tables_change_only_rounding_and_spare_keys(runs):
+    ours, plain = runs["replicated none"], runs["adagrad none"]
+    np.testing.assert_allclose(probabilities(ours), probabilities(plain), atol=1e-3)
+    assert summary(ours)["bytes_moved"]["keys"] < summary(plain)["bytes_moved"]["keys"]
 
 
 def test_optimizer_and_seed_do_change_the_predictions(runs):

@@ -10,7 +10,7 @@ from tests.launch import SMALL_MODEL, losses, probabilities, run, summary
 
 COMMON = (
     f"{SMALL_MODEL} --kernels torch --global-batch-size 50 --limit-train-batches 14 --log-every 1 "
-    "--limit-val-batches 1 --limit-test-batches 3 --save-predictions"
+    "--limit-val-batches 1 --limit-test-batches 3 --save-predictions --host-threads 1"
 )
 CACHED = "--device cuda --cache-rows 2200"
 ONE_RANK = {
@@ -19,9 +19,12 @@ ONE_RANK = {
     "borrowing": "--device cuda --cache-rows 10",
     "small buffers": f"{CACHED} --buffer-size 100",
     "in turn": f"{CACHED} --no-overlap",
+    "threads": f"{CACHED} --host-threads 4",
+    "borrowing threads": "--device cuda --cache-rows 10 --host-threads 4",
 }
 TWO_RANKS = {
     "cached": CACHED,
+    "threads": f"{CACHED} --host-threads 4",
     "mpi": f"{CACHED} --dense-backend mpi --buffer-size 100",
     "cuda-aware": f"{CACHED} --cuda-aware-mpi",
     "horovod": f"{CACHED} --row-transport horovod",
@@ -75,6 +78,7 @@ def alone(prepared, tmp_path_factory):
         runs[precision] = f"{CACHED} --precision {precision}", {}
         runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
     runs |= {"adamw": (f"{CACHED} {ADAMW}", {}), "cpu adamw": (f"--device cpu {ADAMW}", {})}
+    runs["replicated"] = f"{CACHED} --replicate-below 100 --host-threads 4", {}
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
     for name in ("cached", "uncached"):
         runs[f"{name} resumed"] = f"{ONE_RANK[name]} --epochs 2", {"start": name}
@@ -115,6 +119,10 @@ def test_low_precision_equals_the_cpus(alone, precision):
     assert not same(alone[precision], alone["cpu"])
 
 
+def test_replicated_tables_equal_the_cpus_partitioned_ones(alone):
+    assert same(alone["replicated"], alone["cpu"])
+
+
 def test_adamw_with_a_schedule_clipping_and_accumulation_equals_the_cpus(alone):
     assert same(alone["adamw"], alone["cpu adamw"])
 
@@ -131,7 +139,7 @@ def test_a_missing_wait_or_copy_is_caught(alone, fault):
 
 
 def test_the_host_waits_only_where_mpi_needs_it(alone, together):
-    for name in ("cached", "uncached", "fp16"):
+    for name in ("cached", "uncached", "fp16", "threads", "replicated"):
         assert seen(alone[name])["waits_for_own_step"] == 0
         assert seen(alone[name])["other_waits"] == 0
     for name in ("cached", "cuda-aware"):  # For the rows, their gradients and the dense ones.

@@ -1,0 +1,100 @@
+"""Threads that work ahead of the training thread.
+
+Each runs its calls in the order given. So the order of all work follows from the program, and no
+timing of threads can change a result.
+"""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Generic, TypeVar, cast
+
+T = TypeVar("T")
+
+_CLOSING_SECONDS = 2
+_awaited: dict[int, "Worker"] = {}  # By the thread that waits.
+
+
+class Pending(Generic[T]):
+    """The result of a call that may still be running."""
+
+    def __init__(self, worker: "Worker", outcome: "T | Future[T]") -> None:
+        self._worker, self._outcome = worker, outcome
+
+    def result(self) -> T:
+        if not self._worker.threaded:
+            return cast(T, self._outcome)
+        _awaited[threading.get_ident()] = self._worker
+        try:
+            return cast("Future[T]", self._outcome).result()
+        finally:
+            del _awaited[threading.get_ident()]
+
+
+class Worker:
+    """Without a thread, a call runs at once. With one, a failure also fails all later calls."""
+
+    def __init__(self, name: str, threaded: bool) -> None:
+        self.threaded = threaded
+        self.thread_id = 0
+        self._name = name
+        self._executor = ThreadPoolExecutor(1, initializer=self._start) if threaded else None
+        self._last: Future[Any] | None = None
+        self._failure: BaseException | None = None
+
+    def submit(self, function: Callable[..., T], *arguments: object) -> Pending[T]:
+        if self._executor is None:
+            return Pending(self, function(*arguments))
+        self._last = self._executor.submit(self._run, function, arguments)
+        return Pending(self, self._last)
+
+    def finish(self) -> None:
+        """Waits for the calls so far."""
+        if self._last is not None:
+            Pending(self, self._last).result()
+
+    def close(self, seconds: float = 0) -> None:
+        """Drops the calls that have not begun, and waits so long for the one that has."""
+        self._failure = self._failure or RuntimeError(f"the {self._name} thread has been closed")
+        if self._executor is not None:
+            wait([self._last] if self._last else [], seconds)
+            self._executor.shutdown(wait=False)
+
+    def _start(self) -> None:
+        self.thread_id, threading.current_thread().name = threading.get_ident(), self._name
+
+    def _run(self, function: Callable[..., T], arguments: tuple[object, ...]) -> T:
+        if self._failure is not None:
+            raise self._failure
+        try:
+            return function(*arguments)
+        except BaseException as error:
+            self._failure = error
+            raise
+
+
+class Workers:
+    """The stages that a batch passes before its step. With one CPU, the caller runs them all."""
+
+    def __init__(self, cpus: int = 1) -> None:
+        self.routing = Worker("routing", cpus > 1)  # Deals samples, and sends keys to owners.
+        self.planning = Worker("planning", cpus > 1)  # Gives keys slots.
+        self.moving = Worker("moving", cpus > 1)  # Moves rows between slots and the store.
+
+    def finish(self) -> None:
+        """Afterwards the cache and the store are the caller's, until it submits more."""
+        self.planning.finish()
+        self.moving.finish()
+
+    def close(self) -> None:
+        """After a failure, the first two may wait for ranks that will never answer."""
+        self.routing.close()
+        self.planning.close()
+        self.moving.close(_CLOSING_SECONDS)  # The store's files close next.
+
+
+def holdup(thread_id: int) -> int:
+    """The thread that this one waits for in the end, or else itself."""
+    while worker := _awaited.get(thread_id):
+        thread_id = worker.thread_id
+    return thread_id

@@ -1,0 +1,38 @@
+import threading
+
+import pytest
+
+from hpcrec.workers import Worker, Workers, holdup
+
+
+@pytest.mark.parametrize("cpus", [1, 2])
+def test_calls_keep_their_order_and_leave_the_caller_only_with_a_spare_cpu(cpus):
+    workers, seen = Workers(cpus), []
+    for number in range(100):
+        workers.planning.submit(workers.moving.submit, seen.append, number)
+    name = workers.moving.submit(lambda: threading.current_thread().name)
+    workers.finish()
+    assert seen == list(range(100))
+    assert name.result() == ("moving" if cpus > 1 else threading.current_thread().name)
+    workers.close()
+
+
+def test_a_failure_that_nobody_awaits_fails_the_later_calls():
+    worker, seen = Worker("moving", threaded=True), []
+    worker.submit(int, "not a number")
+    with pytest.raises(ValueError, match="not a number"):
+        worker.submit(seen.append, 1).result()
+    assert not seen
+    worker.close()
+
+
+def test_a_wait_is_traced_to_the_thread_that_holds_it_up():
+    workers, caller = Workers(2), threading.get_ident()
+
+    def is_blamed():
+        pause = threading.Event()
+        return any(holdup(caller) == threading.get_ident() or pause.wait(0.01) for _ in range(3000))
+
+    assert workers.planning.submit(lambda: workers.moving.submit(is_blamed).result()).result()
+    assert holdup(caller) == caller
+    workers.close()
