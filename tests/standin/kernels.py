@@ -30,6 +30,8 @@ def resize_(tensor, shape, *, memory_format=None):
 
 
 def run(op, *args, **kwargs):
+    if op.__name__.startswith("bitwise_") and ".Tensor" in op.__name__:
+        args = [torch.as_tensor(value) for value in args]  # Unlike `add`, these take no number.
     tensors = _tensors_in([args, kwargs])
     _check_devices(op, tensors)
     host_args, host_kwargs = _map(_for_queue, [args, kwargs])

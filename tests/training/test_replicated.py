@@ -44,7 +44,7 @@ def test_they_train_as_plain_pytorchs_dense_tables(runs, prepared, name, rate, s
     expected_losses, expected = train_plainly(prepared, 64, 12, rate, seed=5, **settings)
     np.testing.assert_allclose(losses(runs[name]), expected_losses, atol=1e-5, rtol=0)
     np.testing.assert_allclose(probabilities(runs[name]), expected, atol=1e-5, rtol=0)
-    assert (summary(runs[name])["bytes_moved"]["keys"] == 0) == (name == "adam")
+    assert (summary(runs[name])["bytes_moved"]["rows"] == 0) == (name == "adam")
 
 
 def test_a_run_resumes_bit_for_bit(runs):
