@@ -32,7 +32,7 @@ class Request(NamedTuple):
     """One batch's keys on their way to their owners."""
 
     inverse: Array  # From each key to its row in the lookup's weights.
-    index: Index  # The same, on the device once `uploaded`.
+    on_device: Index  # The same, once `uploaded`.
     uploaded: Event
     parts: list[PendingKeys]  # One for each width.
 
@@ -114,9 +114,9 @@ class EmbeddingEngine:
         with self._world.meter.phase("cache"):
             rows = [*map(ReplicatedRows.weights, self._replicas), *(own for own, _ in fetched)]
             weights = _joined([self._padded(own) for own in rows])
-            self._device.receive(request.uploaded, request.index)
+            self._device.receive(request.uploaded, request.on_device)
         parts = [served for _, served in fetched]
-        return Lookup(weights.requires_grad_(), request.index, request, parts)
+        return Lookup(weights.requires_grad_(), request.on_device, request, parts)
 
     def cancel(self, request: Request) -> None:
         """In place of `fetch`."""

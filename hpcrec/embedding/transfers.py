@@ -59,7 +59,9 @@ class Transfers:
                     self._meter.moved("loaded", rows.nbytes)
                     new_keys, new_slots = new_keys[~written], new_slots[~written]
             if len(new_keys):
-                table.initialize(*map(device.put_index, (new_slots, new_keys)), self._first)
+                table.initialize(
+                    device.put_index(new_slots), device.put_index(new_keys), self._first
+                )
             self._loaded = device.mark()
 
     def stored_rows(self, keys: Array) -> Array:
