@@ -116,7 +116,7 @@ def _tried(name: str, world: World, target: torch.device) -> Group | str:
     problem = trial.attempt(check, world)
     if problem is None:
         return made[0]
-    if trial.attempt(lambda: made and made.pop().backend.abort(), world, share=0.25):
+    if trial.attempt(lambda: made and made.pop().backend.abort(), world, share=0.5):
         raise JobError(
             f"NCCL failed its start-up check ({problem}) and cannot be stopped. Give "
             "--row-transport mpi --dense-backend mpi. NCCL_DEBUG=WARN may show the cause."

@@ -86,7 +86,7 @@ def start_horovod(
         return None
     problem = f"Horovod failed its start-up check ({cause})"
     _stopped_for.append(problem)
-    if trial.attempt(stop, world, share=0.25):
+    if trial.attempt(stop, world, share=0.5):
         instead = "nccl" if horovod.takes_device_tensors else "mpi"
         rows = f" --row-transport {instead}" if carries_rows else ""
         raise JobError(f"{problem} and cannot be stopped. Give --dense-backend {instead}{rows}.")

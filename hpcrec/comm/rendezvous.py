@@ -28,6 +28,7 @@ def meet(world: World) -> Meeting | str:
     nodes = world.allgather(_node())
     far = [rank for rank, node in enumerate(nodes) if node != nodes[0]]
     found: dict[str, Any] = {}
+    open_store = dist.TCPStore  # type: ignore[attr-defined]
     timeout = timedelta(seconds=trial.SECONDS)
 
     def listen() -> None:
@@ -36,14 +37,14 @@ def meet(world: World) -> Meeting | str:
             listener = socket.create_server(("" if far else LOOPBACK, 0), backlog=socket.SOMAXCONN)
             port = listener.getsockname()[1]
             found["invitation"] = _own_addresses() if far else [], port
-            found["store"] = dist.TCPStore(
+            found["store"] = open_store(
                 LOOPBACK, port, None, True, timeout, False, master_listen_fd=listener.detach()
             )
 
     def join() -> None:
         found["route"] = _route(addresses, port) if world.rank in far else (LOOPBACK, LOOPBACK)
         if not world.is_root:
-            found["store"] = dist.TCPStore(found["route"][0], port, None, False, timeout)
+            found["store"] = open_store(found["route"][0], port, None, False, timeout)
 
     if problem := trial.attempt(listen, world):
         return problem

@@ -26,7 +26,7 @@ from hpcrec.training.channels import open_channels
 from hpcrec.training.config import DeviceConfig
 
 FOLDER, CPU = Path(sys.argv[1]), torch.device("cpu")
-SHORT_LIMIT = 3.0
+SHORT_LIMIT = 5.0
 
 
 def failing(owner, name):
@@ -119,6 +119,8 @@ def use(world):
     found["reused"] = group.open_group(world, CPU) is own
 
     time.sleep(SHORT_LIMIT + 0.5 if world.rank == 1 else 0)  # As if it were saving.
+    own.sum(ranks := torch.ones(1))
+    found["after a long wait"] = int(ranks)
     random, found["exchanges"], found["sums"] = np.random.default_rng(world.rank), [], []
     for most in (1, 2, 2, 2, 300):  # Empty messages, and ranks that send or get nothing.
         exchange = world.agree_on(random.integers(most, size=world.size))

@@ -62,6 +62,7 @@ def test_a_failed_check_with_no_way_around_is_an_error(ranks, case, status, fix)
 
 def test_the_group_outwaits_a_slow_rank_and_equals_mpi4py_and_a_sum_in_rank_order(ranks):
     for rank in ranks:
+        assert rank["after a long wait"] == 3
         assert rank["exchanges"] == [True] * 5
         assert rank["sums"] == [True] * 4
 
