@@ -1,7 +1,8 @@
 """Encoded Arrow columns to samples, checking every value on the way."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import PurePath
 from typing import NoReturn
 
@@ -10,9 +11,10 @@ import pyarrow as pa
 
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
+from hpcrec.data.interleaving import Interleaver
 from hpcrec.data.values import first_fault
 from hpcrec.errors import InputError
-from hpcrec.schema import LABEL, NO_ID, Schema
+from hpcrec.schema import LABEL, Schema
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
 _LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
@@ -39,20 +41,36 @@ class Columns:
                     " Drop that column."
                 )
         self.limits = {LABEL: 2, **dict(zip(schema.categorical, schema.table_sizes, strict=True))}
+        self._bag_sizes = dict(zip(schema.categorical, schema.bag_sizes, strict=False))
+        self._interleavers: list[Interleaver] = []
 
     def decode(self, batch: pa.RecordBatch, first_row: int) -> Array:
-        schema, rows = self._schema, batch.num_rows
-        columns = {name: batch.column(stored) for name, stored in self.names.items()}
-        samples = np.empty(rows, self._dtype)
-        samples["label"] = self._values(columns[LABEL], LABEL, first_row.__add__)
-        dense = np.empty((len(schema.dense), rows), np.float32)
-        for i, name in enumerate(schema.dense):
-            dense[i] = self._values(columns[name], name, first_row.__add__)
-        ids = np.empty((self._dtype["ids"].shape[0], rows), self._dtype["ids"].base)
-        for name, bag in zip(schema.categorical, schema.id_columns, strict=True):
-            self._fill(ids[bag], columns[name], name, first_row)
-        samples["dense"], samples["ids"] = dense.T, ids.T
+        samples = np.empty(batch.num_rows, self._dtype)
+        with suppress(InputError):  # An earlier column may have a fault too.
+            if self._fill(samples, batch, self._interleaver(batch).unreadable, first_row):
+                return samples
+        good = self._fill(samples, batch, self.names.values(), first_row)  # Names the first fault.
+        assert good
         return samples
+
+    def _fill(
+        self, samples: Array, batch: pa.RecordBatch, slow: Collection[str], first_row: int
+    ) -> bool:
+        """The `slow` columns are checked and converted outside the kernels."""
+        if slow:
+            columns = [
+                self._plain(batch[stored], name, first_row) if stored in slow else batch[stored]
+                for name, stored in self.names.items()
+            ]
+            batch = pa.record_batch(columns, list(self.names.values()))
+        return self._interleaver(batch).fill(samples, batch)
+
+    def _interleaver(self, batch: pa.RecordBatch) -> Interleaver:
+        found = batch.schema
+        if not (known := next((one for one in self._interleavers if one.found == found), None)):
+            known = Interleaver(self._schema, found, list(self.names.values()))
+            self._interleavers.append(known)
+        return known
 
     def _locate(self, name: str, found: pa.Schema) -> str:
         schema, matches = self._schema, self._fields.get(name.lower(), [])
@@ -73,24 +91,24 @@ class Columns:
             )
         return str(field.name)
 
-    def _fill(self, bags: Array, column: pa.Array, name: str, first_row: int) -> None:
-        """`bags` is (bag size, rows). A null list is an empty bag."""
+    def _plain(self, column: pa.Array, name: str, first_row: int) -> pa.Array:
+        """Checks the column, and gives it a type that the kernels read. A null list is empty."""
+        kind = np.int64 if name in self.limits else np.float32
         if not is_list(column.type):
-            bags[0], bags[1:] = self._values(column, name, first_row.__add__), NO_ID
-            return
-        lengths = column.value_lengths().fill_null(0).to_numpy()
-        if lengths.max(initial=0) > len(bags):
-            row = int((lengths > len(bags)).argmax())
+            return pa.array(self._values(column, name, first_row.__add__).astype(kind, copy=False))
+        lengths, most = column.value_lengths().fill_null(0).to_numpy(), self._bag_sizes[name]
+        if lengths.max(initial=0) > most:
+            row = int((lengths > most).argmax())
             self._refuse(
                 first_row + row,
-                f"{name} has {lengths[row]} ids, and its bags hold {len(bags)}. "
+                f"{name} has {lengths[row]} ids, and its bags hold {most}. "
                 "Copy or prepare the dataset again.",
             )
         ends = np.cumsum(lengths)
-        bags[:] = NO_ID
-        bags.T[np.arange(len(bags)) < lengths[:, None]] = self._values(
+        ids = self._values(
             column.flatten(), name, lambda i: first_row + int(np.searchsorted(ends, i, "right"))
         )
+        return pa.ListArray.from_arrays(np.append(0, ends).astype(np.int32), ids.astype(kind))
 
     def _values(self, column: pa.Array, name: str, row_of: Callable[[int], int]) -> Array:
         if column.null_count:

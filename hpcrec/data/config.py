@@ -100,9 +100,10 @@ class ReaderConfig(Options):
     limit_train_batches: int | None = option(None, "most steps in an epoch", at_least=0)
     limit_val_batches: int | None = option(None, "most validation batches", at_least=0)
     limit_test_batches: int | None = option(None, "most test batches", at_least=0)
-    num_workers: int = option(
-        1,
-        "threads that decode on each rank; 0 decodes in the training thread",
+    num_workers: int | None = option(
+        None,
+        "threads that decode on each rank; 0 decodes without one (default: a third of "
+        "--host-threads, at least 1)",
         at_least=0,
         at_most=1024,
     )

@@ -31,13 +31,13 @@ class MultiHot:
         self.schema = dataclasses.replace(one_hot, bag_sizes=sizes)
         self.dtype = sample_dtype(self.schema)
         self.distribution = distribution
+        self._tables = np.array([range(len(sizes)), sizes, one_hot.table_sizes], np.int64).T.copy()
 
     def expand(self, one_hot: Array) -> Array:
         samples = np.empty(len(one_hot), self.dtype)
         for field in ("position", "label", "dense"):
             samples[field] = one_hot[field]
-        for table, columns in enumerate(self.schema.id_columns):
-            samples["ids"][:, columns] = self._bags(table, one_hot["ids"][:, table])
+        _derive(one_hot["ids"], self._tables, self.distribution == "pareto", samples["ids"])
         return samples
 
     def frequencies(self, one_hot: Frequencies, limit: int) -> Frequencies:
@@ -54,8 +54,10 @@ class MultiHot:
         return merge_tables(map(of_table, range(len(self.schema.categorical))), limit)
 
     def _bags(self, table: int, ids: Array) -> Array:
-        width, size = self.schema.bag_sizes[table], self.schema.table_sizes[table]
-        return _derive(ids.astype(np.int64), table, width, size, self.distribution == "pareto")
+        bags = np.empty((len(ids), self.schema.bag_sizes[table]), np.int64)
+        pareto = self.distribution == "pareto"
+        _derive(ids.astype(np.int64)[:, None], self._tables[table : table + 1], pareto, bags)
+        return bags
 
 
 class MultiHotSource:
@@ -70,16 +72,21 @@ class MultiHotSource:
 
 
 @kernel
-def _derive(ids: Array, table: int, width: int, size: int, pareto: bool) -> Array:
-    """Trained rows depend on these ids: never change them."""
-    bags = np.empty((len(ids), width), np.int64)
+def _derive(ids: Array, tables: Array, pareto: bool, bags: Array) -> None:
+    """`tables` has a number, a bag size and a table size for each column of `ids`.
+
+    Trained rows depend on these ids: never change them.
+    """
     for i in range(len(ids)):
-        bags[i, 0] = ids[i]
-        start = mix(mix(table) + np.uint64(ids[i]))
-        for position in range(1, width):
-            bits = mix(start + np.uint64(position))
-            if pareto:  # Of shape 0.25, as in TorchRec. The inverse's fourth power is below 2**63.
-                inverse = 1 / (2e-5 + (1 - 2e-5) * (bits >> np.uint64(11)) / 2.0**53)
-                bits = np.uint64(inverse * inverse * inverse * inverse - 1)
-            bags[i, position] = bits % np.uint64(size)
-    return bags
+        first = 0
+        for column in range(len(tables)):
+            table, width, size = tables[column, 0], tables[column, 1], tables[column, 2]
+            bags[i, first] = ids[i, column]
+            start = mix(mix(table) + np.uint64(ids[i, column]))
+            for position in range(1, width):
+                bits = mix(start + np.uint64(position))
+                if pareto:  # Of shape 0.25, as in TorchRec. The fourth power is below 2**63.
+                    inverse = 1 / (2e-5 + (1 - 2e-5) * (bits >> np.uint64(11)) / 2.0**53)
+                    bits = np.uint64(inverse * inverse * inverse * inverse - 1)
+                bags[i, first + position] = bits % np.uint64(size)
+            first += width

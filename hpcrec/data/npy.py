@@ -12,6 +12,7 @@ from hpcrec.data.npy_layout import Span
 from hpcrec.data.source import PIECE_ROWS
 from hpcrec.data.values import first_fault
 from hpcrec.errors import InputError
+from hpcrec.jit import kernel
 from hpcrec.schema import LABEL, MAX_TABLE_SIZE, Schema
 
 GROUP_ROWS = 1 << 15
@@ -42,7 +43,7 @@ class NpySource:
         samples["label"] = self._checked(part.labels, start, stop, LABEL, 2)[:, 0]
         samples["dense"] = self._checked(part.dense, start, stop, "a numeric value", None)
         ids = _ids(span, self._mapped)
-        samples["ids"] = ids % np.array(self.schema.table_sizes, ids.dtype)
+        _wrap(ids, np.array(self.schema.table_sizes, f"{ids.dtype.kind}8"), samples["ids"])
         return samples
 
     def _checked(self, file: NpyFile, start: int, stop: int, name: str, limit: int | None) -> Array:
@@ -57,7 +58,7 @@ def find_sizes(spans: list[Span], world: World) -> list[int]:
     sizes = np.ones(spans[0].part.sparse.width if spans else 0, np.int64)
     for group in _divide(spans, GROUP_ROWS)[world.rank :: world.size]:
         ids = _ids(group, mapped=False)
-        lowest, highest = ids.min(axis=0), ids.max(axis=0)
+        lowest, highest = (one.astype(f"{ids.dtype.kind}8") for one in (ids.min(0), ids.max(0)))
         if (lowest < -_HASHES // 2).any() or (highest >= MAX_TABLE_SIZE).any():
             raise InputError(
                 f"{group.part.sparse.path} has ids from {lowest.min()} to {highest.max()}, more "
@@ -70,7 +71,7 @@ def find_sizes(spans: list[Span], world: World) -> list[int]:
 
 
 def _ids(span: Span, mapped: bool) -> Array:
-    """In 64 bits."""
+    """As int32, or in 64 bits."""
     file = span.part.sparse
     ids = file.read(span.start, span.stop, mapped)
     if ids.dtype.kind == "f":
@@ -81,7 +82,17 @@ def _ids(span: Span, mapped: bool) -> Array:
                 f"{file.path}, row {span.start + row + 1}: cat_{column} has id {ids[row, column]}, "
                 f"not a whole number that {ids.dtype} holds exactly. Save the ids as integers."
             )
+    if ids.dtype == np.int32:
+        return ids
     return ids.astype(np.uint64 if ids.dtype.kind == "u" else np.int64, copy=False)
+
+
+@kernel
+def _wrap(ids: Array, sizes: Array, wrapped: Array) -> None:
+    for row in range(len(ids)):
+        for table in range(len(sizes)):
+            value, size = ids[row, table], sizes[table]
+            wrapped[row, table] = value if 0 <= value < size else value % size  # Seldom divides.
 
 
 def _divide(spans: list[Span], rows: int) -> list[Span]:

@@ -1,6 +1,7 @@
 """A split's Parquet files as a source, one group for each row group."""
 
-import functools
+import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +15,12 @@ from hpcrec.batch import sample_dtype
 from hpcrec.comm.world import World
 from hpcrec.data.columns import Columns
 from hpcrec.data.location import is_local
-from hpcrec.data.source import PIECE_ROWS
+from hpcrec.data.source import MOST_ROWS_AHEAD, PIECE_ROWS
 from hpcrec.errors import InputError
 from hpcrec.schema import LABEL, Schema
 
 _OPEN_FILES = 8
+_LARGE_GROUP = MOST_ROWS_AHEAD // 4
 _READ_BUFFER_BYTES = 1 << 18  # Without a buffer, Arrow loads a whole row group at once.
 
 
@@ -28,7 +30,8 @@ class ParquetSource:
         self.dtype = sample_dtype(schema)
         self.paths = paths
         self.schema = schema
-        self._open = functools.lru_cache(_OPEN_FILES)(self._open_file)
+        self._idle: deque[tuple[Path, pq.ParquetFile, Columns]] = deque(maxlen=_OPEN_FILES)
+        self._lock = threading.Lock()
         by_file = world.share(self._scan, paths)
         self.file_rows = [sum(rows) for rows in by_file]
         self.group_rows: Array = np.array([n for rows in by_file for n in rows], np.int64)
@@ -43,10 +46,21 @@ class ParquetSource:
 
     def labels(self, group: int) -> Iterator[Array]:
         path, index, _ = self._groups[group]
-        with reading(path):
-            file, columns = self._open(path)
+        with self._borrowed(path) as (file, columns):
             for batch in self._batches(path, file, index, [columns.names[LABEL]]):
                 yield batch.column(0).to_numpy(zero_copy_only=False)
+
+    @contextmanager
+    def _borrowed(self, path: Path) -> Iterator[tuple[pq.ParquetFile, Columns]]:
+        """An open file serves one reader at a time."""
+        with self._lock:
+            if found := next((one for one in self._idle if one[0] == path), None):
+                self._idle.remove(found)
+        with reading(path):
+            opened = found[1:] if found else self._open_file(path)
+            yield opened
+        with self._lock:
+            self._idle.append((path, *opened))
 
     def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
         file = open_parquet(path)
@@ -55,29 +69,30 @@ class ParquetSource:
     def _batches(
         self, path: Path, file: pq.ParquetFile, index: int, names: list[str]
     ) -> Iterator[pa.RecordBatch]:
-        return file.iter_batches(PIECE_ROWS, [index], names, use_threads=pa.cpu_count() > 1)
+        # The reader's threads cannot get far enough ahead to share large groups. Arrow's can.
+        threaded = pa.cpu_count() > 1 and file.metadata.row_group(index).num_rows > _LARGE_GROUP
+        return file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded)
 
     def _decode(self, path: Path, index: int, first_row: int) -> Iterator[Array]:
-        with reading(path):
-            file, columns = self._open(path)
+        with self._borrowed(path) as (file, columns):
             for batch in self._batches(path, file, index, list(columns.names.values())):
                 yield columns.decode(batch, first_row)
                 first_row += batch.num_rows
 
     def _scan(self, path: Path) -> list[int]:
         """The rows in each row group. Bad values that the footer shows fail now, not hours in."""
-        with reading(path):
-            file, columns = self._open(path)
+        with self._borrowed(path) as (file, columns):
+            metadata, schema = file.metadata, file.schema
         limits = {name: columns.limits.get(key) for key, name in columns.names.items()}
         leaves = [
             (i, limits[name], leaf.max_repetition_level > 0)
-            for i, leaf in enumerate(map(file.schema.column, range(len(file.schema))))
+            for i, leaf in enumerate(map(schema.column, range(len(schema))))
             if (name := leaf.path.partition(".")[0] if leaf.max_repetition_level else leaf.path)
             in limits
         ]
         rows: list[int] = []
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
+        for index in range(metadata.num_row_groups):
+            group = metadata.row_group(index)
             if any(_suspect(group.column(i).statistics, limit, bag) for i, limit, bag in leaves):
                 for _ in self._decode(path, index, sum(rows)):
                     pass

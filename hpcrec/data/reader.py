@@ -3,8 +3,10 @@
 So a step holds the same samples on any number of ranks, whatever the files look like.
 """
 
-from collections.abc import Generator
+from bisect import bisect_left
+from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,11 +15,12 @@ from hpcrec.arrays import Array
 from hpcrec.batch import Batch, join_samples
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
-from hpcrec.data.order import Decoder
+from hpcrec.data.order import Decoder, Piece
 from hpcrec.data.read_ahead import ReadAhead
-from hpcrec.data.source import PIECE_ROWS, Source
+from hpcrec.data.records import scatter_samples
+from hpcrec.data.source import MOST_ROWS_AHEAD, PIECE_ROWS, Source
 
-_FEWEST_PIECES_AHEAD, _MOST_PIECES_AHEAD = 16, 128
+_FEWEST_PIECES_AHEAD = 16
 
 
 class Reader:
@@ -32,7 +35,7 @@ class Reader:
         self._decoders: list[Decoder] = []
         self._source = source
         self._shuffle_seed = seed if config.shuffle_batches and split == "train" else None
-        self._threads = config.num_workers
+        self._threads = 1 if config.num_workers is None else config.num_workers
         self._world = world
 
     @property
@@ -42,39 +45,61 @@ class Reader:
 
     def batches(self, epoch: int = 0, skipped_steps: int = 0) -> Generator[Batch, None, None]:
         """Collective. Ranks take consecutive shares of each step, at most one sample apart."""
-        world, dtype = self._world, self._source.dtype
+        world, first = self._world, skipped_steps * self.global_batch
         shuffle = None if self._shuffle_seed is None else (self._shuffle_seed, epoch)
-        decoder = Decoder(self._source, self.rows, shuffle, world.rank, world.size)
-        pa.set_cpu_count(max(1, self._threads))
-        groups = self._source.group_rows
-        pieces_per_row = np.ceil(groups / PIECE_ROWS).sum() / max(groups.sum(), 1)
-        first = skipped_steps * self.global_batch
+        decoder = Decoder(self._source, first, self.rows, shuffle, world.rank, world.size)
         self._decoders.append(decoder)
-        with closing(ReadAhead(decoder.pieces(first), self._pieces_ahead())) as pieces:
-            rest = pieces.take()
+        pa.set_cpu_count(max(1, self._threads))
+        most_rows = self._pieces_ahead() * PIECE_ROWS + decoder.window_rows // world.size
+        with closing(ReadAhead(decoder.groups(), self._threads, most_rows)) as ahead:
+            decoded = _Decoded(iter(ahead), first, self._source.dtype)
             for start in range(first, self.rows, self.global_batch):
-                size = min(self.global_batch, self.rows - start)
-                due = []
-                while rest is not None and rest["position"][0] < start + size:
-                    cut = np.searchsorted(rest["position"], start + size)
-                    due.append(rest[:cut])
-                    rest = rest[cut:] if cut < len(rest) else pieces.take()
-                pieces.refill(pieces_per_row * size / world.size)
-                yield Batch(self._deal(join_samples(due, dtype), start, size), size)
+                stop = min(start + self.global_batch, self.rows)
+                samples = decoded.take_before(stop)
+                ahead.pace((stop - decoder.begin) // world.size)
+                yield Batch(self._deal(samples, start, stop - start), stop - start)
 
     def _pieces_ahead(self) -> int:
-        """Ranks decode side by side only if each can get through a group before its turn."""
-        if self._threads == 0:
-            return 0
-        group = int(self._source.group_rows.max(initial=0)) // PIECE_ROWS
-        wanted = group if self._world.size > 1 else 0
-        return min(max(wanted, _FEWEST_PIECES_AHEAD), _MOST_PIECES_AHEAD)
+        """Threads and ranks decode side by side only if each can finish a group before its turn."""
+        group = -(-int(self._source.group_rows.max(initial=0)) // PIECE_ROWS)
+        wanted = group * (self._threads - (self._world.size == 1)) + _FEWEST_PIECES_AHEAD // 2
+        return min(max(wanted, _FEWEST_PIECES_AHEAD), MOST_ROWS_AHEAD // PIECE_ROWS)
 
     def _deal(self, samples: Array, start: int, size: int) -> Array:
         world = self._world
+        if world.size == 1:
+            return samples
         borders = start + size * np.arange(world.size + 1) // world.size
         counts = np.diff(np.searchsorted(samples["position"], borders))
         exchange = world.agree_on(counts)
         world.count("samples", exchange, samples.itemsize)
         share = world.alltoall(samples, exchange)
-        return share.take(np.argsort(share["position"], kind="stable"))
+        if np.count_nonzero(exchange.receive_counts) <= 1:
+            return share
+        ordered = np.empty(len(share), share.dtype)
+        scatter_samples(share, share["position"] - borders[world.rank], ordered)
+        return ordered
+
+
+class _Decoded:
+    """This rank's samples from the position `first` on."""
+
+    def __init__(self, pieces: Iterator[Piece], first: int, dtype: np.dtype[Any]) -> None:
+        self._pieces, self._first = pieces, first
+        self._rest = np.empty(0, dtype)
+
+    def take_before(self, stop: int) -> Array:
+        """Copies only samples that come from several pieces."""
+        due = []
+        while True:
+            # numpy's search would hand over the GIL, and have to wait for it.
+            cut = bisect_left(self._rest["position"], stop)
+            if cut:
+                due.append(self._rest[:cut])
+                self._rest = self._rest[cut:]
+            complete = len(self._rest) or (due and due[-1]["position"][-1] == stop - 1)
+            if complete or (piece := next(self._pieces, None)) is None:
+                return due[0] if len(due) == 1 else join_samples(due, self._rest.dtype)
+            self._rest = piece.samples
+            if len(self._rest) and self._rest["position"][0] < self._first:
+                self._rest = self._rest[bisect_left(self._rest["position"], self._first) :]

@@ -11,6 +11,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.schema import Schema
 
 PIECE_ROWS = 1 << 13
+MOST_ROWS_AHEAD = 1 << 20
 _MOST_RANDOM_GROUPS = 1 << 20
 
 
@@ -19,7 +20,10 @@ class Source(Protocol):
     group_rows: Array
 
     def read(self, group: int) -> Iterator[Array]:
-        """The group's samples in order, at most PIECE_ROWS at a time."""
+        """The group's samples in order, at most PIECE_ROWS at a time.
+
+        Threads may read different groups at the same time.
+        """
 
 
 class LabelledSource(Source, Protocol):

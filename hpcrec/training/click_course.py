@@ -37,8 +37,8 @@ class ClickCourse:
         self._world, self._details = world, ClickDetails()
         self._dataset = _open_dataset(config, earlier, world)
         self._config = config = with_usable_cache(config, self._dataset)
-        training = reader_config(config, config.step_batch(world.size))
-        scoring = reader_config(config, config.reader.global_batch(world.size))
+        training = reader_config(config, config.step_batch(world.size), world)
+        scoring = reader_config(config, config.reader.global_batch(world.size), world)
         self._readers = {
             split: Reader(
                 source, split, training if split == "train" else scoring, config.run.seed, world

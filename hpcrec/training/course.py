@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from hpcrec.checkpoints.shelf import Checkpoint
 from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.reader import Reader
 from hpcrec.device import Device
@@ -17,6 +18,7 @@ from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.identity import Identity
 from hpcrec.training.init_weights import Initial
+from hpcrec.training.machine import host_threads
 from hpcrec.training.stopping import Validation
 
 Say = Callable[[str], None]
@@ -74,8 +76,11 @@ class Course(Protocol):
         """What it adds once the test set is scored, on rank 0."""
 
 
-def reader_config(config: TrainConfig, global_batch: int) -> ReaderConfig:
+def reader_config(config: TrainConfig, global_batch: int, world: World) -> ReaderConfig:
+    """Collective."""
     threads = 0 if config.device.no_overlap else config.reader.num_workers
+    if threads is None:
+        threads = max(1, host_threads(config.device, world) // 3)
     return dataclasses.replace(
         config.reader, batch_size=None, global_batch_size=global_batch, num_workers=threads
     )

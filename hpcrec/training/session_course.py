@@ -59,7 +59,7 @@ class SessionCourse:
         self._first = FirstRows.inherited(earlier, config.run.seed, sizes)
         self.feature_sizes = dict(zip(days.records.columns.categorical, sizes, strict=True))
         self._evaluations = Evaluations(days, config.days, world.meter)
-        reading = reader_config(config, config.step_batch(world.size))
+        self._reading = reading = reader_config(config, config.step_batch(world.size), world)
         self._training = [
             _TrainingReader(stage.splits["train"], "train", reading, config.run.seed, world)
             for stage in days.stages
@@ -125,7 +125,8 @@ class SessionCourse:
         if config.reader.batch_limit(split) is not None:  # The same sessions on any rank count.
             batch = config.reader.global_batch(ranks)
         source = self._days.stages[self._stage(epoch)].splits[split]
-        return Reader(source, split, reader_config(config, batch), 0, self._world)
+        reading = dataclasses.replace(self._reading, global_batch_size=batch)
+        return Reader(source, split, reading, 0, self._world)
 
     def rows_decoded(self) -> int:
         return sum(reader.rows_decoded for reader in self._training)
