@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from hpcrec.arrays import Array
 
 _CACHE_LINE = 64
-AHEAD = 16  # How many turns of a loop it takes for the memory to arrive.
+AHEAD = 64  # How many turns of a loop it takes for the memory to arrive.
 ROWS_AHEAD = 8
 
 

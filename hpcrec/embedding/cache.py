@@ -114,7 +114,7 @@ class DeviceRows:
         """Every key that training has changed, once, with its row, in small pieces."""
         self._transfers.settle()
         for piece in item_pieces(self._planner.allocated, self.layout.columns):
-            keys, slots = self._planner.changed_in(np.arange(piece.start, piece.stop))
+            keys, slots = self._planner.changed_in(piece)
             if len(keys):
                 yield keys, self._download(slots)
         for keys, stored in self._store.items():

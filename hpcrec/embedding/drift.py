@@ -23,11 +23,7 @@ class DriftMeter:
     def read(self, keys: Array) -> float:
         """Adds a step. Returns the share of its keys in the last step, less that in a past one."""
         self._steps += 1
-        sketch = _sketch(keys)
-        surplus = float((sketch * (self._previous - self._past)).sum())
-        self._past += (sketch - self._past) / self._steps
-        self._previous = sketch
-        return surplus / max(len(keys), 1)
+        return _add_step(keys, self._previous, self._past, self._steps) / max(len(keys), 1)
 
     def age(self, divisor: float) -> None:
         """Lowers the weight of all steps so far."""
@@ -35,10 +31,16 @@ class DriftMeter:
 
 
 @kernel
-def _sketch(keys: Array) -> Array:
-    cells = np.zeros(_CELLS, np.float32)
-    for key in keys:
-        # The low bits are the same for all keys of an owner.
-        bits = np.int64(mix(key) >> np.uint64(32))
-        cells[(bits >> 1) & (_CELLS - 1)] += np.float32(2 * (bits & 1) - 1)
-    return cells
+def _add_step(keys: Array, previous: Array, past: Array, steps: float) -> float:
+    sketch, hashes = np.zeros(_CELLS, np.int32), np.empty(len(keys), np.uint32)
+    for i in range(len(keys)):  # The low bits are the same for all keys of an owner.
+        hashes[i] = mix(keys[i]) >> np.uint64(32)
+    for bits in hashes:
+        sketch[np.uint32((bits >> 1) & (_CELLS - 1))] += 2 * (bits & 1) - 1
+    surplus = 0.0
+    for cell in range(_CELLS):
+        now = np.float32(sketch[cell])
+        surplus += now * (previous[cell] - past[cell])
+        past[cell] += (now - past[cell]) / np.float32(steps)
+        previous[cell] = now
+    return surplus

@@ -80,15 +80,16 @@ def put_index(targets: Array, count: int, kernels: RowKernels, device: Device) -
 
 @kernel
 def _sort(targets: Array, order: Array, starts: Array) -> None:
-    """A counting sort. It fills each target's items from the back, which leaves their start."""
+    """A counting sort."""
     starts[:] = 0
-    for target in targets:
-        starts[np.uint32(target)] += 1
+    counts, earlier = starts[1:], np.empty(len(targets), np.uint32)
+    for item in range(len(targets)):
+        target = np.uint32(targets[item])
+        earlier[item] = counts[target]
+        counts[target] += 1
     end = 0
-    for target in range(len(starts)):
-        end += starts[target]
-        starts[target] = end
-    for item in range(len(targets) - 1, -1, -1):
-        target = np.uint32(targets[np.uint32(item)])
-        place = starts[target] - 1
-        starts[target], order[np.uint32(place)] = place, item
+    for row in range(len(counts)):
+        end += counts[row]
+        counts[row] = end
+    for item in range(len(targets)):
+        order[np.uint32(starts[np.uint32(targets[item])] + earlier[item])] = item

@@ -12,7 +12,6 @@ from hpcrec.schema import MAX_TABLE_SIZE
 
 ID_BITS = (MAX_TABLE_SIZE - 1).bit_length()
 PARTITIONED = -1
-_ALL_PARTITIONED = np.empty(0, np.int64)
 
 
 class Route(NamedTuple):
@@ -25,7 +24,18 @@ class Route(NamedTuple):
 
 def pack_keys(tables: Array, ids: Array) -> Array:
     """Table and id take separate bits, so a table can grow without moving any key."""
+    if ids.ndim == 2 and tables.shape == ids.shape[1:] and ids.dtype == np.int32:
+        return _pack_columns(tables.astype(np.int64), ids)  # A step's ids, three times as fast.
     return np.add(tables.astype(np.int64) << ID_BITS, ids, dtype=np.int64)
+
+
+@kernel
+def _pack_columns(tables: Array, ids: Array) -> Array:
+    keys = np.empty(ids.shape, np.int64)
+    for row in range(len(ids)):
+        for column in range(len(tables)):
+            keys[row, column] = (tables[column] << ID_BITS) + ids[row, column]
+    return keys
 
 
 def by_table(pieces: Iterable[tuple[Array, Array]]) -> Iterator[tuple[int, Array, Array]]:
@@ -52,45 +62,85 @@ def owners_of(keys: Array, ranks: int) -> Array:
     return owners
 
 
+@kernel
 def deduplicate(keys: Array) -> tuple[Array, Array]:
-    """The distinct keys in order of first use, and each key's place among them."""
-    return number_keys(keys, _ALL_PARTITIONED, 0)
+    """The distinct keys in order of first use, and each key's place among them as an int32."""
+    firsts = _first_uses(keys)
+    distinct, counts = np.empty(len(keys) + 1, np.int64), np.empty(len(keys), np.int32)
+    count = np.uint64(0)
+    for i in range(len(keys)):
+        distinct[count], counts[i] = keys[i], count
+        count += np.uint64(firsts[i] == i)
+    places = np.empty(len(keys), np.int32)
+    for i in range(len(keys)):
+        places[i] = counts[firsts[i]]
+    return distinct[:count], places
 
 
 @kernel
+def _first_uses(keys: Array) -> Array:
+    """Where each key first stands. Whether a key is new cannot be predicted, so nothing branches.
+
+    Going backwards, each item overwrites its bucket, which leaves the earliest there. Items that
+    then find another key in their bucket try again among themselves, with another hash.
+    """
+    count, bits = len(keys), _bits_for(len(keys))
+    earliest, left = np.empty(1 << bits, np.uint32), np.empty(count + 1, np.uint32)
+    firsts, buckets = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    for i in range(count):
+        buckets[i] = np.uint64(keys[i]) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - bits)
+    for i in range(count):
+        earliest[buckets[np.uint64(count - 1 - i)]] = count - 1 - i
+    lost, attempt = np.uint64(0), 0
+    for i in range(count):
+        firsts[i], left[lost] = earliest[buckets[i]], i
+        lost += np.uint64(keys[firsts[i]] != keys[i])
+    while lost:
+        count, lost, attempt = np.int64(lost), np.uint64(0), attempt + 1
+        bits = _bits_for(count)
+        for i in range(count):
+            buckets[i] = mix(keys[left[i]] + attempt) >> np.uint64(64 - bits)
+        for i in range(count):
+            earliest[buckets[np.uint64(count - 1 - i)]] = left[np.uint64(count - 1 - i)]
+        for i in range(count):
+            item = left[i]
+            firsts[item], left[lost] = earliest[buckets[i]], item
+            lost += np.uint64(keys[firsts[item]] != keys[item])
+    return firsts
+
+
+@kernel
+def _bits_for(count: int) -> int:
+    bits = 1
+    while 1 << bits < count:
+        bits += 1
+    return bits
+
+
 def number_keys(keys: Array, first_rows: Array, replicated_rows: int) -> tuple[Array, Array]:
     """The distinct keys of partitioned tables in order of first use, and an int32 for each key.
 
     A replicated table's keys count on from its entry in `first_rows`, and the distinct keys from
-    `replicated_rows`. Whether a key is new cannot be predicted, so the loop does not branch on it.
+    `replicated_rows`.
     """
-    numbers, hashed = np.empty(len(keys), np.int32), len(keys)
-    left = np.empty(len(keys) + 1 if replicated_rows else 0, np.uint32)
-    if replicated_rows:
-        hashed = 0
-        for i in range(len(keys)):
-            first = first_rows[np.uint64(keys[i] >> ID_BITS)]
-            numbers[i] = first + (keys[i] & (MAX_TABLE_SIZE - 1))
-            left[np.uint64(hashed)] = i
-            hashed += first == PARTITIONED
-    bits = 1
-    while 1 << bits < 2 * hashed:
-        bits += 1
-    places, mask = np.zeros(1 << bits, np.uint32), np.uint64((1 << bits) - 1)
-    distinct = np.empty(hashed + 1, np.int64)  # Empty buckets lead to 0: the key in hand.
-    count = np.uint32(0)
-    for turn in range(hashed):
-        item = left[turn] if replicated_rows else np.uint32(turn)
-        key = distinct[0] = distinct[count + np.uint32(1)] = keys[item]
-        # The high bits, since all keys of one owner may share the low ones.
-        bucket = mix(key) >> np.uint64(64 - bits)
-        while distinct[places[bucket]] != key:
-            bucket = (bucket + np.uint64(1)) & mask
-        new = np.uint32(places[bucket] == 0)
-        count = np.uint32(count + new)
-        places[bucket] += new * count
-        numbers[item] = replicated_rows + np.int64(places[bucket]) - 1
-    return distinct[1 : count + 1], numbers
+    if not replicated_rows:
+        return deduplicate(keys)
+    return _number_keys(keys, first_rows, replicated_rows)
+
+
+@kernel
+def _number_keys(keys: Array, first_rows: Array, replicated_rows: int) -> tuple[Array, Array]:
+    numbers, count = np.empty(len(keys), np.int32), np.uint64(0)
+    others, items = np.empty(len(keys) + 1, np.int64), np.empty(len(keys) + 1, np.uint32)
+    for i in range(len(keys)):
+        first = first_rows[np.uint64(keys[i] >> ID_BITS)]
+        numbers[i] = first + (keys[i] & (MAX_TABLE_SIZE - 1))
+        others[count], items[count] = keys[i], i
+        count += np.uint64(first == PARTITIONED)
+    distinct, places = deduplicate(others[:count])
+    for i in range(len(places)):
+        numbers[items[i]] = replicated_rows + places[i]
+    return distinct, numbers
 
 
 @kernel

@@ -74,8 +74,9 @@ class SlotPlanner:
         """Each key's slot, or -1."""
         return self._slots.find(keys)[0]
 
-    def changed_in(self, slots: Array) -> tuple[Array, Array]:
+    def changed_in(self, span: slice) -> tuple[Array, Array]:
         """The keys and slots of the rows that are newer than the store's."""
+        slots = np.arange(span.start, span.stop)
         changed, keys = self._slots.changed_among(slots)
         return keys, slots[changed]
 

@@ -1,7 +1,15 @@
 import numpy as np
 import pytest
 
-from hpcrec.embedding.keys import PARTITIONED, number_keys, owners_of, pack_keys, renumber, route
+from hpcrec.embedding.keys import (
+    PARTITIONED,
+    deduplicate,
+    number_keys,
+    owners_of,
+    pack_keys,
+    renumber,
+    route,
+)
 
 
 def test_keys_of_different_tables_never_collide():
@@ -26,6 +34,15 @@ def test_each_distinct_key_goes_once_to_its_owner(seed):
     assert np.array_equal(np.sort(outgoing), np.setdiff1d(keys, replicated))
     assert np.array_equal(np.concatenate([replicated, outgoing])[numbers], keys)
     assert np.array_equal(owners_of(outgoing, ranks), np.repeat(np.arange(ranks), counts))
+
+
+@pytest.mark.parametrize("stride", [1, 2**40, pow(0x9E3779B97F4A7C15, -1, 2**64)])
+def test_distinct_keys_keep_the_order_of_first_use_however_they_collide(stride):
+    ids = np.random.default_rng(0).integers(5000, size=20_000).astype(np.uint64)
+    keys = (ids * np.uint64(stride)).view(np.int64)
+    distinct, places = deduplicate(keys)
+    assert distinct.tolist() == list(dict.fromkeys(keys.tolist()))
+    assert np.array_equal(distinct[places], keys)
 
 
 @pytest.mark.parametrize("stride", [1, 8, 2**20])
