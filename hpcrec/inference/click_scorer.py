@@ -102,6 +102,6 @@ class ClickScorer:
     def _logits(self, samples: Array, features: FeatureTables) -> Array:
         device, ids = self._device, samples["ids"]
         rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
-        vectors = self._vectors(ids, device.upload(rows), device.put_index, features)
+        vectors = self._vectors(ids, device.upload(rows), device, features)
         logits = self.model(device.put(samples["dense"]), vectors)
         return device.collect(device.download(logits)).numpy()

@@ -1,14 +1,15 @@
 """Bags of ids, from jagged features to one pooled row for each sample and feature."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
 from hpcrec.device import Device
-from hpcrec.embedding.kernels import Index, RowKernels, put_index
+from hpcrec.embedding.differentiable import SumRows
+from hpcrec.embedding.kernels import RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.jit import kernel
 
@@ -42,21 +43,10 @@ def pool(
     if (bags.lengths != 1).any():
         lengths = bags.lengths.reshape(-1)
         owners = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        rows = _SumBags.apply(rows, put_index(owners, len(lengths), kernels, device), kernels)
+        rows = SumRows.apply(rows, put_index(owners, len(lengths), kernels, device), kernels)
         if any(means):
             rows = rows / device.put(np.where(means, bags.lengths, 1).clip(1).reshape(-1, 1))
     return rows.view(samples, features * width)
-
-
-class _SumBags(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, index: Index, kernels: RowKernels) -> torch.Tensor:
-        ctx.index, ctx.kernels = index, kernels
-        return kernels.sum_by_index(rows.detach(), index)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return ctx.kernels.gather(gradient.contiguous(), ctx.index.targets), None, None
 
 
 @kernel

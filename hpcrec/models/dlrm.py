@@ -6,7 +6,7 @@ from torch import nn
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.interaction import DotInteraction
 from hpcrec.models.learned_interactions import CrossInteraction, ProjectionInteraction
-from hpcrec.models.mlp import relu_layers
+from hpcrec.models.mlp import Mlp, relu_layers
 
 
 class Dlrm(nn.Module):
@@ -15,7 +15,7 @@ class Dlrm(nn.Module):
         self.bottom = _bottom(dense_features, config)
         self.interaction = _interaction(sparse_features, config)
         *hidden, outputs = config.interaction_width(sparse_features), *config.over_arch_layer_sizes
-        self.top = nn.Sequential(*relu_layers(hidden), nn.Linear(hidden[-1], outputs))
+        self.top = Mlp(*relu_layers(hidden), nn.Linear(hidden[-1], outputs))
 
     def forward(self, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
         """[batch, dense features] and [batch, sparse features, dim] to [batch] logits."""
@@ -27,7 +27,7 @@ class Dlrm(nn.Module):
         return logits.squeeze(1)
 
 
-def _bottom(dense_features: int, config: DlrmConfig) -> nn.Sequential:
+def _bottom(dense_features: int, config: DlrmConfig) -> Mlp:
     """With no numeric features it gives a learned constant, and so each row a linear term."""
     layers = relu_layers((dense_features or 1, *config.dense_arch_layer_sizes))
     if not dense_features:
@@ -35,7 +35,7 @@ def _bottom(dense_features: int, config: DlrmConfig) -> nn.Sequential:
         assert isinstance(first, nn.Linear)
         first.in_features, first.weight = 0, nn.Parameter(torch.empty(first.out_features, 0))
         first.bias.data.abs_()  # torch would start it at zero, where a ReLU never learns.
-    return nn.Sequential(*layers)
+    return Mlp(*layers)
 
 
 def _interaction(sparse_features: int, config: DlrmConfig) -> nn.Module:

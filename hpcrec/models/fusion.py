@@ -1,5 +1,8 @@
 """When the compiled kernels stand in for torch's operations."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,9 +11,28 @@ Floats = NDArray[np.float32]
 
 # The kernels use one thread, and are about three times as fast as torch is on one.
 _MAX_THREADS = 3
+_ROW_ALIGNMENT = 8
+
+_triton = False
+
+
+@contextmanager
+def using_triton(on: bool = True) -> Iterator[None]:
+    """For hpcrec's own loop: MLPs then add to `.grad` themselves, and no hook sees that."""
+    global _triton
+    before, _triton = _triton, on
+    try:
+        yield
+    finally:
+        _triton = before
+
+
+def triton_is_on() -> bool:
+    return _triton
 
 
 def kernels_apply(*tensors: torch.Tensor) -> bool:
+    """numba's, that is."""
     return (
         all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
         and not torch.is_autocast_enabled("cpu")
@@ -21,3 +43,19 @@ def kernels_apply(*tensors: torch.Tensor) -> bool:
 def as_array(tensor: torch.Tensor) -> Floats:
     """Shares the memory of a contiguous tensor, and copies any other."""
     return tensor.detach().contiguous().numpy()
+
+
+def product_dtype(device: torch.device) -> torch.dtype:
+    """What autocast makes of a product of float32 matrices."""
+    if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+        return torch.get_autocast_dtype(device.type)
+    return torch.float32
+
+
+def aligned_width(width: int) -> int:
+    """MKL and tensor cores are far slower on rows that start at other distances."""
+    return width + -width % _ROW_ALIGNMENT
+
+
+def aligned_matrix(like: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    return like.new_empty_strided((rows, columns), (aligned_width(columns), 1))

@@ -6,8 +6,10 @@ import torch
 from torch import nn
 from torch.autograd.function import once_differentiable
 
-from hpcrec.models.fusion import as_array, kernels_apply
+from hpcrec.models.fusion import as_array, kernels_apply, triton_is_on
 from hpcrec.models.interaction_kernels import interact, interact_backward
+
+_MOST_TRITON_VECTORS = 64  # The products of more would not fit in a block's registers.
 
 
 class DotInteraction(nn.Module):
@@ -34,6 +36,10 @@ class DotInteraction(nn.Module):
             )
         if not self.features:
             return torch.cat([dense, embedded.flatten(1).to(dense.dtype)], 1)
+        if triton_is_on() and self.features < _MOST_TRITON_VECTORS:
+            from hpcrec.models.triton_interaction import TritonInteraction
+
+            return TritonInteraction.apply(dense, embedded, self.pairs)
         if kernels_apply(dense, embedded):
             return _FusedInteraction.apply(dense, embedded, self.pairs)
         # Under autocast `dense` has the lower precision, which the products would use anyway.

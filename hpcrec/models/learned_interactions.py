@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from hpcrec.models.mlp import relu_layers
+from hpcrec.models.mlp import Mlp, relu_layers
 
 
 class CrossInteraction(nn.Module):
@@ -34,8 +34,8 @@ class ProjectionInteraction(nn.Module):
 
     def __init__(self, width: int, first: Sequence[int], second: Sequence[int]) -> None:
         super().__init__()
-        self.branch1 = nn.Sequential(*relu_layers((width, *first)))
-        self.branch2 = nn.Sequential(*relu_layers((width, *second)))
+        self.branch1 = Mlp(*relu_layers((width, *first)))
+        self.branch2 = Mlp(*relu_layers((width, *second)))
 
     def forward(self, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
         """[batch, dim] and [batch, features, dim] to [batch, dim + products]."""

@@ -10,9 +10,41 @@ from torch import nn
 from torch.autograd.function import once_differentiable
 
 from hpcrec.jit import kernel
-from hpcrec.models.fusion import Floats, as_array, kernels_apply
+from hpcrec.models.fusion import (
+    Floats,
+    aligned_matrix,
+    as_array,
+    kernels_apply,
+    product_dtype,
+    triton_is_on,
+)
 
-_ROW_ALIGNMENT = 8
+
+class Mlp(nn.Sequential):
+    """`relu_layers`, and perhaps a last linear layer with one output. Triton takes them whole."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__(*layers)
+        self._linears = [layer for layer in self if isinstance(layer, nn.Linear)]
+        self._hidden = sum(isinstance(layer, LinearRelu) for layer in self._linears)
+        self._workspaces: dict[tuple[torch.device, torch.dtype], Any] = {}
+
+    @property
+    def fused_inputs(self) -> int:
+        """The width of its input, or 0 if it has nothing to fuse."""
+        return self._linears[0].in_features if self._hidden else 0
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        # Evaluation keeps torch's ReLU, which is sure to pass NaN on, so that it is reported.
+        if not (triton_is_on() and torch.is_grad_enabled() and self.fused_inputs and len(inputs)):
+            return super().forward(inputs)
+        from hpcrec.models.triton_mlp import TritonMlp, Workspace
+
+        parameters = [tensor for layer in self._linears for tensor in (layer.weight, layer.bias)]
+        kind = inputs.device, product_dtype(inputs.device)
+        if kind not in self._workspaces:
+            self._workspaces[kind] = Workspace(parameters, self._hidden, kind[1])
+        return TritonMlp.apply(inputs, self._workspaces[kind], *parameters)
 
 
 def relu_layers(sizes: Sequence[int]) -> list[nn.Module]:
@@ -58,10 +90,7 @@ class _FusedLinearRelu(torch.autograd.Function):
 
 
 def _aligned_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    """MKL takes half as long again when the rows of the result are not 32-byte aligned."""
-    width = right.shape[1]
-    padded = left.new_empty(len(left), width + -width % _ROW_ALIGNMENT)
-    return torch.mm(left, right, out=padded[:, :width])
+    return torch.mm(left, right, out=aligned_matrix(left, len(left), right.shape[1]))
 
 
 @kernel

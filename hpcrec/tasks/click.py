@@ -17,6 +17,7 @@ from hpcrec.errors import JobError
 from hpcrec.metrics import ClickMetrics
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm import Dlrm
+from hpcrec.models.loss import click_loss
 from hpcrec.schema import Schema
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
@@ -62,9 +63,7 @@ class ClickTask:
         return self.tables.keys(samples["ids"])
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
-        logits = self._logits(samples, embedded).float()
-        labels = self._device.put(samples["label"])
-        return torch.nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="sum")
+        return click_loss(self._logits(samples, embedded), self._device.put(samples["label"]))
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         download = self._device.download(self._logits(samples, embedded))
@@ -79,7 +78,7 @@ class ClickTask:
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         dense = self._device.put(samples["dense"])
-        by_feature = self._features(samples["ids"], embedded, self._device.put_index)
+        by_feature = self._features(samples["ids"], embedded, self._device)
         logits: torch.Tensor = self.model(dense, by_feature)
         return logits
 

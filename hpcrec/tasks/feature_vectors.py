@@ -1,15 +1,18 @@
 """From the rows of a batch's keys to one vector for each feature: combined, pooled, projected."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import nn
 
 from hpcrec.arrays import Array
+from hpcrec.device import Device
+from hpcrec.embedding.differentiable import GatherRows, SumRows
+from hpcrec.embedding.kernels import RowKernels, put_index
+from hpcrec.embedding.numba_kernels import NumbaKernels
+from hpcrec.embedding.torch_kernels import TorchKernels
+from hpcrec.meter import Meter
+from hpcrec.models.fusion import triton_is_on
 from hpcrec.tasks.feature_tables import FeatureTables
-
-PutIndex = Callable[[Array], torch.Tensor]
 
 
 class FeatureVectors(nn.Module):
@@ -28,7 +31,7 @@ class FeatureVectors(nn.Module):
         self,
         ids: Array,
         rows: torch.Tensor,
-        put_index: PutIndex = torch.from_numpy,
+        device: Device | None = None,
         tables: FeatureTables | None = None,
     ) -> torch.Tensor:
         """[samples, columns] and [keys, dimension] to [samples, features, dimension].
@@ -38,7 +41,7 @@ class FeatureVectors(nn.Module):
         """
         tables = tables or self._tables
         if tables.split or not tables.one_hot:
-            rows = self._pooled(tables, ids, rows, put_index)
+            rows = self._pooled(tables, ids, rows, device or Device(rows.device, Meter()))
         vectors = rows.view(len(ids), tables.features, tables.dimension)
         if not self.projections:
             return vectors
@@ -50,16 +53,25 @@ class FeatureVectors(nn.Module):
 
     @staticmethod
     def _pooled(
-        tables: FeatureTables, ids: Array, rows: torch.Tensor, put_index: PutIndex
+        tables: FeatureTables, ids: Array, rows: torch.Tensor, device: Device
     ) -> torch.Tensor:
         config, count = tables.config, len(ids) * tables.features
         order, split, bags = tables.bags(ids)
+        kernels = _kernels_for(device)
         if order is not None:
-            runs = rows.index_select(0, put_index(order))
+            runs = GatherRows.apply(rows, put_index(order, len(rows), kernels, device), kernels)
             whole, quotients, remainders = runs.split([len(bags) - split, split, split])
             join = torch.mul if config.qr_operation == "mult" else torch.add
             rows = torch.cat([whole, join(quotients, remainders)])
-        sums = rows.new_zeros(count, rows.shape[1]).index_add_(0, put_index(bags), rows)
+        sums = SumRows.apply(rows, put_index(bags, count, kernels, device), kernels)
         if config.pooling == "sum":
             return sums
-        return sums / put_index(np.bincount(bags, minlength=count).clip(1))[:, None]
+        return sums / device.put(np.bincount(bags, minlength=count).clip(1))[:, None]
+
+
+def _kernels_for(device: Device) -> RowKernels:
+    if triton_is_on():
+        from hpcrec.embedding.triton_kernels import TritonKernels
+
+        return TritonKernels()
+    return NumbaKernels() if device.is_host else TorchKernels()

@@ -16,6 +16,7 @@ from hpcrec.training.config import DeviceConfig, TrainConfig
 from hpcrec.training.course import Course, Say, Setup, Start
 from hpcrec.training.dense import DenseOptimizer
 from hpcrec.training.determinism import deterministic
+from hpcrec.training.fusing import fused_layers
 from hpcrec.training.precision import choose_precision
 from hpcrec.training.saving import restore_tensors
 from hpcrec.training.trainer import Trainer
@@ -63,7 +64,10 @@ def _open_trainer(
     }
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
-    with course.open_task(start, transport, device, say) as (task, engine, chosen):
+    with (
+        course.open_task(start, transport, device, say) as (task, engine, chosen),
+        fused_layers(task, engine.kernels, config.device.kernels, precision, world, say),
+    ):
         dense = DenseOptimizer(task.model, optimizer, allreduce, engine.replicated_floats)
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.

@@ -4,12 +4,19 @@ import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 
 from hpcrec.embedding.config import TableConfig
+from hpcrec.models.fusion import using_triton
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
 
 NAMES, SIZES = ("a", "b", "c"), (9, 1001, 70)
 BAGS = Schema((), NAMES, SIZES, (3, 4, 1))
+
+
+@pytest.fixture(autouse=True, params=["numba", "triton"])
+def kernels(request):
+    with using_triton(request.param == "triton"):
+        yield
 
 
 def random_ids(schema, samples):
@@ -64,7 +71,9 @@ def test_pooling_equals_torchrecs(pooling):
 @pytest.mark.parametrize("schema", [BAGS, Schema((), NAMES, SIZES)])
 @pytest.mark.parametrize("operation", ["mult", "add"])
 def test_split_and_narrowed_tables_follow_their_definitions(schema, operation):
-    config = TableConfig("row", "sum", 9, 3, operation, 9, 0.3)
+    config = TableConfig(
+        qr_threshold=9, qr_collisions=3, qr_operation=operation, mixed_dim_threshold=9
+    )
     tables, ids = FeatureTables(schema, 32, config), random_ids(schema, 12)
     shapes = [(table.rows, table.width) for table in tables.tables]
     assert shapes == [(9, 32), (334, 8), (24, 16), (3, 8), (3, 16)]
