@@ -10,7 +10,7 @@ thread, and all else on the training thread.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from hpcrec.comm.world import World
 from hpcrec.device import Device, Event
 from hpcrec.embedding.cache import Usage
 from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.differentiable import GatherRows
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
 from hpcrec.embedding.kernels import Index, RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS, PARTITIONED, deduplicate, number_keys, renumber
@@ -126,7 +127,7 @@ class EmbeddingEngine:
 
     def expand(self, lookup: Lookup) -> torch.Tensor:
         """[keys, width]: one differentiable row of weights for each key of the request."""
-        expanded: torch.Tensor = _Expand.apply(lookup.weights, lookup.inverse, self.kernels)
+        expanded: torch.Tensor = GatherRows.apply(lookup.weights, lookup.inverse, self.kernels)
         return expanded
 
     def split(self, lookup: Lookup, sizes: Sequence[int]) -> list[Lookup]:
@@ -265,16 +266,3 @@ class EmbeddingEngine:
 
 def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(tensors)
-
-
-class _Expand(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, weights: torch.Tensor, inverse: Index, kernels: RowKernels
-    ) -> torch.Tensor:
-        ctx.inverse, ctx.kernels = inverse, kernels
-        return kernels.gather(weights.detach(), inverse.targets)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return ctx.kernels.sum_by_index(gradient, ctx.inverse), None, None
