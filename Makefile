@@ -33,11 +33,9 @@ test: install
 bench: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)
 
-# Installs nothing, so it also runs with the required packages and pytest alone.
+# Installs nothing, so it also runs with the required packages, Triton and pytest alone.
 gpu:
-	@$(IN_VENV) python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
-	@$(IN_VENV) python -m pytest tests/gpu
-	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks step lookup --device cuda --ranks 1 $(ARGS)
+	@$(IN_VENV) $(ON_ANY_MACHINE) python3 -m benchmarks.gpu $(ARGS)
 
 lint: install
 	@$(IN_VENV) ruff check .

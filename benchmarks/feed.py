@@ -22,10 +22,25 @@ from hpcrec.cli.flags import as_text
 from hpcrec.errors import InputError
 
 BATCH = 4096
+RECIPE_FLAGS = ()
 _HERE = Path(__file__).parent.parent
 _ROWS = 544 * BATCH
 _SPLITTABLE = ("read", "store", "native")  # More CPUs give these more threads.
 _LAYERS = "embedding_dim", "dense_arch_layer_sizes", "over_arch_layer_sizes"
+
+
+def terabyte_flags(data: Path, sizes: Sequence[int], batch: int, steps: int) -> list[str]:
+    """Training alone, with SGD, from a cache that starts full."""
+    settings = {
+        "dataset-dir": data,
+        "num-embeddings-per-feature": tuple(sizes),
+        "batch-size": batch,
+        "limit-train-batches": steps,
+        **{name.replace("_", "-"): getattr(TERABYTE_MODEL, name) for name in _LAYERS},
+    }
+    fixed = "--optimizer sgd --learning-rate 0.1 --warmup-ratio 1 --freq-sample-fraction 1"
+    fixed += " --limit-val-batches 0 --limit-test-batches 0 --keep-checkpoints 0"
+    return [f"--{name}={as_text(value)}" for name, value in settings.items()] + fixed.split()
 
 
 @dataclass(frozen=True)
@@ -54,18 +69,9 @@ class Feed:
         first, last, steps = self.steps
         launcher = ["mpirun", "-np", self.ranks, "--bind-to", "none"] if self.ranks > 1 else []
         program = "benchmarks.programs.fed_device", checkout.absolute(), self.cores, first, last
-        settings = {
-            "dataset_dir": data,
-            "num_embeddings_per_feature": tuple(self.table_sizes),
-            "batch_size": BATCH,
-            "limit_train_batches": steps,
-            **{name: getattr(TERABYTE_MODEL, name) for name in _LAYERS},
-        }
-        fixed = "--device cuda --precision tf32 --optimizer sgd --learning-rate 0.1"
-        fixed += " --warmup-ratio 1 --freq-sample-fraction 1"
-        fixed += " --limit-val-batches 0 --limit-test-batches 0 --keep-checkpoints 0"
+        given = terabyte_flags(data, self.table_sizes, BATCH, steps)
+        fixed = "--device cuda --precision tf32"
         fixed += " --hold-all" if self.holds_all else " --cache-ratio 0.01"
-        given = [f"--{name}={as_text(value)}" for name, value in settings.items()]
         with TemporaryDirectory(dir=data.parent) as out:
             train = ["train", "--out", out, "--overwrite", *given, *fixed.split(), *flags]
             summary = run([*launcher, sys.executable, "-m", *program, *train], Path(out), "cuda")

@@ -18,7 +18,7 @@ from hpcrec.models.config import DlrmConfig
 
 Summary = dict[str, Any]
 
-_WRAPPER = Path(__file__).parent.parent / "wrappers/rank_to_device.sh"
+WRAPPER = Path(__file__).parent.parent / "wrappers/rank_to_device.sh"
 _LEARNING_RATE = 0.1
 _DEFAULT_MODEL = DlrmConfig()
 
@@ -74,7 +74,7 @@ def hpcrec(case: Case, *flags: object, program: str | None = None) -> Summary:
 def train(
     flags: Sequence[object], out: Path, ranks: int, device: str, program: str | None = None
 ) -> Summary:
-    launcher = ["mpirun", "-np", ranks, _WRAPPER] if ranks > 1 else []
+    launcher = ["mpirun", "-np", ranks, WRAPPER] if ranks > 1 else []
     module = f"benchmarks.programs.{program}" if program else "hpcrec"
     backend = ["--dense-backend", "horovod" if has("horovod") else "mpi"]
     command = [sys.executable, "-m", module, "train", "--out", out, "--overwrite", *backend]
