@@ -81,6 +81,23 @@ def watch_steps(first: int, last: int, out: Path) -> None:
     Progress.follow = lambda self, epoch, steps, *rest: follow(self, epoch, watched(steps), *rest)
 
 
+def replace_libraries(package: Path) -> None:
+    """An older checkout may use neither."""
+    from benchmarks.timed_device.libraries import Nccl, launch_triton
+
+    if (package / "triton_launch.py").exists():
+        from hpcrec import triton_launch
+
+        triton_launch.launch = launch_triton
+    if (package / "comm/group.py").exists():
+        from hpcrec.comm.group import Group
+        from hpcrec.training import channels
+
+        channels.open_group = lambda world, _: Group(
+            "nccl", Nccl(world.size), world.rank, world.size
+        )
+
+
 def holding_all() -> list[str]:
     from hpcrec.embedding.config import CacheConfig
 
@@ -101,6 +118,7 @@ def main(checkout: str, cores: str, first: str, last: str, *flags: str) -> int:
 
     device = timed_device.install()
     machine.choose_device = lambda *_: device
+    replace_libraries(Path(checkout, "hpcrec"))
     watch_steps(int(first), int(last), Path(flags[flags.index("--out") + 1]))
     expanded = (holding_all() if flag == "--hold-all" else [flag] for flag in flags)
     return run([word for words in expanded for word in words])
