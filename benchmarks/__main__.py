@@ -57,7 +57,10 @@ def main() -> int:
     if unknown := set(values["parts"]) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     setup, sheet = build(Setup, values), Sheet()
-    for package, effect in (("torchrec", "nothing is compared with it"), ("horovod", "MPI sums")):
+    for package, effect in (
+        ("torchrec", "nothing is compared with it"),
+        ("horovod", "MPI or NCCL sums"),
+    ):
         if not has(package):
             sheet.note(f"{package} is not installed, so {effect}.")
     for part in values["parts"] or _PARTS:

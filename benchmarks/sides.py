@@ -76,7 +76,7 @@ def train(
 ) -> Summary:
     launcher = ["mpirun", "-np", ranks, WRAPPER] if ranks > 1 else []
     module = f"benchmarks.programs.{program}" if program else "hpcrec"
-    backend = ["--dense-backend", "horovod" if has("horovod") else "mpi"]
+    backend = ["--dense-backend", "horovod"] if has("horovod") else []
     command = [sys.executable, "-m", module, "train", "--out", out, "--overwrite", *backend]
     return run([*launcher, *command, *flags], out, device)
 

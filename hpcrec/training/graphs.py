@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch.autograd.function import once_differentiable
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from hpcrec.errors import JobError
 
@@ -16,25 +15,22 @@ Forward = Callable[..., torch.Tensor]
 _TOLERANCE = 0.01  # A replay runs the same kernels, and a wrong one is far off.
 
 
-def train_from_graphs(model: torch.nn.Module, full_batch: int) -> None:
-    """A shape is captured on first use. Shorter batches and evaluation run as before.
+def graphed(eager: Forward, model: torch.nn.Module, full_batch: int) -> Forward:
+    """`eager` runs the model on tensors with a row for each sample. Gradients must stay in place.
 
-    The model must take tensors with a row for each sample. Its gradients must stay in place.
+    A shape is captured on first use. Shorter batches and evaluation run as before.
     """
-    eager, captures = model.forward, {}
+    captures: dict[tuple[torch.Size, ...], _Capture] = {}
 
-    def forward(*arguments: Any) -> torch.Tensor:
-        tensors, structure = tree_flatten(arguments)
-        if not (model.training and torch.is_grad_enabled() and len(tensors[0]) >= full_batch):
-            return eager(*arguments)
-        shapes = tuple(tensor.shape for tensor in tensors)
+    def forward(*inputs: torch.Tensor) -> torch.Tensor:
+        if not (model.training and torch.is_grad_enabled() and len(inputs[0]) >= full_batch):
+            return eager(*inputs)
+        shapes = tuple(each.shape for each in inputs)
         if shapes not in captures:
-            captures[shapes] = _Capture(
-                lambda *own: eager(*tree_unflatten(own, structure)), model, tensors
-            )
-        return _Replay.apply(captures[shapes], *tensors)
+            captures[shapes] = _Capture(eager, model, inputs)
+        return _Replay.apply(captures[shapes], *inputs)
 
-    model.forward = forward
+    return forward
 
 
 class _Capture:
@@ -75,7 +71,7 @@ class _Capture:
         return self._output.detach()
 
     def backward(self, upstream: torch.Tensor) -> list[torch.Tensor | None]:
-        """The next call overwrites the results."""
+        """The next call overwrites the results, so none may become a leaf's `.grad`."""
         self._upstream.copy_(upstream)
         self._backward.replay()
         return [own.grad for own in self._inputs]

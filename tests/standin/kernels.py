@@ -94,7 +94,7 @@ def _try_on(value, op, args, kwargs):
         flat = torch.full((span(tensor.shape, tensor.stride()),), value, dtype=tensor.dtype)
         return flat.as_strided(tensor.shape, tensor.stride()) if tensor.numel() else tensor.clone()
 
-    with plain_host_ops():
+    with plain_host_ops(), torch.random.fork_rng([]):
         return op(*_map(dummy, args), **_map(dummy, kwargs))
 
 

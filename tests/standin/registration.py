@@ -5,7 +5,7 @@ from functools import cache, partial, partialmethod
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from tests.standin import autocast, copies, kernels, memory, module, pinned, streams
+from tests.standin import autocast, copies, graphs, kernels, memory, module, pinned, streams
 
 KEY = "PrivateUse1"
 aten = torch.ops.aten
@@ -28,6 +28,8 @@ _libraries = []  # A library's kernels go when it is collected.
 def install():
     for name in ("Stream", "Event", "stream", "current_stream", "synchronize"):
         setattr(module, name, getattr(streams, name))
+    for name in ("CUDAGraph", "graph", "get_rng_state", "set_rng_state"):
+        setattr(module, name, getattr(graphs, name))
     _setup_privateuseone_for_python_backend(memory.NAME, module)
     _register_kernels()
     pinned.patch_torch()

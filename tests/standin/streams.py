@@ -20,6 +20,7 @@ class Stream:
         self.finished = 0
         self.awaited = {}  # How much of each other stream precedes this one's next op.
         self.freed_blocks = []
+        self.captured = None  # The work of a graph, while this stream records one.
         _streams.append(self)
 
     def wait_event(self, event):
@@ -37,6 +38,9 @@ class Stream:
         self.drain("stream")
 
     def enqueue(self, work):
+        if self.captured is not None:
+            self.captured.append(work)
+            return
         with _running:
             self.pending.append(work)
             self.queued += 1
@@ -44,6 +48,8 @@ class Stream:
                 module.side_stream_ops += 1
 
     def drain(self, kind):
+        if self.captured is not None:
+            raise RuntimeError("operation not permitted when stream is capturing")
         module.host_waits.append(kind)
         self.run_until(self.queued)
 

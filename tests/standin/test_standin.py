@@ -6,7 +6,7 @@ from pathlib import Path
 def test_the_device_catches_hazards_and_matches_the_cpu():
     """The checks get their own process, since installing the device changes torch for good."""
     here = Path(__file__).parent
-    checks = [here / "check_hazards.py", here / "check_ops.py"]
+    checks = sorted(here.glob("check_*.py"))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *checks]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stdout + result.stderr
