@@ -17,10 +17,10 @@ from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
 from hpcrec.comm.job import describe_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
-from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.training import machine
 from hpcrec.training.channels import SHARED_GPU, try_group
+from hpcrec.training.determinism import deterministic
+from hpcrec.training.fusing import try_kernels
 from hpcrec.training.launches import package_versions
 
 
@@ -52,15 +52,8 @@ def doctor(world: World) -> int:
     problems = list(find_problems(ranks, threaded, on_cluster))
     on_gpus = all(rank.gpu for rank in ranks)
     device = torch.device("cuda" if on_gpus else "cpu")
-    group = _check_group(device, world, say, problems)
-    horovod = _check_horovod(device, on_gpus and group is not None, world, say, problems)
-    notice = problems.append if importlib.util.find_spec("fbgemm_gpu") else say
-    say(f"Row kernels: {choose_kernels('auto', RowLayout(4, 'sgd'), device, world, notice).name}")
-    for name, speed in time_collectives(horovod, group, device, world):
-        if speed is None:
-            problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
-        else:
-            say(f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else ""))
+    with deterministic(on_gpus):  # As in a run, since it changes NCCL's algorithm.
+        _check_paths(device, world, say, problems)
     say("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
     return int(bool(problems))
 
@@ -101,6 +94,22 @@ def _own_facts() -> Rank:
         bool(visible) and not str(visible).startswith("-"),
         package_versions(),
     )
+
+
+def _check_paths(
+    device: torch.device, world: World, say: Callable[[str], None], problems: list[str]
+) -> None:
+    group = _check_group(device, world, say, problems)
+    nccl_works = device.type == "cuda" and group is not None
+    horovod = _check_horovod(device, nccl_works, world, say, problems)
+    installed = any(map(importlib.util.find_spec, ("triton", "fbgemm_gpu")))
+    notice = problems.append if any(world.allgather(installed)) else say
+    say(f"Kernels: {try_kernels(device, world, notice)}")
+    for name, speed in time_collectives(horovod, group, device, world):
+        if speed is None:
+            problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
+        else:
+            say(f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else ""))
 
 
 def _check_group(

@@ -23,6 +23,8 @@ class RowTransport:
         self, channel: Horovod | Group | None, world: World, device: Device, direct: bool
     ) -> None:
         self.name = "mpi" if channel is None else channel.name
+        # Else a rank must finish its MPI requests before it sends, or a peer may wait on them.
+        self.drives_mpi = not isinstance(channel, Group)
         self._channel = channel
         self._world = world
         self._device = device

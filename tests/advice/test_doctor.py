@@ -10,6 +10,8 @@ def test_two_healthy_ranks():
     output = run([*HPCREC, "doctor"], ranks=2).stdout
     for text in ("torch 2.", "with MPI_THREAD_MULTIPLE", "Rank 1: host", "Horovod: works"):
         assert output.count(text) == 1
+    assert "torch.distributed: works, with gloo" in output
+    assert "Kernels: numba for rows, numba for dense layers" in output
     timed = re.findall(r"The (.*) is correct, at [\d.]+ GB/s", output)
     assert timed == [
         *(f"{channel} alltoall" for channel in ("mpi", "gloo")),
