@@ -14,8 +14,12 @@ _STARTED_AT = time.time()
 __version__ = "0.1.0"
 __all__ = [
     "CachedEmbeddings",
+    "Features",
     "InputError",
+    "Inputs",
     "JobError",
+    "SequenceFeatures",
+    "SequenceInputs",
     "Table",
     "__version__",
     "load",
@@ -35,12 +39,18 @@ if TYPE_CHECKING:
     from hpcrec.library.job import rank, world_size
     from hpcrec.library.saving import load_checkpoint, save_checkpoint
     from hpcrec.library.table import Table
+    from hpcrec.models.inputs import Features, Inputs
+    from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 else:
     # Imported on first use, since torch takes seconds and the command often needs none of it.
     _HOMES = {
         "CachedEmbeddings": "library.embeddings",
+        "Features": "models.inputs",
         "InputError": "errors",
+        "Inputs": "models.inputs",
         "JobError": "errors",
+        "SequenceFeatures": "models.sessions.inputs",
+        "SequenceInputs": "models.sessions.inputs",
         "Table": "library.table",
         "load": "inference.model",
         "load_checkpoint": "library.saving",

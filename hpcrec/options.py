@@ -2,11 +2,16 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NewType
+from collections.abc import Mapping
+from typing import Any, ClassVar, NewType, TypeVar
 
 from hpcrec.errors import InputError
 
 Size = NewType("Size", int)  # In bytes.
+Pair = NewType("Pair", str)  # NAME=VALUE
+BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+Stored = TypeVar("Stored")
 
 
 def option(
@@ -18,6 +23,20 @@ def option(
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def defaults_of(config: Any) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(config)}
+
+
+def values_of(config: Any) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in defaults_of(config)}
+
+
+def restored(kind: type[Stored], stored: Mapping[str, Any]) -> Stored:
+    """A dataclass from those of its fields that are among some JSON values."""
+    own = {name: stored[name] for name in defaults_of(kind) if name in stored}
+    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +60,11 @@ class Options:
             given = [name for name, v in values.items() if v is not None and v is not False]
             if len(given) > 1:
                 raise InputError(f"{' and '.join(given)} exclude each other. Give only one.")
+
+    @classmethod
+    def implied(cls, values: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        """What a layer of settings, such as the flags, changes in the `values` below it."""
+        return {}
 
 
 def _check_limits(field: dataclasses.Field[Any], value: float) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from hpcrec.cli.main import main
-from hpcrec.models.sessions import model
+from hpcrec.models.sessions import model, xlnet
 
-_forward, _lay_out = model.NextItemModel.forward, model.lay_out
+_forward, _lay_out = model.NextItemModel.forward, xlnet.lay_out
 
 
 def _padded_forward(self, prompt, rows, device, draw=None):
@@ -28,7 +28,7 @@ def _padded_forward(self, prompt, rows, device, draw=None):
         padding = device.put(~real, torch.bool).view(-1, 1, 1, span)
         return bins._replace(barred=bins.barred | padding)
 
-    model.lay_out = lay_out
+    xlnet.lay_out = lay_out
     padded = replace(prompt, lengths=lengths, masks=masks, queries=queries)
     return _forward(self, padded, rows, device, draw)
 

@@ -11,6 +11,7 @@ from hpcrec.advice.load import load_lines
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
+from hpcrec.tasks.registry import TASKS
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.fitting import most_samples, with_usable_cache
 from hpcrec.training.footprint import Footprint, footprint, placed_tables
@@ -29,10 +30,11 @@ def plan(config: TrainConfig, job: PlanConfig) -> list[str]:
 
 
 def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
-    if config.is_for_sessions:
-        raise InputError(
-            "`plan` covers click data only. docs/sessions.md gives the memory that sessions need."
-        )
+    made: Plan = TASKS[config.task].load("plan")(config, job)
+    return made
+
+
+def plan_clicks(config: TrainConfig, job: PlanConfig) -> Plan:
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
     config = with_usable_cache(config, dataset)

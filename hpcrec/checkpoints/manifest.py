@@ -11,7 +11,7 @@ from hpcrec.atomic import write_text
 from hpcrec.checkpoints.parts import Part, TensorLayout
 from hpcrec.errors import InputError
 
-_NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 2
+_NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 3
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ class Manifest:
     rows: list[Part]
 
     def write(self, folder: Path) -> None:
-        content = {"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)}
+        # A reader of version 2 would take any model for the default one.
+        version = _VERSION if "model" in self.identity else 2
+        content = {"format": _FORMAT, "version": version, **dataclasses.asdict(self)}
         write_text(folder / _NAME, json.dumps({**content, "crc32": _checksum(content)}) + "\n")
 
 

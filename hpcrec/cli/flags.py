@@ -15,7 +15,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 
 from hpcrec import durations
 from hpcrec.errors import InputError
-from hpcrec.options import Options, Size, flag
+from hpcrec.options import BOOLEANS, Options, Pair, Size, flag
 
 Config = TypeVar("Config", bound=Options)
 
@@ -40,12 +40,11 @@ OTHER_NAMES = {
 }
 
 _LOCATION = Path | str  # A URL stays text, since Path would drop one of its slashes.
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     int: (int, "N", "a whole number"),
     str: (str, "TEXT", "a name"),
     float: (float, "X", "a number"),
-    bool: (lambda text: _BOOLEANS[text.lower()], "True|False", "True or False"),
+    bool: (lambda text: BOOLEANS[text.lower()], "True|False", "True or False"),
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
     _LOCATION: (lambda text: text if "://" in text else as_path(text), "PATH|URL", "a path or URL"),
     Size: (_size, "SIZE", "a size such as 512M or 4G"),
@@ -107,14 +106,18 @@ def add_flags(
     booleans_take_values: bool = False,
     help_of: Callable[[dataclasses.Field[Any]], str] = lambda f: help_with_default(f, f.default),
 ) -> None:
-    """Only flags that are given appear among the parsed values."""
+    """Only flags that are given appear among the parsed values. Configs may share a flag."""
     group = parser.add_argument_group(config.__doc__)
     for field in dataclasses.fields(config):
+        if flag(field.name) in parser.flags:
+            continue
         kind = without_none(field.type)
         how: dict[str, Any] = {"type": partial(convert, kind), "metavar": _metavar(kind)}
         if kind is bool:
             optional = {**how, "nargs": "?", "const": True}
             how = optional if booleans_take_values else {"action": "store_true"}
+        if kind == tuple[Pair, ...]:
+            how = {"nargs": "+", "action": "extend", "metavar": _metavar(Pair)}
         how |= {"dest": field.name, "default": argparse.SUPPRESS}
         text = help_of(field)
         shown = text if text is argparse.SUPPRESS else text.replace("%", "%%")
@@ -135,6 +138,7 @@ def build(config: type[Config], *layers: Mapping[str, Any]) -> Config:
         for general, *particular in config.covers:
             if layer.get(general, False) is not False:
                 values = {name: value for name, value in values.items() if name not in particular}
+        values.update(config.implied(values, layer))
         values.update({name: value for name, value in layer.items() if name in names})
     return config(**values)
 
@@ -143,6 +147,11 @@ def convert(kind: Any, given: Any) -> Any:
     """Takes the text of a flag, or a value of a recipe."""
     kind = without_none(kind)
     choices = typing.get_args(kind)
+    if kind == tuple[Pair, ...]:
+        words = (
+            [f"{k}={as_text(v)}" for k, v in given.items()] if isinstance(given, dict) else given
+        )
+        return tuple(map(str, words)) if isinstance(words, list) else (str(words),)
     if typing.get_origin(kind) is tuple:
         if given == [] and choices[0] is not str:
             given = ""  # Names may be none, but sizes may not.
@@ -178,6 +187,8 @@ def without_none(kind: Any) -> Any:
 
 
 def _metavar(kind: Any) -> str:
+    if kind is Pair:
+        return "NAME=VALUE"
     if typing.get_origin(kind) is tuple:
         return _metavar(typing.get_args(kind)[0]) + ",..."
     if typing.get_origin(kind) is Literal:

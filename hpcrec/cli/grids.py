@@ -24,12 +24,16 @@ from hpcrec.training.config import TrainConfig
 Axes = dict[str, list[Any]]
 
 _KINDS: dict[str, Any] = {**KINDS, "ranks": int, "recipe": Path}
+_ARGUMENT = "model_args."  # Starts the name of an axis that varies one argument of the model.
 _MOST_RUNS = 10_000
 _LONGEST_NAME = 200
 
 
-def read_axes(grids: list[str], varied: list[list[str]]) -> Axes:
-    """A later mention of a flag replaces an earlier one, and --vary comes after --grid."""
+def read_axes(grids: list[str], varied: list[list[str]], has_arguments: bool = False) -> Axes:
+    """A later mention of a flag replaces an earlier one, and --vary comes after --grid.
+
+    With `has_arguments`, a name that is no flag is an argument of the model.
+    """
     entries = [(f"--grid {grid}", *entry) for grid in grids for entry in _grid(grid).items()]
     for first, *rest in varied:
         key, _, value = first.partition("=")
@@ -41,7 +45,7 @@ def read_axes(grids: list[str], varied: list[list[str]]) -> Axes:
         )
     axes = {}
     for source, key, given in entries:
-        name = setting_name(key, _KINDS, source)
+        name = _axis_name(key, source, has_arguments)
         try:
             axes[name] = list(dict.fromkeys(_values(name, given)))
         except argparse.ArgumentTypeError as error:
@@ -49,6 +53,17 @@ def read_axes(grids: list[str], varied: list[list[str]]) -> Axes:
         if not axes[name]:
             raise InputError(f"{source}: {key} has no values. Give them after its name.")
     return axes
+
+
+def _axis_name(key: str, source: str, has_arguments: bool) -> str:
+    if (name := key.replace("-", "_")).startswith(_ARGUMENT):
+        return name
+    try:
+        return setting_name(key, _KINDS, source)
+    except InputError:
+        if has_arguments and name.isidentifier():
+            return _ARGUMENT + name
+        raise
 
 
 def make_trials(fixed: Values, axes: Axes, one_at_a_time: bool) -> list[Trial]:
@@ -71,13 +86,20 @@ def make_trials(fixed: Values, axes: Axes, one_at_a_time: bool) -> list[Trial]:
 
 
 def _trial(fixed: Values, point: Values) -> Trial:
-    values = fixed | point
+    values = {name: v for name, v in (fixed | point).items() if not name.startswith(_ARGUMENT)}
+    pairs = [*fixed.get("model_args", ()), *point.get("model_args", ())]
+    pairs += [f"{k.removeprefix(_ARGUMENT)}={v}" for k, v in point.items() if k not in values]
+    values |= {"model_args": tuple(pairs)} if pairs else {}
     ranks = values.pop("ranks")
     config: TrainConfig | InputError
     try:
         if ranks < 1:
             raise InputError(f"--ranks takes a number from 1 up, not {ranks}.")
         config = train_config(values)
+        if config.model.model or config.model.model_args:
+            from hpcrec.models.factory import ModelFactory
+
+            ModelFactory(config.model)  # Finds a wrong argument before the job is queued.
     except InputError as error:
         config = error
     arguments = [_argument(name, value) for name, value in values.items() if value is not None]
@@ -98,7 +120,7 @@ def _name(point: Values) -> str:
         safe = re.sub(r"[^A-Za-z0-9_.+-]", "-", text)
         if safe != text or isinstance(value, Path):
             safe += "-" + _digest(str(value))
-        words.append(f"{flag(name)[2:]}={safe}")
+        words.append(f"{flag(name.removeprefix(_ARGUMENT))[2:]}={safe}")
     name = ",".join(words)
     return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}-{_digest(name)}"
 
@@ -108,8 +130,10 @@ def _digest(text: str) -> str:
 
 
 def _values(name: str, given: Any) -> Iterator[Any]:
-    kind = without_none(_KINDS[name])
+    kind = without_none(_KINDS.get(name, str))
     holds_commas = typing.get_origin(kind) is tuple or kind in (str, Path, Path | str)
+    if name == "model_args" and isinstance(given, dict):
+        raise argparse.ArgumentTypeError('put each key in quotes, as in "model_args.hidden"')
     for item in given if isinstance(given, list | tuple) else [given]:
         if name == "recipe":
             yield recipe_file(str(item))

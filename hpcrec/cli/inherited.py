@@ -3,11 +3,14 @@
 from pathlib import Path
 
 from hpcrec.cli.command import Values
-from hpcrec.cli.recipe_files import SECTIONS, recipe_values
+from hpcrec.cli.recipe_files import recipe_values
 from hpcrec.data.manifest import MANIFEST
 from hpcrec.data.sessions import folders
+from hpcrec.options import defaults_of
+from hpcrec.tasks.registry import TASKS
+from hpcrec.training.config import SECTIONS, flag_groups, task_named_by
 
-_SECTIONS = ("model", "tables", "sessions", "optimizer", "schedule")
+_SECTIONS = ("tables", "sessions", "optimizer", "schedule")
 _OTHERS = (
     "seed", "global_batch_size", "shuffle_batches", "item_column", "side_columns",
     "multi_hot_sizes", "multi_hot_distribution_type",
@@ -29,9 +32,10 @@ def inherited(given: Values) -> Values:
     )
     if any(kind != stored.get("optimizer") for kind in kinds):
         sections.remove("optimizer")  # Its learning rate would not suit another.
-    names = {*_OTHERS, *(name for section in sections for name in vars(SECTIONS[section]()))}
-    if "model_width" in stored:
-        names.add("epochs")  # For sessions they count for each day.
+    models = [group for group in flag_groups() if issubclass(group, SECTIONS["model"])]
+    names = set(_OTHERS).union(*map(defaults_of, [*models, *map(SECTIONS.get, sections)]))
+    if TASKS[task_named_by(stored)].epochs_per_day:
+        names.add("epochs")
     if not _is_prepared(given.get("dataset_dir")):
         names |= {"num_embeddings", "num_embeddings_per_feature"}  # .npy ids are taken modulo them.
     return {name: value for name, value in stored.items() if name in names}

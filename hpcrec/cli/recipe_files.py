@@ -12,11 +12,10 @@ from hpcrec.cli.flags import OTHER_NAMES, as_path, convert, suggest
 from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.recipes import shipped_recipes
-from hpcrec.training.config import TrainConfig
-from hpcrec.training.recipe import read_recipe
+from hpcrec.training.config import flag_groups
+from hpcrec.training.recipe import found_beside, read_recipe
 
-SECTIONS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(TrainConfig)}
-KINDS = {f.name: f.type for section in SECTIONS.values() for f in dataclasses.fields(section)}
+KINDS = {f.name: f.type for group in flag_groups() for f in dataclasses.fields(group)}
 
 
 def recipe_file(text: str) -> Path:
@@ -43,6 +42,8 @@ def recipe_values(path: Path) -> Values:
             values[name] = convert(KINDS[name], value)
         except argparse.ArgumentTypeError as error:
             raise InputError(f"{path}: {key}: {error}.") from error
+    if "model" in values:
+        values["model"] = found_beside(values["model"], path)
     return values
 
 

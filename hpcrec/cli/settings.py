@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from hpcrec.cli.cached_embedding import add_spellings, translate
@@ -11,19 +10,19 @@ from hpcrec.cli.flags import (
     Parser,
     add_flags,
     as_path,
-    build,
     listing,
 )
 from hpcrec.cli.inherited import inherited
-from hpcrec.cli.recipe_files import SECTIONS, recipe_file, recipe_values
+from hpcrec.cli.layering import location_in, merged_config
+from hpcrec.cli.recipe_files import recipe_file, recipe_values
 from hpcrec.cli.train_help import train_help
 from hpcrec.comm import launcher
-from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError, JobError
+from hpcrec.models.registry import MODELS
+from hpcrec.options import defaults_of
 from hpcrec.recipes import description, shipped_recipes
-from hpcrec.training.config import DeviceConfig, TrainConfig
-
-_SESSION_RECIPE = "yoochoose"
+from hpcrec.tasks.registry import DEFAULT_TASK, TASKS, task_of
+from hpcrec.training.config import DeviceConfig, TrainConfig, flag_groups, settings_of
 
 Config = TypeVar("Config")
 
@@ -46,19 +45,19 @@ def add_settings(parser: Parser) -> None:
         metavar="NAME|FILE.toml",
         help="settings, which flags override; the names are listed below",
     )
-    parser.epilog = listing(
-        "Recipes", {name: description(path) for name, path in shipped_recipes().items()}
-    )
-    recipe = shipped_recipes().get(_SESSION_RECIPE)
-    session_defaults = recipe_values(recipe) if recipe else {}
-    for name, section in SECTIONS.items():
+    models = {name: f"for {TASKS[spec.task].data}" for name, spec in MODELS.items()}
+    recipes = {name: description(path) for name, path in shipped_recipes().items()}
+    parser.epilog = f"{listing('Models', models)}\n\n{listing('Recipes', recipes)}"
+    others = (_task_defaults(task, {}) for task in TASKS)
+    session_defaults = {name: value for one in others for name, value in one.items()}
+    for group in flag_groups():
         help_of = partial(
             train_help,
             session_defaults=session_defaults,
-            only_sessions=name in ("sessions", "days"),
+            only_sessions=not defaults_of(group).keys() <= settings_of(DEFAULT_TASK),
             everything=parser.shows_all,
         )
-        add_flags(parser, section, booleans_take_values=True, help_of=help_of)
+        add_flags(parser, group, booleans_take_values=True, help_of=help_of)
     add_spellings(parser)
 
 
@@ -80,8 +79,8 @@ def train_config(values: Values, say: Callable[[str], None] = lambda line: None)
     for line in translation.lines:  # First, as errors name the flags that it gives.
         say(line)
     earlier = inherited(recipe | values)
-    defaults = {} if earlier else _for_sessions(values, recipe)
-    return _config(defaults, translation.defaults, earlier, recipe, translation.values)
+    defaults = {} if earlier else _task_defaults(task_of(location_in(recipe | values)), values)
+    return merged_config([defaults, translation.defaults, earlier], recipe, translation.values)
 
 
 def say_on_rank_0(line: str) -> None:
@@ -95,17 +94,12 @@ def evaluate_config(values: Values) -> TrainConfig:
     if not path.exists():
         raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
     local = {"store_dir", "host_memory", *vars(DeviceConfig())}
-    return _config({k: v for k, v in recipe_values(path).items() if k not in local}, values)
+    stored = {name: value for name, value in recipe_values(path).items() if name not in local}
+    return merged_config([], stored, values)
 
 
-def _for_sessions(values: Values, recipe: Values) -> Values:
-    """The defaults suit clicks. Sessions start from their own, unless a recipe is named."""
-    folder, shipped = (recipe | values).get("dataset_dir"), shipped_recipes()
-    if values["recipe"] in shipped.values() or _SESSION_RECIPE not in shipped:
-        return {}
-    is_sessions = isinstance(folder, Path) and holds_sessions(folder)
-    return recipe_values(shipped[_SESSION_RECIPE]) if is_sessions else {}
-
-
-def _config(*layers: Values) -> TrainConfig:
-    return TrainConfig(**{name: build(kind, *layers) for name, kind in SECTIONS.items()})
+def _task_defaults(task: str | None, values: Values) -> Values:
+    """The fields' defaults suit clicks. Another task has a recipe, unless one is named."""
+    shipped, own = shipped_recipes(), task and TASKS[task].recipe
+    applies = own in shipped and values.get("recipe") not in shipped.values()
+    return recipe_values(shipped[str(own)]) if applies else {}

@@ -1,16 +1,17 @@
 """Runs that differ only in their seed, and what tells such groups apart."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from hpcrec.data.sessions.config import DaysConfig
-from hpcrec.embedding.config import DEFAULT_CACHE_RATIO, TableConfig
+from hpcrec.embedding.config import DEFAULT_CACHE_RATIO
 from hpcrec.experiments.runs import Json, Run, mean_of
-from hpcrec.models.config import DlrmConfig
-from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.arguments import as_pairs
+from hpcrec.models.registry import MODELS, default_model
+from hpcrec.training.config import settings_of
 from hpcrec.training.idle_settings import idle_settings
 
 # These are in every table. Others appear where they differ.
@@ -20,10 +21,7 @@ _DATASET = ("dataset_dir", "in_memory_binary_criteo_path")
 _CACHE = ("cache_ratio", "cache_rows", "no_cache")
 _ONLY_OUTPUT = ("profile_dir", "tensorboard", "save_predictions", "log_every")
 _NO_TRAIT = {*_DATASET, *_CACHE, *_ONLY_OUTPUT}
-_NO_TRAIT |= {"dataset_name", "global_batch_size", "learning_rate", "seed"}
-_FOR_SESSIONS = {*vars(SessionConfig()), *vars(DaysConfig())}
-_FOR_CLICKS = {*vars(DlrmConfig()), *vars(TableConfig())}
-_FOR_CLICKS -= {"embedding_dim", "sharding", "store_precision"}
+_NO_TRAIT |= {"dataset_name", "global_batch_size", "learning_rate", "seed", "model_args"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,7 @@ def _traits(run: Run) -> Json:
     cache = f"{100 * cache_ratio(run):g}%"
     if settings["no_cache"] or settings["cache_rows"] is not None:
         cache = "no cache" if settings["no_cache"] else f"{settings['cache_rows']} rows"
+    model = settings["model"] or default_model(run.task)
     left_out = _NO_TRAIT | _unused(run)
     return {
         "ranks": run.fact("ranks"),
@@ -83,17 +82,20 @@ def _traits(run: Run) -> Json:
         "learning rate": settings["learning_rate"],
         "cache": cache,
         **{k.replace("_", " "): v for k, v in settings.items() if k not in left_out},
+        # The class, and for a file the start of its digest. Each argument is a trait of its own.
+        "model": re.sub(r"^code/(\w{6}).*:(.*)", r"\2 (\1)", model),
+        **{f"model {k}": v for k, v in as_pairs(settings["model_args"] or ()).items()},
         # Each Slurm job may have a scratch folder of its own.
         "store dir": settings["store_dir"] is not None,
     }
 
 
 def _unused(run: Run) -> set[str]:
-    """The settings of the other task, and of features that are off."""
-    settings = run.settings
+    """The settings of other tasks and models, and of features that are off."""
+    settings, model = run.settings, run.settings["model"]
+    is_known = model is None or model in MODELS or ":" in model  # A later release has others.
     conditions = [
-        (run.is_on_sessions, _FOR_CLICKS),
-        (not run.is_on_sessions, _FOR_SESSIONS),
+        (is_known, settings.keys() - settings_of(run.task, model if is_known else None)),
         (settings["no_cache"], {"eviction", "warmup_ratio"}),
         (settings["softmax"] == "full", {"negatives"}),
         (settings["objective"] == "causal", {"mask_probability"}),

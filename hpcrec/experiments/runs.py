@@ -1,6 +1,5 @@
 """Run folders as a report reads them: finished or not, and from any release."""
 
-import dataclasses
 import json
 import os
 import time
@@ -13,8 +12,7 @@ from typing import Any
 
 from hpcrec.data.manifest import in_numeric_order
 from hpcrec.errors import InputError
-from hpcrec.models.config import DlrmConfig
-from hpcrec.training.config import TrainConfig
+from hpcrec.training.config import all_defaults, task_named_by
 from hpcrec.training.recipe import read_recipe
 
 Json = dict[str, Any]
@@ -29,7 +27,7 @@ class Run:
     path: Path
     name: str
     status: str  # finished, running or stopped.
-    is_on_sessions: bool
+    task: str
     settings: Json
     summary: Json  # Empty until it has finished.
     launches: list[Json]
@@ -109,7 +107,7 @@ def read_run(folder: Path, name: str) -> Run:
         folder,
         name,
         "finished" if summary else "running" if _is_alive(folder / ".lock") else "stopped",
-        "max_session_length" in settings,  # A click run's config.toml leaves it out.
+        task_named_by(settings),
         with_defaults(settings),
         summary,
         _json(folder / "launches.json").get("launches", []),
@@ -120,12 +118,9 @@ def read_run(folder: Path, name: str) -> Run:
 
 def with_defaults(settings: Json) -> Json:
     """An earlier release's run had the defaults of the flags that came later."""
-    sections: list[Any] = [section.type for section in dataclasses.fields(TrainConfig)]
-    defaults = {f.name: f.default for section in sections for f in dataclasses.fields(section)}
-    defaults["interaction"] = DlrmConfig().interaction_kind  # Runs now spell it out.
     return {
         name: tuple(value) if isinstance(value, list) else value
-        for name, value in (defaults | settings).items()
+        for name, value in (all_defaults() | settings).items()
     }
 
 

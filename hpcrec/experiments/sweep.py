@@ -17,6 +17,7 @@ from hpcrec.experiments.runs import read_run, with_defaults
 from hpcrec.experiments.trial import Trial
 from hpcrec.imports import heavy_imports
 from hpcrec.options import flag
+from hpcrec.tasks.registry import TASKS
 from hpcrec.training.config import CheckpointConfig
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
@@ -51,6 +52,9 @@ def sweep(
         return 0
     stopped = 0
     (out / "jobs").mkdir(parents=True, exist_ok=True)
+    for trial in to_do:
+        if not isinstance(trial.outcome, InputError) and trial.config.model.code:
+            trial.config.model.code.keep(out)
     if config.slurm:
         failed += _submit(to_do, out, config, ranks_per_node, sbatch)
     else:
@@ -86,9 +90,9 @@ def _is_finished(trial: Trial, out: Path) -> bool:
 
 
 def _needs(trial: Trial, ranks_per_node: int) -> tuple[float | None, dict[str, object]]:
-    """Its bytes of disk, and its options of sbatch. `plan` sizes click runs only."""
+    """Its bytes of disk, and its options of sbatch."""
     job = PlanConfig(trial.ranks, ranks_per_node)
-    if trial.config.is_for_sessions:
+    if "plan" not in TASKS[trial.config.task].parts:
         return None, job.requests(on_gpu=trial.config.device.device != "cpu")
     with heavy_imports():
         from hpcrec.advice.plan import make_plan

@@ -47,7 +47,11 @@ class Trial:
         return [_find(name), *options, "-n", str(self.ranks), _find("rank_to_device.sh"), *train]
 
     def flags(self, sweep: Path) -> list[str]:
-        return [f"--out={sweep / self.name}", *self.arguments]
+        """A user's file is taken from the sweep's copy, which later edits leave alone."""
+        code = self.config.model.code
+        arguments = [one for one in self.arguments if not (code and one.startswith("--model="))]
+        kept = [f"--model={code.kept_in(sweep)}"] if code else []
+        return [f"--out={sweep / self.name}", *arguments, *kept]
 
 
 def _find(program: str) -> str:

@@ -24,8 +24,9 @@ from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.inference.config import SpellingConfig
-from hpcrec.inference.description import index_path, restored
+from hpcrec.inference.description import index_path
 from hpcrec.inference.misreading import HeaderCheck, refuse_lost_text
+from hpcrec.options import restored
 from hpcrec.schema import LABEL, NO_ID, Schema
 
 

@@ -17,6 +17,7 @@ from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Tally, Task
 
 class ClickJob:
     columns = pa.schema({"probability": pa.float64()})
+    scores_each_row = True
     keep_if_there: tuple[str, ...] = ()
 
     def __init__(

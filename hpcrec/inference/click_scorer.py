@@ -1,4 +1,4 @@
-"""An exported DLRM. Any number of threads may score with it."""
+"""An exported click model. Any number of threads may score with it."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,28 +12,33 @@ from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.inference.click_encoding import Encoded, IdReader, RawEncoder
 from hpcrec.inference.config import SpellingConfig
-from hpcrec.inference.description import Description, restored
+from hpcrec.inference.description import Description
 from hpcrec.inference.scorer import load_dense, on_device
 from hpcrec.inference.sparse import SPARSE, SparseTables
 from hpcrec.inference.tables import MappedTables
 from hpcrec.metrics import Auroc
-from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
+from hpcrec.models.factory import ModelFactory
+from hpcrec.models.inputs import Inputs
+from hpcrec.options import restored
 from hpcrec.schema import Schema
+from hpcrec.tasks.click import click_model
 from hpcrec.tasks.feature_tables import FeatureTables
-from hpcrec.tasks.feature_vectors import FeatureVectors
 
 BATCH_ROWS = 1024
 
 
 class ClickScorer:
     def __init__(
-        self, folder: Path, description: Description, target: torch.device | None = None
+        self,
+        folder: Path,
+        description: Description,
+        factory: ModelFactory,
+        target: torch.device | None = None,
     ) -> None:
         """Opens every file now, since a later export may replace them."""
         self._description, settings = description, description.settings
         self.schema = schema = restored(Schema, description.features)
-        self.config = restored(DlrmConfig, settings)
+        self._width = factory.config.embedding_dim
         self._table_config = restored(TableConfig, settings)
         self._made_bags = None
         if sizes := settings.get("multi_hot_sizes"):
@@ -49,8 +54,8 @@ class ClickScorer:
         self.scaling = None if self._encoder is None else self._encoder.scaling
         self._device = on_device(target)
         with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
-            self.model = Dlrm(len(schema.dense), len(schema.categorical), self.config)
-            self.model.features = self._vectors = FeatureVectors(self._features)
+            built = click_model(factory, schema, self._features, self._device.target)
+        self.model, self._vectors = built
         load_dense(self.model, folder, self._device)
 
     def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
@@ -97,11 +102,11 @@ class ClickScorer:
 
     def _features_of(self, schema: Schema) -> FeatureTables:
         first_sizes = self._description.features.get("first_table_sizes", ())
-        return FeatureTables(schema, self.config.embedding_dim, self._table_config, first_sizes)
+        return FeatureTables(schema, self._width, self._table_config, first_sizes)
 
     def _logits(self, samples: Array, features: FeatureTables) -> Array:
         device, ids = self._device, samples["ids"]
         rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
         vectors = self._vectors(ids, device.upload(rows), device, features)
-        logits = self.model(device.put(samples["dense"]), vectors)
+        logits = self.model(Inputs(dense=device.put(samples["dense"]), embeddings=vectors))
         return device.collect(device.download(logits)).numpy()

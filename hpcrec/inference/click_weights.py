@@ -15,15 +15,17 @@ from hpcrec.data.location import folder_at
 from hpcrec.data.manifest import read_manifest, vocabulary_path
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
-from hpcrec.inference.description import Description, restored
+from hpcrec.inference.description import Description
 from hpcrec.inference.sparse import SPARSE, TrainedKeys
 from hpcrec.inference.weights import (
     Weights,
     dense_weights,
+    finite,
     refuse_other_data,
     whole_tables,
 )
-from hpcrec.models.config import DlrmConfig
+from hpcrec.models.registry import stored_settings
+from hpcrec.options import restored
 from hpcrec.schema import Schema
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
@@ -43,9 +45,9 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bo
     if found["encoding"] is None:  # Then only the columns' names are taken from it.
         del found["training_files"]
     refuse_other_data(identity, found, run, given.location)
-    model, settings = restored(DlrmConfig, identity), restored(TableConfig, identity)
+    model, settings = stored_settings(identity, "click"), restored(TableConfig, identity)
     first = FirstRows.of(identity)
-    features = FeatureTables(dataset.schema, model.embedding_dim, settings, first.table_sizes)
+    features = FeatureTables(dataset.schema, model["embedding_dim"], settings, first.table_sizes)
     description = _describe(dataset.schema, given, model, features)
     description.features["first_table_sizes"] = first.table_sizes
     tables = partial(whole_tables, checkpoint, features.tables, first.seed)
@@ -73,21 +75,16 @@ def of_torchrec(path: Path, given: DatasetConfig, tables: TableConfig) -> Weight
         state.check_fits(dataset.schema, prepared=dataset.digests()["encoding"] is not None)
         schema = dataclasses.replace(dataset.schema, table_sizes=schema.table_sizes)
     features = FeatureTables(schema, state.config.embedding_dim, tables)
-    description = _describe(schema, given, state.config, features)
-    weights = Weights(description, state.dense, lambda _: map(state.rows, range(features.features)))
+    description = _describe(schema, given, state.config.settings(), features)
+    dense = {name: finite(value) for name, value in state.dense.items()}
+    weights = Weights(description, dense, lambda _: map(state.rows, range(features.features)))
     return weights if dataset is None else _with_data(weights, given, dataset)
 
 
 def _describe(
-    schema: Schema, given: DatasetConfig, model: DlrmConfig, features: FeatureTables
+    schema: Schema, given: DatasetConfig, model: dict[str, Any], features: FeatureTables
 ) -> Description:
-    settings = {
-        "embedding_dim": model.embedding_dim,
-        "dense_arch_layer_sizes": model.dense_arch_layer_sizes,
-        "over_arch_layer_sizes": model.over_arch_layer_sizes,
-        **model.interaction_settings(),
-        **features.config.identity(),
-    }
+    settings = model | features.config.identity()
     if given.multi_hot_sizes:
         schema = dataclasses.replace(schema, bag_sizes=())
         settings["multi_hot_sizes"] = given.multi_hot_sizes

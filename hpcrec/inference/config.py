@@ -49,6 +49,9 @@ class PredictConfig(Options):
     )
     device: Literal["auto", "cpu", "cuda"] = option("auto", "auto takes a GPU if there is one")
     overwrite: bool = option(False, "replace an output that is already there")
+    model: str | None = option(
+        None, "your own class, if it was trained with one: FILE.py:CLASS or MODULE:CLASS"
+    )
 
 
 @dataclass(frozen=True)

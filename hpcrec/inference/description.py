@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from hpcrec.data.versioned import Format
 from hpcrec.errors import InputError
+from hpcrec.models.registry import NAME
+from hpcrec.options import restored
 
 DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetensors"
 VOCABULARY = "vocabulary"
@@ -13,14 +15,12 @@ STAGING = ".exporting"
 
 COPY_AGAIN = "Copy the whole model again, or export the run again."
 
-_FORMAT = Format("hpcrec-model", 1, COPY_AGAIN)
-
-Config = TypeVar("Config")
+_FORMAT = Format("hpcrec-model", 2, COPY_AGAIN)
 
 
 @dataclass(frozen=True)
 class Description:
-    task: Literal["click", "next-item"]
+    task: str
     settings: dict[str, Any]  # The flags that shape the model.
     features: dict[str, Any]  # What the model takes, once it is encoded.
     encoding: dict[str, Any] | None  # From raw rows to that. None if it trained on encoded ones.
@@ -30,7 +30,9 @@ class Description:
     checksums: dict[str, int] = field(default_factory=dict)  # By file. A model may have none.
 
     def write(self, folder: Path) -> None:
-        _FORMAT.write(folder / DESCRIPTION, self)
+        # A reader of version 1 would take any model for the default one.
+        written = _FORMAT if NAME in self.settings else _FORMAT._replace(version=1)
+        written.write(folder / DESCRIPTION, self)
 
 
 def read_description(folder: Path) -> Description:
@@ -46,9 +48,3 @@ def read_description(folder: Path) -> Description:
 
 def index_path(folder: Path, table: str) -> Path:
     return folder / VOCABULARY / f"{table}.safetensors"
-
-
-def restored(kind: type[Config], stored: dict[str, Any]) -> Config:
-    """A dataclass from those of its fields that are among some JSON values."""
-    own = {name: stored[name] for name in vars(kind)["__dataclass_fields__"] if name in stored}
-    return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})

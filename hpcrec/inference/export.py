@@ -14,8 +14,8 @@ from hpcrec.comm.world import World
 from hpcrec.data.config import DatasetConfig
 from hpcrec.data.vocabulary_index import write_index
 from hpcrec.embedding.config import TableConfig
-from hpcrec.errors import InputError, JobError
-from hpcrec.inference import click_weights, session_weights
+from hpcrec.errors import InputError
+from hpcrec.inference import click_weights
 from hpcrec.inference.checksums import add_checksums
 from hpcrec.inference.config import ExportConfig
 from hpcrec.inference.description import (
@@ -28,8 +28,11 @@ from hpcrec.inference.description import (
 )
 from hpcrec.inference.quantizing import quantize
 from hpcrec.inference.to_torchrec import check_state_file, is_state_file, write_state_dict
-from hpcrec.inference.weights import OWN_DATASET, Weights
+from hpcrec.inference.weights import OWN_DATASET, Weights, finite
 from hpcrec.lock import output_folder
+from hpcrec.models.code import FOLDER as CODE_FOLDER
+from hpcrec.models.config import DlrmConfig
+from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
 from hpcrec.tensor_files import Streamed, write_tensors
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.resuming import final_checkpoint
@@ -53,9 +56,10 @@ def export(
         raise InputError("--pooling is for a TorchRec state dict. A run knows its own.")
     else:
         weights = _of_run(source, settings, config.format == "torchrec", say)
+    model = settings.model if isinstance(settings, TrainConfig) else DlrmConfig()
     weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
     if config.format == "torchrec":
-        if weights.description.task != "click":
+        if not isinstance(model, DlrmConfig):
             raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
         with _staging(out.with_name(f".{out.name}.parts")) as staging:
             _write(weights, staging, copies=2)
@@ -66,12 +70,16 @@ def export(
             for name, (path, size) in weights.vocabularies.items():
                 write_index(path, size, index_path(staging, name))
             weights.write_more(staging)
+            if model.code:
+                model.code.keep(staging)  # To be read. Opening the model never runs it.
             if config.quantize == "int8":
-                quantize(staging, weights, config.check_rows, say)
+                quantize(staging, weights, config.check_rows, model.model, say)
             add_checksums(staging)
             _publish(staging, out)
     size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
     say(f"Wrote {out}: {size:,} bytes.")
+    if model.code:
+        say(f"`hpcrec predict` needs the class {model.code.class_name} again, in --model.")
     if weights.description.encoding is None and config.format == "hpcrec":
         say("It has no vocabularies, so it takes encoded rows like those that it trained on.")
 
@@ -85,10 +93,8 @@ def _of_run(run: Path, config: TrainConfig, every_row: bool, say: Say) -> Weight
     if isinstance(folder := config.dataset.location, Path) and not folder.exists():
         raise InputError(f"{folder} does not exist. {OWN_DATASET}")
     say(f"Exporting {checkpoint.folder}.")
-    if checkpoint.manifest.identity.get("task", "click") == "click":
-        weights = click_weights.of_run(config, checkpoint, run, every_row)
-    else:
-        weights = session_weights.of_run(config, checkpoint, run)
+    task = TASKS[checkpoint.manifest.identity.get("task", DEFAULT_TASK)]
+    weights: Weights = task.load("export")(config, checkpoint, run, every_row)
     weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]
     return weights
 
@@ -123,12 +129,12 @@ def _write(weights: Weights, folder: Path, copies: int) -> None:
             f"the tables need {needed:,} bytes, and the disk of --out has {free:,}. Give an --out "
             "on a larger one."
         )
-    dense = {name: Streamed.of(_finite(value)) for name, value in weights.dense.items()}
+    dense = {name: Streamed.of(value) for name, value in weights.dense.items()}
     write_tensors(folder / DENSE, dense)
     tables = weights.tables(folder)
 
     def next_table() -> Iterable[Array]:
-        yield from map(_finite, next(tables))
+        yield from map(finite, next(tables))
 
     streamed = {
         name: Streamed(np.float32, (*shape,), next_table()) for name, shape in shapes.items()
@@ -138,15 +144,10 @@ def _write(weights: Weights, folder: Path, copies: int) -> None:
     weights.description.write(folder)
 
 
-def _finite(weights: Array) -> Array:
-    if not np.isfinite(weights).all():
-        raise JobError("some weights are NaN or infinite. Train with a lower --learning-rate.")
-    return weights
-
-
 def _publish(staging: Path, out: Path) -> None:
     """A `predict` that is running keeps the files that it has mapped."""
     (out / DESCRIPTION).unlink(missing_ok=True)
-    shutil.rmtree(out / VOCABULARY, ignore_errors=True)
+    for folder in (VOCABULARY, CODE_FOLDER):
+        shutil.rmtree(out / folder, ignore_errors=True)
     for path in sorted(staging.iterdir(), key=lambda path: path.name == DESCRIPTION):
         path.replace(out / path.name)

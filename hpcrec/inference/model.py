@@ -4,9 +4,10 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import torch
@@ -15,39 +16,37 @@ from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.inference import inputs
 from hpcrec.inference.checksums import verify
-from hpcrec.inference.click_job import ClickJob
-from hpcrec.inference.click_scorer import ClickScorer
 from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.description import COPY_AGAIN, read_description
-from hpcrec.inference.scorer import Tally
-from hpcrec.inference.session_job import SessionJob
-from hpcrec.inference.session_scorer import SessionScorer
+from hpcrec.inference.scorer import Job, Scorer, Tally
+from hpcrec.models.factory import ModelFactory, UsersClass
+from hpcrec.tasks.registry import TASKS, TaskSpec
 
-_SCORERS: dict[str, type[ClickScorer | SessionScorer]] = {
-    "click": ClickScorer,
-    "next-item": SessionScorer,
-}
 _NOT_ARROW = (ValueError, TypeError, OverflowError, pa.ArrowException)
 
 
-def open_scorer(folder: Path, target: torch.device | None = None) -> ClickScorer | SessionScorer:
+class Opened(NamedTuple):
+    task: TaskSpec
+    scorer: Scorer
+
+
+def open_scorer(
+    folder: Path, target: torch.device | None, model: UsersClass | None, warn: Callable[[str], None]
+) -> Opened:
+    """`model` is the user's class, for a model that was trained with one."""
     description = read_description(folder)
     try:
-        scorer = _SCORERS[description.task](folder, description, target)
+        task = TASKS[description.task]
+        factory = ModelFactory.of_export(description.settings, description.task, model, warn)
+        scorer = task.load("scorer")(folder, description, factory, target)
         verify(folder, description)  # Last, so that it also tells an export that came between.
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{folder} is damaged or changed ({error!r}). {COPY_AGAIN}") from error
-    return scorer
+    return Opened(task, scorer)
 
 
-def open_job(
-    scorer: ClickScorer | SessionScorer, config: PredictConfig, spelling: SpellingConfig
-) -> ClickJob | SessionJob:
-    job: ClickJob | SessionJob
-    if isinstance(scorer, ClickScorer):
-        job = ClickJob(scorer, config, spelling)
-    else:
-        job = SessionJob(scorer, config, spelling)
+def open_job(opened: Opened, config: PredictConfig, spelling: SpellingConfig) -> Job:
+    job: Job = opened.task.load("job")(opened.scorer, config, spelling)
     for name in config.keep:
         if name in job.columns.names or config.keep.count(name) > 1:
             raise InputError(f"the output would have two columns {name}. Take one out of --keep.")
@@ -57,8 +56,8 @@ def open_job(
 class Model:
     """What `hpcrec export` wrote. It starts no MPI, and maps its tables."""
 
-    def __init__(self, folder: Path, device: torch.device) -> None:
-        self._scorer = open_scorer(folder, device)
+    def __init__(self, folder: Path, device: torch.device, model: UsersClass | None) -> None:
+        self._opened = open_scorer(folder, device, model, warnings.warn)
         self.unseen: dict[str, int] = {}
         """How many values of each column the last `predict` did not know."""
 
@@ -78,7 +77,7 @@ class Model:
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         names = (keep,) if isinstance(keep, str) else tuple(map(str, keep))
         config = PredictConfig(names, None if top_k is None else operator.index(top_k), encoded)
-        job, tally = open_job(self._scorer, config, SpellingConfig.of(spelling)), Tally()
+        job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), Tally()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]
         for task in job.tasks(source, None, World.alone()):
@@ -89,18 +88,26 @@ class Model:
         if not is_frame:
             return result
         frame = result.to_pandas(integer_object_nulls=True)  # As floats, long ids lose digits.
-        return frame.set_axis(table.index) if isinstance(job, ClickJob) else frame
+        return frame.set_axis(table.index) if job.scores_each_row else frame
 
 
-def load(folder: str | os.PathLike[str], device: str | torch.device = "cpu") -> Model:
-    """Opens the --out of `hpcrec export`."""
+def load(
+    folder: str | os.PathLike[str],
+    device: str | torch.device = "cpu",
+    *,
+    model: UsersClass | None = None,
+) -> Model:
+    """Opens the --out of `hpcrec export`. It runs no code from that folder.
+
+    If it was trained with your own class, `model` is that class, or what --model takes.
+    """
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
         raise InputError(f'device is "cpu", "cuda" or "auto", not {device!r}.')
     if str(device) == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     if str(device).startswith("cuda") and not torch.cuda.is_available():
         raise InputError('there is no usable GPU. Give device="cpu".')
-    return Model(Path(folder).expanduser().absolute(), torch.device(device))
+    return Model(Path(folder).expanduser().absolute(), torch.device(device), model)
 
 
 def _of_frame(frame: Any) -> tuple[pa.Table, dict[int, str]]:

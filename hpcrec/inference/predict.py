@@ -36,9 +36,10 @@ def predict(
 ) -> None:
     """Collective."""
     paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
-    scorer = open_scorer(model, machine.choose_device(config.device, world))
-    job = open_job(scorer, config, spelling)
-    world.from_root(lambda: check_prepared(paths, scorer.scaling, config.encoded))
+    target = machine.choose_device(config.device, world)
+    opened = open_scorer(model, target, config.model, lambda text: say(f"Warning: {text}"))
+    job = open_job(opened, config, spelling)
+    world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
     source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), Tally()
     started = said = time.monotonic()

@@ -15,12 +15,14 @@ from hpcrec.inference.weights import Weights
 from hpcrec.tensor_files import Streamed, TensorFile, write_tensors
 
 
-def quantize(folder: Path, weights: Weights, check_rows: int, say: Callable[[str], None]) -> None:
+def quantize(
+    folder: Path, weights: Weights, check_rows: int, model: str | None, say: Callable[[str], None]
+) -> None:
     path = folder / TABLES
 
     def measure() -> tuple[int, str, int, float | None]:
         samples = _first(check_rows, weights.held_out()[1])
-        return path.stat().st_size, *open_scorer(folder).quality(samples)
+        return path.stat().st_size, *open_scorer(folder, None, model, say).scorer.quality(samples)
 
     size, title, rows, before = measure()
     with atomic_path(path) as temporary:

@@ -1,19 +1,22 @@
 """What the scorers of both tasks share."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import torch
 
+from hpcrec.arrays import Array
+from hpcrec.comm.world import World
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.device import Device
-from hpcrec.errors import InputError
 from hpcrec.inference.description import DENSE
+from hpcrec.inference.inputs import Source, Wanted
 from hpcrec.meter import Meter
+from hpcrec.tasks.replica import WEIGHTS, refuse_other_weights, set_tensors
 from hpcrec.tensor_files import TensorFile
 
 SKIP_ADVICE = " --bad-rows skip leaves such rows out."
@@ -50,14 +53,33 @@ class Scored(NamedTuple):
 Task = Callable[[], Scored]
 
 
+class Scorer(Protocol):
+    """An exported model of any task."""
+
+    scaling: Any  # Of the numeric features in raw rows, if it takes those.
+
+    def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
+        """A metric's title, the number of samples and its value, on held-out samples."""
+
+
+class Job(Wanted, Protocol):
+    """Turns a source of rows into tasks for a scorer."""
+
+    columns: pa.Schema  # Of the scores.
+    scores_each_row: bool
+
+    def schema(self, source: Source) -> pa.Schema: ...
+
+    def tasks(self, source: Source, scratch: Path | None, world: World) -> Iterator[Task]: ...
+
+
 def on_device(target: torch.device | None) -> Device:
     return Device(target or torch.device("cpu"), Meter(), overlap=False)
 
 
 def load_dense(model: torch.nn.Module, folder: Path, device: Device) -> None:
-    stored = TensorFile(folder / DENSE).tensors
-    try:
-        model.load_state_dict({name: torch.tensor(value) for name, value in stored.items()})
-    except RuntimeError as error:
-        raise InputError(f"{folder / DENSE} is another model's. Export the run again.") from error
-    model.to(device.target).eval().requires_grad_(False)
+    stored, own = TensorFile(folder / DENSE).tensors, dict(model.named_parameters())
+    weights = {WEIGHTS + name: value for name, value in stored.items() if name in own}
+    refuse_other_weights({WEIGHTS + name: value for name, value in own.items()}, weights)
+    set_tensors(model, stored, device)
+    model.eval().requires_grad_(False)

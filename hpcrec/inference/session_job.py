@@ -30,6 +30,8 @@ _BUCKET_BYTES, _BUCKET_CLICKS = 8 << 20, 1 << 17
 
 
 class SessionJob:
+    scores_each_row = False
+
     def __init__(
         self, scorer: SessionScorer, config: PredictConfig, spelling: SpellingConfig
     ) -> None:

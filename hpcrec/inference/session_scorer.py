@@ -10,10 +10,11 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
 from hpcrec.embedding.keys import pack_keys
-from hpcrec.inference.description import Description, restored
+from hpcrec.inference.description import Description
 from hpcrec.inference.scorer import load_dense, on_device
 from hpcrec.inference.session_encoding import SessionEncoder
 from hpcrec.inference.tables import MappedTables
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape
 from hpcrec.models.sessions.prompts import Sessions
@@ -26,6 +27,7 @@ from hpcrec.models.sessions.ranking import (
     histories_of,
     id_pieces,
 )
+from hpcrec.options import restored
 from hpcrec.tasks.next_item.evaluation import DEPTH
 from hpcrec.tasks.next_item.records import unpack
 
@@ -36,19 +38,23 @@ class SessionScorer:
     """It is its own catalogue of items."""
 
     def __init__(
-        self, folder: Path, description: Description, target: torch.device | None = None
+        self,
+        folder: Path,
+        description: Description,
+        factory: ModelFactory,
+        target: torch.device | None = None,
     ) -> None:
         self._shape = shape = restored(Shape, description.features)
-        # The model then holds no item table, and nothing for training.
+        # The model then holds no item table.
         config = restored(SessionConfig, description.settings)
-        self._config = dataclasses.replace(config, softmax="sampled", dropout=0.0)
+        self._config = dataclasses.replace(config, softmax="sampled")
         columns, span = restored(SessionColumns, description.features), config.max_session_length
         self.records = SessionRecords(columns, shape.table_sizes, span, shortest=1)
         self.encoder = SessionEncoder(folder) if description.encoding else None
         self.scaling = None if self.encoder is None else self.encoder.manifest.numeric
         self._tables, self._device = MappedTables(folder, description), on_device(target)
         with torch.random.fork_rng([]):
-            model = NextItemModel(shape, self._config)
+            model = NextItemModel(shape, self._config, factory, self._device.target)
         load_dense(model, folder, self._device)
         self._recommender = Recommender(model, self._device)
 

@@ -14,9 +14,9 @@ from hpcrec.comm.world import World
 from hpcrec.data.parquet import open_parquet, reading
 from hpcrec.data.session_manifest import FIRST_SEEN, SessionManifest, read_session_manifest
 from hpcrec.data.sessions.days import open_days
-from hpcrec.data.sessions.folders import MANIFEST
+from hpcrec.data.sessions.folders import MANIFEST, holds_sessions
 from hpcrec.errors import InputError
-from hpcrec.inference.description import VOCABULARY, Description, index_path, restored
+from hpcrec.inference.description import VOCABULARY, Description, index_path
 from hpcrec.inference.weights import (
     OWN_DATASET,
     Weights,
@@ -24,17 +24,20 @@ from hpcrec.inference.weights import (
     refuse_other_data,
     whole_tables,
 )
+from hpcrec.models.registry import stored_settings
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import Shape
+from hpcrec.options import restored
 from hpcrec.tasks.next_item.task import engine_tables
 from hpcrec.tensor_files import Streamed, write_tensors
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.init_origin import FirstRows
 
 
-def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
+def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bool) -> Weights:
+    """Every row is always exported."""
     identity, folder = checkpoint.manifest.identity, config.dataset.location
-    if not (isinstance(folder, Path) and config.holds_sessions):
+    if not (isinstance(folder, Path) and holds_sessions(folder)):
         raise InputError(f"{folder} holds no sessions. {OWN_DATASET}")
     settings, sizes = restored(SessionConfig, identity), identity["table_sizes"]
     span = settings.max_session_length
@@ -55,7 +58,7 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path) -> Weights:
     shapes = zip(columns.categorical, sizes, strict=True)
     description = Description(
         "next-item",
-        vars(settings),
+        vars(settings) | stored_settings(identity, "next-item"),
         dataclasses.asdict(columns) | dataclasses.asdict(shape),
         {"manifest": f"{VOCABULARY}/{MANIFEST}"} if manifest else None,
         {name: [size, shape.embedding_dim] for name, size in shapes},

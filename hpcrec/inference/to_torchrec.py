@@ -13,7 +13,10 @@ from hpcrec.inference.click_scorer import ClickScorer
 from hpcrec.inference.description import read_description
 from hpcrec.inference.output import refuse_to_replace
 from hpcrec.inference.tables import id_ranges
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.torchrec_names import to_torchrec
+from hpcrec.options import restored
 from hpcrec.tensor_files import Streamed, TensorFile, write_tensors
 from hpcrec.training.init_torchrec import TABLE_KEY
 
@@ -32,15 +35,17 @@ def check_state_file(out: Path, source: Path, overwrite: bool) -> None:
 
 def write_state_dict(model: Path, out: Path) -> None:
     """Split and narrow tables are multiplied out, since TorchRec's DLRM has only plain ones."""
-    scorer = ClickScorer(model, dataclasses.replace(read_description(model), encoding=None))
-    width, schema = scorer.config.embedding_dim, scorer.schema
+    description = dataclasses.replace(read_description(model), encoding=None)
+    config = restored(DlrmConfig, description.settings)
+    scorer = ClickScorer(model, description, ModelFactory(config))
+    width, schema = config.embedding_dim, scorer.schema
     tensors = {}
     for feature, (name, size) in enumerate(
         zip(schema.categorical, schema.table_sizes, strict=True)
     ):
         pieces = scorer.vectors_of(feature, id_ranges(size, width))
         tensors[TABLE_KEY.format(f"t_{name}")] = Streamed(np.float32, (size, width), pieces)
-    for name, value in to_torchrec(scorer.model.state_dict(), scorer.config).items():
+    for name, value in to_torchrec(scorer.model.state_dict(), config).items():
         tensors[name] = Streamed.of(value.numpy())
     with atomic_path(out) as temporary:
         if out.suffix.lower() == _SAFETENSORS:

@@ -14,12 +14,13 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
-from hpcrec.errors import InputError
+from hpcrec.errors import InputError, JobError
 from hpcrec.inference.description import Description
 from hpcrec.inference.sparse import TrainedKeys
 from hpcrec.inference.tables import id_ranges, range_rows
 from hpcrec.schema import MAX_TABLE_SIZE
 from hpcrec.spill import Spill
+from hpcrec.tasks.replica import BUFFERS, WEIGHTS
 from hpcrec.training.identity import Identity
 
 OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
@@ -43,8 +44,21 @@ def refuse_other_data(identity: Identity, found: Identity, run: Path, dataset: o
 
 
 def dense_weights(checkpoint: Checkpoint) -> dict[str, Array]:
-    stored = checkpoint.tensors().items()
-    return {name.partition(".")[2]: v for name, v in stored if name.startswith("weights.")}
+    """With rank 0's buffers. The format has one type for whole numbers and truth values."""
+    stored = {n: v for n, v in checkpoint.tensors().items() if n.startswith((WEIGHTS, BUFFERS))}
+    for name, value in stored.items():
+        if name.startswith(WEIGHTS):  # A buffer may be a mask with infinities.
+            finite(value)
+    return {
+        name.partition(".")[2]: value if value.dtype.kind == "f" else value.astype(np.int64)
+        for name, value in stored.items()
+    }
+
+
+def finite(weights: Array) -> Array:
+    if not np.isfinite(weights).all():
+        raise JobError("some weights are NaN or infinite. Train with a lower --learning-rate.")
+    return weights
 
 
 def whole_tables(

@@ -1,11 +1,15 @@
-"""Settings of the DLRM."""
+"""Settings of any model, and of the DLRM."""
 
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Any, ClassVar, Literal, Self
 
 from hpcrec.errors import InputError
-from hpcrec.options import Options, flag, option
+from hpcrec.models.code import ModelCode
+from hpcrec.options import Options, Pair, flag, option, values_of
 
 _MAX_WIDTH = 1 << 16
 _BRANCHES = ("interaction_branch1_layer_sizes", "interaction_branch2_layer_sizes")
@@ -14,15 +18,72 @@ Interaction = Literal["dot", "dcn", "projection"]
 
 
 @dataclass(frozen=True)
-class DlrmConfig(Options):
+class ModelConfig(Options):
     """Model"""
 
-    alternatives = (("interaction", "interaction_type"),)
+    default_name: ClassVar[str] = ""  # Of the built-in model that is meant without --model.
+    training_only: ClassVar[tuple[str, ...]] = ()  # May change with --init-from.
 
     embedding_dim: int = option(64, "weights in an embedding row", at_least=1, at_most=_MAX_WIDTH)
+    _: KW_ONLY
+    model: str | None = option(
+        None,
+        "your own class, as FILE.py:CLASS or MODULE:CLASS, or a built-in model listed below "
+        "(default: the first one for the data)",
+    )
+    model_args: tuple[Pair, ...] | None = option(
+        None, "arguments of the model's constructor, such as hidden=128"
+    )
+
+    @property
+    def name(self) -> str:
+        return self.model or self.default_name
+
+    @property
+    def is_users(self) -> bool:
+        return ":" in self.name
+
+    @cached_property
+    def code(self) -> ModelCode | None:
+        """Of a user's class."""
+        return ModelCode(self.name) if self.is_users else None
+
+    def pinned(self) -> Self:
+        """The same model, spelled so that no later default can change it."""
+        return self
+
+    def unused(self) -> set[str]:
+        """The fields that have no effect, given the others."""
+        return set()
+
+    def settings(self) -> dict[str, Any]:
+        """Those that decide the model beside its class and arguments, in JSON's types."""
+        values, left_out = values_of(self.pinned()), {"model", "model_args", *self.unused()}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if name not in left_out
+        }
+
+    def describe(self) -> str | None:
+        """For the log, in place of its name and arguments."""
+        return None
+
+    def floats(self, dense_features: int, sparse_features: int) -> tuple[int, int] | None:
+        """In all weights, and in one sample's activations and their gradients. None measures."""
+        return None
+
+
+@dataclass(frozen=True)
+class DlrmConfig(ModelConfig):
+    """DLRM"""
+
+    default_name = "dlrm"
+    alternatives = (("interaction", "interaction_type"),)
+
     dense_arch_layer_sizes: tuple[int, ...] = option(
         (512, 256, 64),
-        "layers over the numeric features; the last equals --embedding-dim",
+        "layers over the numeric features; the last equals --embedding-dim, and follows it",
         at_least=1,
         at_most=_MAX_WIDTH,
     )
@@ -61,15 +122,19 @@ class DlrmConfig(Options):
                     f"{flag(name)} ends in {last}. End it in a multiple of --embedding-dim, "
                     f"which is {self.embedding_dim}."
                 )
-
-    def check_dense_width(self) -> None:
-        """Apart from the other checks, since a model that is no DLRM takes --embedding-dim too."""
         if self.dense_arch_layer_sizes[-1] != self.embedding_dim:
             raise InputError(
                 f"the last dense layer has {self.dense_arch_layer_sizes[-1]} units, but the "
                 f"embedding dimension is {self.embedding_dim}. Make --dense-arch-layer-sizes end "
                 "in the value of --embedding-dim."
             )
+
+    @classmethod
+    def implied(cls, values: Mapping[str, Any], layer: Mapping[str, Any]) -> dict[str, Any]:
+        if "embedding_dim" not in layer:
+            return {}
+        sizes = values.get("dense_arch_layer_sizes", cls.dense_arch_layer_sizes)
+        return {"dense_arch_layer_sizes": (*sizes[:-1], layer["embedding_dim"])}
 
     @property
     def interaction_kind(self) -> Interaction:
@@ -80,12 +145,20 @@ class DlrmConfig(Options):
     def branches(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         return self.interaction_branch1_layer_sizes, self.interaction_branch2_layer_sizes
 
-    def interaction_settings(self) -> dict[str, str | int | list[int]]:
-        """Those that the chosen interaction uses, by flag."""
-        names = {"dot": (), "dcn": ("dcn_num_layers", "dcn_low_rank_dim"), "projection": _BRANCHES}
-        values = {name: getattr(self, name) for name in names[self.interaction_kind]}
-        listed = {name: list(v) if isinstance(v, tuple) else v for name, v in values.items()}
-        return {"interaction": self.interaction_kind, **listed}
+    def pinned(self) -> Self:
+        return dataclasses.replace(self, interaction=self.interaction_kind, interaction_type=None)
+
+    def unused(self) -> set[str]:
+        own = {"dcn": ("dcn_num_layers", "dcn_low_rank_dim"), "projection": _BRANCHES}
+        others = (names for kind, names in own.items() if kind != self.interaction_kind)
+        return {"interaction_type"}.union(*others)
+
+    def describe(self) -> str:
+        bottom, top = self.dense_arch_layer_sizes, self.over_arch_layer_sizes
+        return (
+            f"DLRM with {self.interaction_kind} interaction, dense layers "
+            f"{','.join(map(str, bottom))}, over layers {','.join(map(str, top))}"
+        )
 
     def interaction_width(self, sparse_features: int) -> int:
         dim = self.embedding_dim
@@ -97,7 +170,6 @@ class DlrmConfig(Options):
         return dim + sparse_features * (sparse_features + 1) // 2
 
     def floats(self, dense_features: int, sparse_features: int) -> tuple[int, int]:
-        """In all weights, and in one sample's activations and their gradients."""
         top = (self.interaction_width(sparse_features), *self.over_arch_layer_sizes)
         stacks = [(dense_features, *self.dense_arch_layer_sizes), top]
         joined = (sparse_features + 1) * self.embedding_dim

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from hpcrec.models.config import DlrmConfig
+from hpcrec.models.inputs import Features, Inputs
 from hpcrec.models.interaction import DotInteraction
 from hpcrec.models.learned_interactions import CrossInteraction, ProjectionInteraction
 from hpcrec.models.mlp import Mlp, relu_layers
@@ -25,6 +26,16 @@ class Dlrm(nn.Module):
             vector = self.bottom(dense.new_zeros(1, 0)).expand(len(dense), -1)
         logits: torch.Tensor = self.top(self.interaction(vector, embedded))
         return logits.squeeze(1)
+
+
+class DlrmModel(Dlrm):
+    """The same behind the interface of all click models."""
+
+    def __init__(self, features: Features, config: DlrmConfig) -> None:
+        super().__init__(features.dense, len(features.names), config)
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:  # type: ignore[override]
+        return super().forward(inputs.dense, inputs.embeddings)
 
 
 def _bottom(dense_features: int, config: DlrmConfig) -> Mlp:

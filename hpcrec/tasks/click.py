@@ -1,4 +1,4 @@
-"""Click prediction with a DLRM."""
+"""Click prediction behind the loop's interface."""
 
 from pathlib import Path
 
@@ -12,16 +12,16 @@ from hpcrec.batch import join_samples
 from hpcrec.comm.merging import InRowOrder, merged
 from hpcrec.comm.world import World
 from hpcrec.device import Device
-from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import JobError
 from hpcrec.metrics import ClickMetrics
-from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
+from hpcrec.models.factory import ModelFactory
+from hpcrec.models.inputs import Features, Inputs
 from hpcrec.models.loss import click_loss
 from hpcrec.schema import Schema
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.feature_vectors import FeatureVectors
+from hpcrec.tasks.replica import Replica
 from hpcrec.tasks.task import Figures, Scores
 
 HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.
@@ -30,34 +30,41 @@ _SCORE = np.dtype([("logit", np.float32), ("click", np.bool_)])
 _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
 
 
+def features_of(schema: Schema, embedding_dim: int) -> Features:
+    return Features(dense=len(schema.dense), names=schema.categorical, embedding_dim=embedding_dim)
+
+
+def click_model(
+    factory: ModelFactory, schema: Schema, tables: FeatureTables, target: torch.device
+) -> tuple[torch.nn.Module, FeatureVectors]:
+    """The second makes its inputs. It is a part of the first, so that it is trained and saved."""
+    model = factory.build(features_of(schema, tables.dimension), target)
+    model.features = vectors = FeatureVectors(tables).to(target)
+    return model, vectors
+
+
 class ClickTask:
     def __init__(
         self,
+        factory: ModelFactory,
         schema: Schema,
-        config: DlrmConfig,
+        tables: FeatureTables,
+        seed: int,
+        world: World,
         device: Device,
-        tables: TableConfig | None = None,
-        first_sizes: tuple[int, ...] = (),
     ) -> None:
-        self.model: torch.nn.Module = Dlrm(len(schema.dense), len(schema.categorical), config)
-        self.tables = FeatureTables(
-            schema, config.embedding_dim, tables or TableConfig(), first_sizes
-        )
-        # A part of the model, so that its projections are trained and saved.
-        self.model.features = self._features = FeatureVectors(self.tables)
-        self.model.to(device.target)
-        self.width = config.embedding_dim
-        self._config = config
-        self._device = device
+        """Collective."""
+        self.model, self._features = click_model(factory, schema, tables, device.target)
+        self.replica = Replica(self.model, seed, world, device)
+        self.tables, self.width = tables, tables.dimension
+        self._factory, self._device = factory, device
 
     def describe(self) -> str:
-        bottom, top = self._config.dense_arch_layer_sizes, self._config.over_arch_layer_sizes
         weights = sum(parameter.numel() for parameter in self.model.parameters())
-        return (
-            f"DLRM with {self._config.interaction_kind} interaction, "
-            f"dense layers {','.join(map(str, bottom))}, "
-            f"over layers {','.join(map(str, top))}, {weights:,} dense weights"
-        )
+        return f"{self._factory.describe()}, {weights:,} dense weights"
+
+    def begin_step(self, step: int) -> None:
+        self.replica.begin_step(step)
 
     def keys(self, samples: Array) -> Array:
         return self.tables.keys(samples["ids"])
@@ -66,6 +73,7 @@ class ClickTask:
         return click_loss(self._logits(samples, embedded), self._device.put(samples["label"]))
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
+        self.replica.begin_scoring()
         download = self._device.download(self._logits(samples, embedded))
 
         def read() -> Array:
@@ -79,7 +87,7 @@ class ClickTask:
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         dense = self._device.put(samples["dense"])
         by_feature = self._features(samples["ids"], embedded, self._device)
-        logits: torch.Tensor = self.model(dense, by_feature)
+        logits: torch.Tensor = self.model(Inputs(dense=dense, embeddings=by_feature))
         return logits
 
 

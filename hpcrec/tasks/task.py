@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.tasks.replica import Replica
 
 Figures = dict[str, Any]  # In JSON's types.
 Scores = Callable[[], Array]  # Waits for the device, and gives one record for each sample.
@@ -23,12 +24,16 @@ class Evaluation(Protocol):
 
 class Task(Protocol):
     model: torch.nn.Module
+    replica: Replica
     width: int  # Of the embedding rows.
 
     def describe(self) -> str: ...
 
     def keys(self, samples: Array) -> Array:
         """The keys to look up. `embedded` below has one row for each."""
+
+    def begin_step(self, step: int) -> None:
+        """Comes once before each training step's forward passes."""
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         """Summed over the samples, of which there may be none."""

@@ -68,7 +68,9 @@ def _open_trainer(
         course.open_task(start, transport, device, say) as (task, engine, chosen),
         fused_layers(task, engine.kernels, config.device.kernels, precision, world, say),
     ):
-        dense = DenseOptimizer(task.model, optimizer, allreduce, engine.replicated_floats)
+        dense = DenseOptimizer(
+            task.model, optimizer, allreduce, engine.replicated_floats, config.model.is_users
+        )
         machine.return_freed_memory()
         machine.keep_freed_memory()  # Only now, or start-up's large arrays would swell the heap.
         batch = config.step_batch(world.size)

@@ -17,6 +17,7 @@ from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
+from hpcrec.models.factory import ModelFactory
 from hpcrec.tasks.click import HEADLINES, ClickEvaluation, ClickTask
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
@@ -25,16 +26,19 @@ from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.fitting import check_fit, most_samples, with_usable_cache
-from hpcrec.training.identity import Identity, for_scoring, of_dlrm, of_training
+from hpcrec.training.identity import Identity, for_scoring, of_training
 from hpcrec.training.init_origin import FIRST_ROWS, FirstRows
-from hpcrec.training.stopping import Validation
+from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.tables import open_tables
 
 
 class ClickCourse:
+    dense_table: int | None
+
     def __init__(self, config: TrainConfig, world: World, earlier: Identity) -> None:
         """Collective."""
         self._world, self._details = world, ClickDetails()
+        self._factory = ModelFactory(config.model)
         self._dataset = _open_dataset(config, earlier, world)
         self._config = config = with_usable_cache(config, self._dataset)
         training = reader_config(config, config.step_batch(world.size), world)
@@ -50,16 +54,18 @@ class ClickCourse:
         self._features = FeatureTables(
             schema, config.model.embedding_dim, config.tables, first.table_sizes
         )
-        self.tables = self._features.tables
+        self.tables, self.dense_table = self._features.tables, None
         self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
-        self.run = config.run
+        self.run, self.watch = config.run, Watch()
         self.total_steps = config.run.most_steps(self._readers["train"].steps)
         self.table_rows = self._features.rows
 
     def identity(self) -> Identity:
         dataset = self._dataset
         return {
-            **of_dlrm(self._config),
+            "task": self._config.task,
+            **self._factory.settings(),
+            **self._config.tables.identity(),
             **of_training(self._config, self._world.size),
             "table_sizes": list(dataset.schema.table_sizes),
             "training_rows": int(dataset.splits["train"].group_rows.sum()),
@@ -67,7 +73,7 @@ class ClickCourse:
         }
 
     def for_scoring(self, whole: Identity) -> Identity:
-        return of_dlrm(self._config) | for_scoring(whole)
+        return self._factory.for_scoring() | self._config.tables.identity() | for_scoring(whole)
 
     def check_trainable(self) -> None:
         config, splits = self._config, self._dataset.splits
@@ -85,7 +91,7 @@ class ClickCourse:
     ) -> Iterator[Opened]:
         config, schema, world = self._config, self._dataset.schema, self._world
         check_fit(config, schema, not device.is_host, world, say, most_samples(self._dataset))
-        task = ClickTask(schema, config.model, device, config.tables, self._first.table_sizes)
+        task = ClickTask(self._factory, schema, self._features, config.run.seed, world, device)
         tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             yield task, engine, chosen
@@ -131,6 +137,9 @@ class ClickCourse:
         ]
 
     def results(self, history: list[Validation]) -> dict[str, Any]:
+        return {}
+
+    def result_files(self, summary: dict[str, Any]) -> dict[str, Any]:
         return {}
 
     def test_details(self) -> dict[str, Any]:

@@ -2,18 +2,20 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.sessions.config import DaysConfig
-from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.durations import Duration
 from hpcrec.embedding.config import CacheConfig, Kernels, TableConfig
-from hpcrec.models.config import DlrmConfig
+from hpcrec.models.config import ModelConfig
+from hpcrec.models.registry import MODELS, config_class, default_model
 from hpcrec.models.sessions.config import SessionConfig
-from hpcrec.options import Options, option
+from hpcrec.options import Options, defaults_of, option, values_of
+from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
 from hpcrec.training.init_config import InitConfig
 from hpcrec.training.optimizer_config import OptimizerConfig
 from hpcrec.training.schedule import ScheduleConfig
@@ -40,7 +42,8 @@ class RunConfig(Options):
     )
     early_stopping_patience: int | None = option(
         None,
-        "end after this many validations without a better AUROC, and keep and test the best step",
+        "end after this many validations without a better AUROC, or NDCG@10 for sessions, and "
+        "keep and test the best step",
         at_least=1,
     )
     seed: int = option(
@@ -81,6 +84,9 @@ class CheckpointConfig(Options):
     )
     stall_timeout: float = option(
         1200.0, "seconds without progress that end the job; 0 never does", at_least=0, at_most=1e6
+    )
+    allow_code_change: bool | None = option(
+        None, "resume although the code of your own --model has changed"
     )
 
     @property
@@ -128,7 +134,7 @@ class DeviceConfig(Options):
 class TrainConfig:
     dataset: DatasetConfig
     reader: ReaderConfig
-    model: DlrmConfig
+    model: ModelConfig  # Of the class that the chosen model has.
     tables: TableConfig
     optimizer: OptimizerConfig
     schedule: ScheduleConfig
@@ -139,20 +145,7 @@ class TrainConfig:
     sessions: SessionConfig
     days: DaysConfig
     init: InitConfig = dataclasses.field(default_factory=InitConfig)
-
-    def __post_init__(self) -> None:
-        if not self.is_for_sessions:
-            self.model.check_dense_width()
-
-    @property
-    def holds_sessions(self) -> bool:
-        folder = self.dataset.location
-        return isinstance(folder, Path) and holds_sessions(folder)
-
-    @property
-    def is_for_sessions(self) -> bool:
-        """By its settings, or else by its data."""
-        return (self.sessions, self.days) != (SessionConfig(), DaysConfig()) or self.holds_sessions
+    task: str = DEFAULT_TASK  # It has no flag, and follows from the data.
 
     def step_batch(self, ranks: int) -> int:
         """The samples of one training step, on all ranks."""
@@ -160,16 +153,17 @@ class TrainConfig:
 
     def pinned(self, ranks: int) -> "TrainConfig":
         """The same run, spelled so that no rank count, working folder or default can change it."""
-        epochs = self.run.epochs or (None if self.run.max_steps and not self.is_for_sessions else 1)
+        per_day = TASKS[self.task].epochs_per_day
+        epochs = self.run.epochs or (None if self.run.max_steps and not per_day else 1)
         return dataclasses.replace(
             self,
-            model=dataclasses.replace(
-                self.model, interaction=self.model.interaction_kind, interaction_type=None
-            ),
+            model=self.model.pinned(),
             dataset=_with_absolute_paths(self.dataset),
             cache=_with_absolute_paths(self.cache),
             # The time that was left says nothing of the next launch.
-            checkpoints=dataclasses.replace(self.checkpoints, time_limit=None),
+            checkpoints=dataclasses.replace(
+                self.checkpoints, time_limit=None, allow_code_change=None
+            ),
             run=dataclasses.replace(_with_absolute_paths(self.run), epochs=epochs),
             reader=dataclasses.replace(
                 self.reader, batch_size=None, global_batch_size=self.reader.global_batch(ranks)
@@ -177,6 +171,46 @@ class TrainConfig:
             optimizer=self.optimizer.pinned(),
             init=self.init.pinned(),
         )
+
+
+SECTIONS: dict[str, Any] = {
+    field.name: field.type for field in dataclasses.fields(TrainConfig) if field.name != "task"
+}
+
+
+def flag_groups() -> list[type[Options]]:
+    """Every config that has flags of `train`. Those of models may share some."""
+    models: list[Any] = list(
+        dict.fromkeys([ModelConfig, *(spec.config for spec in MODELS.values())])
+    )
+    return [
+        one for kind in SECTIONS.values() for one in (models if kind is ModelConfig else [kind])
+    ]
+
+
+def all_defaults() -> dict[str, Any]:
+    """Of every setting, as a run's config.toml spells them."""
+    pinned = (one().pinned() for one in flag_groups() if issubclass(one, ModelConfig))
+    defaults = {name: v for group in flag_groups() for name, v in defaults_of(group).items()}
+    return defaults | {name: v for one in pinned for name, v in values_of(one).items()}
+
+
+def settings_of(task: str, model: str | None = None) -> set[str]:
+    """The names that a run of this task and model takes."""
+    kinds = SECTIONS | {"model": config_class(model or default_model(task))}
+    others = [spec for name, spec in TASKS.items() if name != task]
+    own = (kind for name, kind in kinds.items() if not any(name in o.sections for o in others))
+    names = {name for kind in own for name in defaults_of(kind)}
+    return names.difference(*(other.settings for other in others))
+
+
+def task_named_by(settings: Mapping[str, Any]) -> str:
+    """For settings whose data is not at hand: the task that the default one cannot stand for."""
+    if settings.get("model") in MODELS:
+        return MODELS[settings["model"]].task
+    usual = (settings_of(m.task, name) for name, m in MODELS.items() if m.task == DEFAULT_TASK)
+    unusual = set(settings).difference(*usual)
+    return next((task for task in TASKS if unusual & settings_of(task)), DEFAULT_TASK)
 
 
 def _with_absolute_paths(section: Section) -> Section:

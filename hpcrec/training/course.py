@@ -19,7 +19,7 @@ from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.identity import Identity
 from hpcrec.training.init_weights import Initial
 from hpcrec.training.machine import host_threads
-from hpcrec.training.stopping import Validation
+from hpcrec.training.stopping import Validation, Watch
 
 Say = Callable[[str], None]
 Setup = dict[str, int | str]  # Choices that were made, under their names in the summary.
@@ -33,9 +33,11 @@ class Course(Protocol):
     """Epochs and steps count from 1, over the whole run."""
 
     run: RunConfig  # With the epochs of the whole run.
+    watch: Watch
     total_steps: int
     tables: list[Table]  # In the engine.
     table_rows: int
+    dense_table: int | None  # The one, if any, that lies among the dense weights.
     feature_sizes: dict[str, int]  # The ids of each categorical column.
 
     def identity(self) -> Identity:
@@ -71,6 +73,9 @@ class Course(Protocol):
 
     def results(self, history: list[Validation]) -> dict[str, Any]:
         """What it adds to the summary."""
+
+    def result_files(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """JSON files of its own in a finished run, by name."""
 
     def test_details(self) -> dict[str, Any]:
         """What it adds once the test set is scored, on rank 0."""

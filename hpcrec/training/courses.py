@@ -1,26 +1,26 @@
-"""Chooses the course that suits the data."""
-
-from pathlib import Path
+"""Opens the course of the run's task."""
 
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
-from hpcrec.training.click_course import ClickCourse
-from hpcrec.training.config import TrainConfig
+from hpcrec.options import flag, values_of
+from hpcrec.tasks.registry import DEFAULT_TASK, TASKS, task_of
+from hpcrec.training.config import SECTIONS, TrainConfig, all_defaults, settings_of
 from hpcrec.training.course import Course
 from hpcrec.training.identity import Identity
 
 
 def open_course(config: TrainConfig, world: World, earlier: Identity | None = None) -> Course:
     """Collective. `earlier` is the identity of trained weights, whose tables cannot shrink."""
-    folder = config.dataset.location
-    if isinstance(folder, Path) and world.from_root(lambda: config.holds_sessions):
-        from hpcrec.training.session_course import SessionCourse
-
-        return SessionCourse(config, folder, world, earlier or {})
-    if config.is_for_sessions:
+    task, folder = TASKS[config.task], config.dataset.location
+    # The default task also has random data, and says itself what is wrong with a folder.
+    if config.task != DEFAULT_TASK and world.from_root(lambda: task_of(folder)) != config.task:
+        usual, defaults = settings_of(DEFAULT_TASK), all_defaults()
+        values = (item for name in SECTIONS for item in values_of(getattr(config, name)).items())
+        own = [flag(name) for name, v in values if name not in usual and v != defaults[name]]
+        named = f" ({', '.join(own[:3])})" if own else ""
         problem = "no --dataset-dir is given" if folder is None else f"{folder} holds none"
         raise InputError(
-            f"the settings are for sessions, but {problem}. Give the folder above the days, with "
-            "DAY/train.parquet and DAY/valid.parquet. `hpcrec prepare sessions` makes one."
+            f"some settings{named} are for {task.data}, but {problem}. {task.wanted_folder}"
         )
-    return ClickCourse(config, world, earlier or {})
+    course: Course = task.load("course")(config, world, earlier or {})
+    return course

@@ -21,7 +21,9 @@ class DenseOptimizer:
         config: OptimizerConfig,
         allreduce: Allreduce,
         replicated_floats: int = 0,
+        spares_unused: bool = False,
     ) -> None:
+        """With `spares_unused`, weight decay leaves a parameter alone until it gets a gradient."""
         self._parameters = dict(model.named_parameters())
         self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self._parameters.values()]
         self._weights = next(model.parameters()).new_zeros(sum(self._sizes))
@@ -39,6 +41,12 @@ class DenseOptimizer:
         self._epsilon = config.eps
         self._decay = config.decay if kind == "adamw" else 0.0
         self._allreduce = allreduce
+        # The weights and mean squares of the parameters that may never have had a gradient.
+        self._unused: list[tuple[torch.Tensor, torch.Tensor]] = []
+        if spares_unused and self._decay and self._squares is not None:
+            squares = self._by_name(self._squares)
+            self._unused = [(weights[name], squares[name]) for name in weights]
+        self._has_stepped = False
 
     def start_sum(self, loss: torch.Tensor) -> Wait:
         self._buffer[-1].copy_(loss.detach())
@@ -57,13 +65,23 @@ class DenseOptimizer:
             weights.addcdiv_(gradients, spread, value=-rate)
         else:
             # What torch.optim.AdamW(fused=True) calls: one pass, and no slow import of torch.optim.
+            before = [own.clone() for own, _ in self._unused]
             tensors = [weights], [gradients], [self._means], [squares]
             torch._fused_adamw_(
                 *tensors, [], [weights.new_full((), count)], lr=rate, beta1=ADAM_BETAS[0],
                 beta2=ADAM_BETAS[1], weight_decay=self._decay, eps=self._epsilon, amsgrad=False,
                 maximize=False,
             )  # fmt: skip
+            if before:
+                self._undo_decay(before)
         gradients.zero_()
+
+    def _undo_decay(self, before: list[torch.Tensor]) -> None:
+        for (weights, squares), earlier in zip(self._unused, before, strict=True):
+            weights.copy_(torch.where(squares.any(), weights, earlier))
+        if not self._has_stepped:  # Only once, since it waits for the device.
+            self._unused = [(own, squares) for own, squares in self._unused if not squares.any()]
+            self._has_stepped = True
 
     def state(self) -> dict[str, torch.Tensor]:
         """Views, through which it can also be restored."""

@@ -7,6 +7,7 @@ from hpcrec.atomic import write_text
 from hpcrec.checkpoints.shelf import Shelf
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
+from hpcrec.models.registry import CODE
 from hpcrec.training import machine
 from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
@@ -29,7 +30,9 @@ def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> 
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
     course = open_course(config, world, checkpoint.manifest.identity)
-    needed = course.for_scoring(course.identity())
+    needed = course.for_scoring(identity := course.identity())
+    if identity.get(CODE) != checkpoint.manifest.identity.get(CODE):
+        say(f"Warning: {config.model.name} is not the code that the checkpoint was trained with.")
     advice = "Give a dataset that is encoded like the one it trained on."
     refuse_differences(checkpoint.manifest.identity, needed, run, advice)
 

@@ -11,7 +11,9 @@ from hpcrec.data.order import WINDOW_ROWS
 from hpcrec.embedding.config import DEFAULT_HOST_MEMORY, RowLayout
 from hpcrec.embedding.placement import Placement
 from hpcrec.embedding.table import replicating
+from hpcrec.models.factory import ModelFactory
 from hpcrec.schema import Schema
+from hpcrec.tasks.click import features_of
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
 
@@ -107,7 +109,9 @@ def _dense_floats(
 ) -> tuple[int, int]:
     """In all weights, and in a rank's activations and their gradients."""
     dimension, count = features.dimension, features.features
-    weights, activations = config.model.floats(len(schema.dense), count)
+    weights, activations = config.model.floats(len(schema.dense), count) or ModelFactory(
+        config.model
+    ).floats(features_of(schema, dimension))
     weights += dimension * sum(t.width for t in features.tables[:count] if t.width < dimension)
     batch, step = (
         math.ceil(min(size, samples) / ranks)

@@ -22,11 +22,13 @@ from hpcrec.embedding.config import TableConfig
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.config import DlrmConfig
+from hpcrec.models.registry import NAME
+from hpcrec.tasks.replica import BUFFERS, WEIGHTS
 from hpcrec.training import resuming
 from hpcrec.training.click_course import ClickCourse
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import Course, Say
-from hpcrec.training.identity import Identity, of_dlrm, refuse_differences
+from hpcrec.training.identity import Identity, refuse_differences
 from hpcrec.training.init_lineage import check_lineage
 from hpcrec.training.init_origin import FIRST_ROWS, STARTED_FROM, FirstRows
 from hpcrec.training.init_torchrec import TorchRecState
@@ -130,7 +132,8 @@ def _from_run(parent: Checkpoint, identity: Identity, say: Say) -> Initial:
     grown = sum(identity["table_sizes"]) - sum(stored["table_sizes"])
     note = "" if same else " The optimizer is another, so its state starts anew."
     say(f"Starting from {parent.folder}, with {grown:,} more ids.{note}")
-    tensors = {n: v for n, v in parent.tensors().items() if same or n.startswith("weights.")}
+    kept = WEIGHTS, BUFFERS
+    tensors = {n: v for n, v in parent.tensors().items() if same or n.startswith(kept)}
     updates = parent.manifest.state.get("updates", steps) if same else 0
     return Initial(parent.rows, tensors, keeps_state=same, updates=updates)
 
@@ -138,9 +141,8 @@ def _from_run(parent: Checkpoint, identity: Identity, say: Say) -> Initial:
 def _from_torchrec(
     state: TorchRecState, config: TrainConfig, course: Course, identity: Identity
 ) -> Initial:
-    plain = dataclasses.replace(config, model=state.config)
-    plain = dataclasses.replace(plain, tables=TableConfig(pooling=config.tables.pooling))
-    stored = identity | of_dlrm(plain)
+    model = {"task": "click", NAME: state.config.name, **state.config.settings()}
+    stored = identity | model | TableConfig(pooling=config.tables.pooling).identity()
     refuse_differences(stored, identity, state.path, "Leave such flags out, and its own apply.")
     assert isinstance(course, ClickCourse)
     state.check_fits(course.schema, prepared=True)

@@ -51,8 +51,7 @@ def from_vectors(config: TrainConfig, course: Course, scratch: Path, say: Say) -
             raise InputError(f"--init-vectors: {path} is no file. Check the path.")
         width = course.tables[table].width
         readers[table] = partial(_vectors, path, columns[table], size, width, scratch, say)
-    is_dense = config.is_for_sessions and config.sessions.softmax == "full"
-    items = readers.pop(0, None) if is_dense else None
+    items = None if course.dense_table is None else readers.pop(course.dense_table, None)
 
     def pieces(world: World) -> Pieces:
         for table, read in readers.items() if world.is_root else ():

@@ -12,6 +12,7 @@ from hpcrec.embedding.group import Pieces
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
+from hpcrec.tasks.replica import BUFFERS, WEIGHTS
 from hpcrec.training.trainer import Trainer
 
 ITEMS = "weights.items"  # The item table, where full softmax keeps it among the dense weights.
@@ -30,15 +31,18 @@ class Initial:
 
     def put_into(self, trainer: Trainer) -> None:
         device, own = trainer.device, trainer.dense.state()
+        if self.tensors and (new := {n for n in own if n.startswith(WEIGHTS)} - {*self.tensors}):
+            raise InputError(f"the model in --init-from has no {min(new)}. Give the same model.")
+        trainer.task.replica.restore(self.tensors)
         for name, value in self.tensors.items():
-            if name.startswith("precision."):  # The loss scale finds its level again.
+            if name.startswith(("precision.", BUFFERS, "rank_")):  # The loss scale starts anew.
                 continue
             grown = name.endswith(".items") and name in own
             target = own[name][: len(value)] if grown else own.get(name)
             if target is None or target.shape != value.shape:
                 raise InputError(
-                    "the model in --init-from takes other features than the dataset has. Give a "
-                    "dataset with the same columns."
+                    "the model in --init-from takes other features than the dataset has, or has "
+                    "other layers. Give a dataset with the same columns, and the same model."
                 )
             target.copy_(device.put(value))
         for ids, rows in self.item_rows() if self.item_rows else ():

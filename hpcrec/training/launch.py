@@ -46,7 +46,7 @@ class Launch:
         self._progress = Progress(
             course.total_steps, run.log_every, trainer.update.rates, console, folder, world
         )
-        self._position, self._restarts = Position(), 0
+        self._position, self._restarts = Position(watch=course.watch), 0
         if start is not None:
             state = start.manifest.state
             self._position, trainer.steps = resuming.position_in(start.manifest)
@@ -103,6 +103,8 @@ class Launch:
         """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
         config, say, trainer = self._config, self._console.say, self._trainer
         self._shelf.tidy(keep=None if self._newest else 0)
+        if config.model.code and trainer.world.is_root:
+            config.model.code.keep(self._folder.path)
         recipe = format_recipe(config.pinned(trainer.world.size))
         facts = describe_launch(setup, self._identity, trainer.steps, trainer.world)
         self._folder.start(recipe, self._progress.logged_steps, facts, config.run.tensorboard)
@@ -115,7 +117,8 @@ class Launch:
             self._save()  # From now on the run does not need its first weights' source.
 
     def _save(self) -> None:
-        if not self._newest or self._position != resuming.position_in(self._newest.manifest)[0]:
+        saved = self._newest and resuming.position_in(self._newest.manifest)[0]
+        if self._position != saved:
             self._folder.check_lock()
             state = {
                 "position": dataclasses.asdict(self._position),
@@ -142,6 +145,7 @@ class Launch:
         self, setup: dict[str, Any], ending: Ending, cache: dict[str, Any]
     ) -> dict[str, Any]:
         trainer, progress, world = self._trainer, self._progress, self._trainer.world
+        history, last_step = self._position.history, self._best_step() or trainer.steps
         return {
             "format_version": _SUMMARY_VERSION,
             "hpcrec_version": __version__,
@@ -164,6 +168,6 @@ class Launch:
             "val": figures_of(self._best() or self._position.history[-1]),
             "val_by_epoch": self._position.validations,
             "val_by_step": self._position.history,
-            **self._course.results(self._position.history),
+            **self._course.results([one for one in history if one["step"] <= last_step]),
             "identity": self._identity,
         }

@@ -1,13 +1,14 @@
 """Settings as a flat TOML file, one key for each flag."""
 
-import dataclasses
 import json
 import tomllib
 from pathlib import Path
 from typing import Any
 
 from hpcrec.errors import InputError
-from hpcrec.training.config import TrainConfig
+from hpcrec.models.code import file_in, with_file
+from hpcrec.options import values_of
+from hpcrec.training.config import SECTIONS, TrainConfig, settings_of
 
 _VERSION_KEY, _VERSION = "format_version", 1
 
@@ -15,15 +16,16 @@ _VERSION_KEY, _VERSION = "format_version", 1
 def format_recipe(config: TrainConfig) -> str:
     lines = ["# Run it again: hpcrec train --recipe config.toml --out NEW_RUN"]
     lines.append(f"{_VERSION_KEY} = {_VERSION}")
-    sections = dataclasses.asdict(config)
+    sections = {name: values_of(getattr(config, name)) for name in SECTIONS}
     if not any(sections["init"].values()):
         del sections["init"]
-    if not config.is_for_sessions:
-        del sections["sessions"], sections["days"]
-    for section in sections.values():
+    if code := config.model.code:
+        sections["model"]["model"] = code.kept_in(Path())
+    own = settings_of(config.task, config.model.name)
+    for section in filter(own.intersection, sections.values()):
         lines.append("")
         for name, value in section.items():
-            if value is not None:
+            if value is not None and name in own:
                 # These JSON values are TOML too.
                 lines.append(f"{name} = {json.dumps(value, default=str, ensure_ascii=False)}")
     return "\n".join(lines) + "\n"
@@ -42,3 +44,11 @@ def read_recipe(path: Path) -> dict[str, Any]:
             "Upgrade hpcrec."
         )
     return settings
+
+
+def found_beside(model: str, recipe: Path) -> str:
+    """A recipe's --model with an absolute path. Its file is looked for beside the recipe first."""
+    if (file := file_in(model)) is None:
+        return model
+    beside = recipe.parent / file
+    return with_file(model, (file if file.exists() and not beside.exists() else beside).absolute())

@@ -1,17 +1,17 @@
 """What a run says about itself at its start and its end."""
 
-import dataclasses
 from typing import Any, get_args
 
 from hpcrec.comm.world import World
 from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.meter import Load, Phase, Reading, Traffic
-from hpcrec.options import Options, flag
-from hpcrec.training.config import RunConfig, TrainConfig
+from hpcrec.options import flag, values_of
+from hpcrec.training.config import SECTIONS, RunConfig, TrainConfig, all_defaults
+from hpcrec.training.idle_settings import idle_settings
 from hpcrec.training.machine import peak_memory_bytes
 from hpcrec.training.schedule import ScheduleConfig
-from hpcrec.training.stopping import WATCHED, Ending, Position
+from hpcrec.training.stopping import Ending, Position
 
 
 def held(config: TrainConfig, table_rows: int) -> str:
@@ -32,25 +32,13 @@ def update_lines(config: TrainConfig, scheduled_steps: int, ranks: int) -> list[
 
 
 def idle_lines(config: TrainConfig) -> list[str]:
-    """Settings of a DLRM that were changed, for a feature that is off."""
-    model, tables, schedule, data = config.model, config.tables, config.schedule, config.dataset
-    kind, fall = model.interaction_kind, "--lr-decay-steps or --lr-decay-to-end"
-    # Whether it is on, what turns it on, and how the names of its settings start.
-    features: list[tuple[object, str, Options, str | tuple[str, ...]]] = [
-        (kind == "dcn", "--interaction dcn", model, "dcn_"),
-        (kind == "projection", "--interaction projection", model, "interaction_branch"),
-        (tables.qr_threshold, "--qr-threshold", tables, "qr_"),
-        (tables.mixed_dim_threshold, "--mixed-dim-threshold", tables, "mixed_dim_"),
-        (schedule.decays, fall, schedule, ("lr_decay_", "lr_end_")),
-        (data.multi_hot_sizes, "--multi-hot-sizes", data, "multi_hot_"),
-    ]
+    """Settings that were changed, for a feature that is off."""
+    defaults, pinned = all_defaults(), config.pinned(ranks=1)
+    values = defaults | {k: v for s in SECTIONS for k, v in values_of(getattr(pinned, s)).items()}
     return [
-        f"Warning: {flag(field.name)} has no effect without {switch}."
-        for is_on, switch, section, start in features
-        for field in dataclasses.fields(section)
-        if not is_on
-        and field.name.startswith(start)
-        and (getattr(section, field.name) or None) != (field.default or None)
+        f"Warning: {flag(name)} has no effect without {switch}."
+        for name, switch in idle_settings(values).items()
+        if (values[name] or None) != (defaults[name] or None)
     ]
 
 
@@ -83,13 +71,15 @@ def _describe_optimizers(config: TrainConfig, steps: int) -> str:
 
 def ending_lines(ending: Ending, run: RunConfig, position: Position) -> list[str]:
     lines, step, best = [], position.validated_step, position.best()
+    watch = position.watch
     if run.target_auroc is not None:
         verb = "Reached" if ending == "target_auroc" else "Did not reach"
         lines.append(f"{verb} the target AUROC of {run.target_auroc:g} by step {step}.")
     if ending == "early_stopping":
-        lines.append(f"Stopping early after step {step}, as the AUROC no longer improves.")
+        lines.append(f"Stopping early after step {step}, as the {watch.title} no longer improves.")
     if run.keeps_best and best is not None:
-        lines.append(f"The best step was {best['step']}, with an AUROC of {best[WATCHED]:.6f}.")
+        figure = f"{watch.title} of {best[watch.metric]:.6f}"
+        lines.append(f"The best step was {best['step']}, with an {figure}.")
     return lines
 
 

@@ -1,5 +1,6 @@
 """Where a launch takes up a run: at its start, at a checkpoint, or nowhere, as it is finished."""
 
+import dataclasses
 import os
 from collections.abc import Callable
 from typing import Any, Literal
@@ -8,9 +9,10 @@ from hpcrec.checkpoints.manifest import Manifest
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
 from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
+from hpcrec.training.course import Course
 from hpcrec.training.identity import Identity, refuse_differences
 from hpcrec.training.run_folder import RunFolder
-from hpcrec.training.stopping import Position
+from hpcrec.training.stopping import Position, Watch
 
 _ADVICE = "Give the earlier settings to go on with it, --overwrite to replace it, or another --out."
 
@@ -19,27 +21,30 @@ def slurm_job() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
 
 
+def is_requeued() -> bool:
+    return os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+
+
 def wants_overwrite(asked: bool, shelf: Shelf) -> bool:
     """A requeued job repeats its command, but must not erase its own checkpoints."""
-    requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    if not (asked and shelf.world.from_root(lambda: requeued)):
+    if not (asked and shelf.world.from_root(is_requeued)):
         return asked
     manifest = shelf.newest_manifest()
     return manifest is None or manifest.state["slurm_job"] != shelf.world.from_root(slurm_job)
 
 
 def starting_point(
-    folder: RunFolder, shelf: Shelf, identity: Identity, run: RunConfig, say: Callable[[str], None]
+    folder: RunFolder, shelf: Shelf, identity: Identity, course: Course, say: Callable[[str], None]
 ) -> Checkpoint | Literal["start", "finished"]:
     """Collective."""
-    summary = shelf.world.from_root(folder.earlier_summary)
+    run, summary = course.run, shelf.world.from_root(folder.earlier_summary)
     if summary is not None:
         if "identity" not in summary:
             raise InputError(
                 f"{folder.path} holds a finished run. Give --overwrite, or another --out."
             )
         refuse_differences(summary["identity"], identity, folder.path, _ADVICE)
-        if _is_finished(summary, run):
+        if _is_finished(summary, run, course.watch):
             return "finished"
     if manifest := shelf.newest_manifest():
         refuse_differences(manifest.identity, identity, folder.path, _ADVICE)
@@ -82,11 +87,11 @@ def checkpoint_of(best_step: int, shelf: Shelf, say: Callable[[str], None]) -> C
     return checkpoint
 
 
-def _is_finished(summary: dict[str, Any], run: RunConfig) -> bool:
+def _is_finished(summary: dict[str, Any], run: RunConfig, watch: Watch) -> bool:
     steps, by_epoch = summary["train"]["steps"], summary["val_by_epoch"]
     history = summary.get("val_by_step")
     stored = {"epoch": len(by_epoch) + 1, "step": 0, "validations": by_epoch, "history": history}
-    position = Position.restored(stored, steps)
+    position = dataclasses.replace(Position.restored(stored, steps), watch=watch)
     return position.ending(run, steps) is not None and not _overshoot(position, steps, run)
 
 

@@ -7,6 +7,8 @@ from hpcrec.checkpoints.shelf import Checkpoint, Shelf
 from hpcrec.comm.stalls import watching_for_stalls
 from hpcrec.comm.world import World
 from hpcrec.errors import STOPPED_EARLY
+from hpcrec.models.registry import CODE
+from hpcrec.tasks.registry import TASKS
 from hpcrec.training import machine, resuming
 from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
@@ -16,6 +18,7 @@ from hpcrec.training.courses import open_course
 from hpcrec.training.finishing import Trained
 from hpcrec.training.identity import Identity
 from hpcrec.training.init_from import find_origin
+from hpcrec.training.kept_code import with_one_code
 from hpcrec.training.launch import Launch
 from hpcrec.training.run_folder import RunFolder, open_run_folder
 from hpcrec.training.tracing import check_trace_folder
@@ -26,6 +29,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
     machine.use_huge_pages()
     console = Console(world.is_root)
     with watching_for_stalls(world, config.checkpoints.stall_timeout):
+        config = with_one_code(config, out, overwrite, world)
         origin = find_origin(config, out, overwrite, world)
         config = origin.config
         course = open_course(config, world, origin.earlier)
@@ -36,12 +40,14 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         with open_run_folder(out, overwrite, world) as folder:
             shelf, start = Shelf(folder.path, world), None
             if not resuming.wants_overwrite(overwrite, shelf):
-                point = resuming.starting_point(folder, shelf, identity, course.run, console.say)
+                free = CODE if config.checkpoints.allow_code_change else None
+                same = {name: value for name, value in identity.items() if name != free}
+                point = resuming.starting_point(folder, shelf, same, course, console.say)
                 if point == "finished":
                     more = "Raise --epochs, or whichever limit ended it, to train on, or give"
+                    how = "Give" if TASKS[config.task].epochs_per_day else more
                     console.say(
-                        f"{folder.path} is already finished. "
-                        f"{'Give' if 'days' in identity else more} --overwrite to start again."
+                        f"{folder.path} is already finished. {how} --overwrite to start again."
                     )
                     return 0
                 start = point if isinstance(point, Checkpoint) else None
@@ -52,7 +58,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
                 trained.test_best(config, course, folder, shelf, console.say)
             if trained is None or not trained.is_tested:
                 return STOPPED_EARLY
-            folder.finish(trained.summary)
+            folder.finish(trained.summary, course.result_files(trained.summary))
             shelf.tidy(config.checkpoints.keep_checkpoints, trained.best_step)
             return 0
 

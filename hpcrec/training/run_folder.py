@@ -76,12 +76,11 @@ class RunFolder:
         else:
             yield None
 
-    def finish(self, summary: Mapping[str, Any]) -> None:
+    def finish(self, summary: Mapping[str, Any], more_files: Mapping[str, Any]) -> None:
         if self._launches:
             self.check_lock()
-            if "days" in summary:
-                figures = _as_transformers4rec_names_them(summary["val"])
-                write_text(self.path / _EVAL_METRICS, json.dumps(figures, indent=2) + "\n")
+            for name, figures in more_files.items():
+                write_text(self.path / name, json.dumps(figures, indent=2) + "\n")
             content = {**summary, **self._launches.for_summary()}
             write_text(self.path / _SUMMARY, json.dumps(content, indent=2) + "\n")
 
@@ -91,12 +90,6 @@ class RunFolder:
             for line in lines if steps else ():
                 if line.endswith("\n") and json.loads(line)["step"] <= steps:
                     yield line
-
-
-def _as_transformers4rec_names_them(figures: Mapping[str, Any]) -> dict[str, Any]:
-    metrics = {name.replace("@", "_at_"): figures[name] for name in figures if "@" in name}
-    named = {f"eval_/next-item/{name}": value for name, value in metrics.items()}
-    return named | {"eval_/loss": figures["loss"]}
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from hpcrec.checkpoints.shelf import Checkpoint, Shelf
+from hpcrec.tasks.replica import refuse_other_weights
 from hpcrec.training.identity import Identity
 from hpcrec.training.trainer import Trainer
 
@@ -33,7 +34,7 @@ class Saver:
         tensors = {
             name: device.collect(device.download(tensor)).numpy()
             for name, tensor in _shared_tensors(trainer).items()
-        }
+        } | trainer.task.replica.state()
         rows = trainer.engine.changed_rows()
         checkpoint = self._shelf.save(trainer.steps, self._identity, state, tensors, rows)
         self._last_seconds = time.monotonic() - started
@@ -43,12 +44,15 @@ class Saver:
 
 def restore_tensors(checkpoint: Checkpoint, trainer: Trainer) -> None:
     stored = checkpoint.tensors()
-    for name, tensor in _shared_tensors(trainer).items():
+    own = _shared_tensors(trainer)
+    refuse_other_weights(own, stored)
+    for name, tensor in own.items():
         if name in stored or not name.startswith("precision."):  # --precision may change.
             tensor.copy_(trainer.device.put(stored[name], tensor.dtype))
+    trainer.task.replica.restore(stored)
 
 
 def _shared_tensors(trainer: Trainer) -> dict[str, torch.Tensor]:
-    """Those that are the same on every rank. Nothing random is left after the first weights."""
+    """Those that are the same on every rank."""
     scaling = {f"precision.{name}": value for name, value in trainer.precision.state().items()}
     return trainer.dense.state() | scaling

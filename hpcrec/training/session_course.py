@@ -20,6 +20,7 @@ from hpcrec.data.sessions.days import open_days
 from hpcrec.device import Device
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.model import Shape
 from hpcrec.tasks.next_item.evaluation import DEPTH, Evaluations, result_lines
 from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training
@@ -29,11 +30,12 @@ from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.identity import Identity, for_scoring, of_training
 from hpcrec.training.init_origin import FirstRows
-from hpcrec.training.session_limits import check_item_table, refuse_click_flags
-from hpcrec.training.stopping import Validation, figures_of
+from hpcrec.training.session_limits import check_item_table
+from hpcrec.training.stopping import Validation, Watch, figures_of
 from hpcrec.training.tables import open_tables
 
-_TRAINING_ONLY = ("dropout", "mask_probability", "negatives")
+_WATCHED = "ndcg@10"
+_TRAINING_ONLY = ("mask_probability", "negatives")
 
 
 class _TrainingReader(Reader):
@@ -47,15 +49,17 @@ class _TrainingReader(Reader):
 
 
 class SessionCourse:
-    def __init__(self, config: TrainConfig, folder: Path, world: World, earlier: Identity) -> None:
+    def __init__(self, config: TrainConfig, world: World, earlier: Identity) -> None:
         """Collective."""
-        refuse_click_flags(config)
+        folder, self._encoder = config.dataset.location, ModelFactory(config.model)
+        assert isinstance(folder, Path)
         self._config, self._world, self._epochs = config, world, config.run.epochs or 1
         span, least_sizes = config.sessions.max_session_length, earlier.get("table_sizes", ())
         self._days = days = open_days(folder, config.dataset, config.days, span, world, least_sizes)
         sizes, numbers = days.records.table_sizes, len(days.records.columns.numeric)
         self._shape = Shape(sizes, numbers, config.model.embedding_dim, days.first_item)
         self.tables = engine_tables(self._shape, config.sessions)
+        self.dense_table = 0 if config.sessions.softmax == "full" else None
         self._first = FirstRows.inherited(earlier, config.run.seed, sizes)
         self.feature_sizes = dict(zip(days.records.columns.categorical, sizes, strict=True))
         self._evaluations = Evaluations(days, config.days, world.meter)
@@ -69,6 +73,9 @@ class SessionCourse:
         # The steps before each day, and after the last.
         self._borders = [0, *accumulate(self._epochs * reader.steps for reader in self._training)]
         self.run = dataclasses.replace(config.run, epochs=self._epochs * len(days.stages))
+        # Each day is scored on other sessions, so only the last day's validations compare.
+        last_day = self._epochs * (len(days.stages) - 1) + 1
+        self.watch = Watch(_WATCHED, _WATCHED.upper(), first_epoch=last_day)
         self.total_steps = min(self._borders[-1], config.run.max_steps or self._borders[-1])
         self.table_rows = sum(table.rows for table in self.tables)
 
@@ -76,7 +83,9 @@ class SessionCourse:
         training = of_training(self._config, self._world.size)
         training.pop("max_steps", None)  # It does not shorten a day's schedule.
         return {
+            "task": self._config.task,
             **self._model_identity(),
+            **self._encoder.settings(),
             **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
             **training,
             "epochs": self._epochs,
@@ -101,6 +110,11 @@ class SessionCourse:
                 "to recommend. Prepare it again with a lower --freq-threshold or a higher "
                 "--max-size."
             )
+        if self.run.keeps_best and not self.reader("validation", self.watch.first_epoch).rows:
+            raise InputError(
+                "--early-stopping-patience needs validation sessions after the last day, and "
+                "there are none. Check --days and --limit-val-batches."
+            )
 
     @contextmanager
     def open_task(
@@ -111,11 +125,8 @@ class SessionCourse:
         tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             k, seed = max(DEPTH, config.days.top_k), config.run.seed
-            yield (
-                NextItemTask(shape, config.sessions, k, seed, engine, world, device),
-                engine,
-                chosen,
-            )
+            model = shape, config.sessions, self._encoder
+            yield NextItemTask(*model, k, seed, engine, world, device), engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
         if split == "train":
@@ -138,7 +149,8 @@ class SessionCourse:
         return self._config.schedule.factor(step - first, last - first)
 
     def validates_after(self, epoch: int) -> bool:
-        return epoch % self._epochs == 0
+        is_watched = self.run.keeps_best and epoch >= self.watch.first_epoch
+        return is_watched or epoch % self._epochs == 0
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
         return self._evaluations.start(self._stage(epoch), split, predictions, self._world)
@@ -168,6 +180,13 @@ class SessionCourse:
     def results(self, history: list[Validation]) -> dict[str, Any]:
         return {"days": {str(one["day"]): figures_of(one) for one in history}}
 
+    def result_files(self, summary: dict[str, Any]) -> dict[str, Any]:
+        """The figures as Transformers4Rec names them."""
+        figures = summary["val"]
+        metrics = {name.replace("@", "_at_"): figures[name] for name in figures if "@" in name}
+        named = {f"eval_/next-item/{name}": value for name, value in metrics.items()}
+        return {"eval_metrics.txt": named | {"eval_/loss": figures["loss"]}}
+
     def test_details(self) -> dict[str, Any]:
         return {}
 
@@ -183,8 +202,7 @@ class SessionCourse:
     def _model_identity(self) -> Identity:
         settings, columns = vars(self._config.sessions), self._days.records.columns
         return {
-            "task": "next-item",
-            "embedding_dim": self._shape.embedding_dim,
+            **self._encoder.for_scoring(),
             **{name: value for name, value in settings.items() if name not in _TRAINING_ONLY},
             "item_column": columns.categorical[0],
             "side_columns": columns.names[1:],

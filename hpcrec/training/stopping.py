@@ -9,7 +9,18 @@ from hpcrec.training.config import RunConfig
 Ending = Literal["target_auroc", "early_stopping", "max_steps", "epochs"]
 Validation = dict[str, Any]  # `step`, `epoch` and the figures.
 
-WATCHED = "auroc"
+
+@dataclass(frozen=True)
+class Watch:
+    """The figure that decides which step is best. Stored runs that name none have the default."""
+
+    metric: str = "auroc"
+    title: str = "AUROC"
+    higher_is_better: bool = True
+    first_epoch: int = 1  # Earlier validations do not count.
+
+    def merit(self, validation: Validation) -> float:
+        return validation[self.metric] if self.higher_is_better else -validation[self.metric]
 
 
 @dataclass
@@ -19,6 +30,7 @@ class Position:
     # Those that ended an epoch. None for an epoch that needed none.
     validations: list[Figures | None] = field(default_factory=list)
     history: list[Validation] = field(default_factory=list)  # All of them.
+    watch: Watch = Watch()
 
     @staticmethod
     def restored(stored: dict[str, Any], steps: int) -> "Position":
@@ -30,7 +42,7 @@ class Position:
             for number, figures in enumerate(validations, 1)
             if figures
         ]
-        return Position(epoch, step, validations, list(history))
+        return Position(epoch, step, validations, list(history), Watch(**stored.get("watch", {})))
 
     @property
     def validated_step(self) -> int:
@@ -42,14 +54,14 @@ class Position:
 
     def best(self) -> Validation | None:
         """The earliest among equals."""
-        return max(self._defined(), key=lambda one: one[WATCHED], default=None)
+        return max(self._defined(), key=self.watch.merit, default=None)
 
     def ending(self, config: RunConfig, steps: int) -> Ending | None:
         """Why the run ends here, if it does. It ends only on a validation."""
         best = self.best()
         if best is not None and self.validated_step == steps:
             defined, patience = self._defined(), config.early_stopping_patience
-            if config.target_auroc is not None and defined[-1][WATCHED] >= config.target_auroc:
+            if config.target_auroc is not None and defined[-1]["auroc"] >= config.target_auroc:
                 return "target_auroc"
             if patience is not None and len(defined) - defined.index(best) > patience:
                 return "early_stopping"
@@ -60,7 +72,8 @@ class Position:
         return "epochs" if self.epoch > limit else None
 
     def _defined(self) -> list[Validation]:
-        return [one for one in self.history if one.get(WATCHED) is not None]
+        watched = (one for one in self.history if one.get("epoch", 1) >= self.watch.first_epoch)
+        return [one for one in watched if one.get(self.watch.metric) is not None]
 
 
 def figures_of(validation: Validation) -> Figures:

@@ -96,6 +96,7 @@ class Trainer:
     def _step(self, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
         self.world.meter.handled("samples", len(batch.samples))
         with self.world.meter.phase("dense"):
+            self.task.begin_step(self._step_in_hand)
             first, *others = (self._backward(*piece) for piece in self._pieces(batch, lookup))
             assert lookup.weights.grad is not None
             self.engine.copy_replicated_gradients(lookup, self.dense.replicated)

@@ -235,7 +235,7 @@ def test_empty_files_and_sessions_of_one_item_are_passed_over(lab):
     [
         ("finished", 0, "already finished. Give --overwrite"),
         ("other days", 2, "--days was 8,9,10, and is now 8,9"),
-        ("click flag", 2, "for click data: --target-auroc"),
+        ("click flag", 2, "--target-auroc is for click data"),
         ("too large", 2, "--softmax sampled"),
         ("a day", 2, "Give the folder above the days"),
     ],

@@ -9,7 +9,7 @@ from hpcrec.inference.config import PredictConfig, SpellingConfig
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("model", type=as_path, metavar="MODEL", help="the --out of `export`")
+    parser.add_argument("folder", type=as_path, metavar="MODEL", help="the --out of `export`")
     parser.add_argument(
         "inputs", type=as_path, nargs="+", metavar="INPUT", help="raw logs, or folders of them"
     )
@@ -40,7 +40,7 @@ def _run(values: Values) -> None:
         mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world,
         deterministic(on_gpu and not values["nondeterministic"]),
     ):
-        predict(values["model"], values["inputs"], values["out"], *configs, world, say_on_rank_0)
+        predict(values["folder"], values["inputs"], values["out"], *configs, world, say_on_rank_0)
 
 
 COMMAND = Command(

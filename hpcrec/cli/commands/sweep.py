@@ -17,7 +17,8 @@ def _add_arguments(parser: Parser) -> None:
         nargs="+",
         default=[],
         metavar=("FLAG", "VALUE"),
-        help="`ranks` or a flag of train, without its dashes, and its values; may be repeated",
+        help="`ranks`, a flag of train without its dashes or an argument of --model, and its "
+        "values; may be repeated",
     )
     parser.add_argument(
         "--grid",
@@ -48,7 +49,7 @@ def _run(values: Values) -> int:
     config, job = build(SweepConfig, values), build(PlanConfig, values)
     own = {"command", "out", "vary", "grid", "sbatch", *vars(config), *vars(job)}
     fixed = {name: value for name, value in values.items() if name not in own}
-    axes = read_axes(values["grid"], values["vary"])
+    axes = read_axes(values["grid"], values["vary"], has_arguments="model" in fixed)
     trials = make_trials(fixed | {"ranks": job.ranks}, axes, config.one_at_a_time)
     return sweep(trials, values["out"], config, job.ranks_per_node, values["sbatch"])
 

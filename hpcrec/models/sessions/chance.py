@@ -3,12 +3,14 @@
 So they do not depend on which rank has a sample, and a checkpoint holds no generator.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.device import Device
 from hpcrec.hashing import mix
 from hpcrec.jit import kernel
 
@@ -68,9 +70,10 @@ def negatives(seed: int, step: int, draws: int, first: int, size: int) -> tuple[
     return first + places, np.log1p(-(missed**draws))
 
 
-def dropout_pool(seed: int, probability: float, widest: int) -> torch.Tensor:
+@lru_cache(maxsize=2)
+def dropout_pool(seed: int, probability: float, widest: int, device: Device) -> torch.Tensor:
     kept = _sequence(seed, 0, _POOL, 2 * _STARTS + widest) >= probability
-    return torch.from_numpy(kept.astype(np.float32) / np.float32(1 - probability))
+    return device.put(kept.astype(np.float32) / np.float32(1 - probability))
 
 
 def dropout_starts(draw: Draw, lengths: Array) -> Array:

@@ -1,9 +1,9 @@
-"""Settings of the session transformer."""
+"""Settings of next-item prediction, and of its default encoder."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from hpcrec.errors import InputError
+from hpcrec.models.config import ModelConfig
 from hpcrec.options import Options, option
 
 
@@ -11,10 +11,7 @@ from hpcrec.options import Options, option
 class SessionConfig(Options):
     """Session model (on day folders, the recipe `yoochoose` gives the defaults)"""
 
-    model_width: int = option(320, "width of the transformer", at_least=2, at_most=1 << 13)
-    layers: int = option(2, "XLNet layers", at_least=1, at_most=256)
-    heads: int = option(8, "attention heads", at_least=1)
-    dropout: float = option(0.3, "share of activations dropped", at_least=0, at_most=0.99)
+    model_width: int = option(320, "width of the encoder", at_least=2, at_most=1 << 13)
     max_session_length: int = option(
         20, "how many of a session's last items are kept", at_least=2, at_most=1024
     )
@@ -37,10 +34,17 @@ class SessionConfig(Options):
         False, "learn to boost the session's own items, and items like them"
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.model_width % self.heads or self.model_width % 2:
-            raise InputError(
-                f"--model-width {self.model_width} must be even, and a multiple of --heads "
-                f"{self.heads}. Change one of them."
-            )
+
+@dataclass(frozen=True)
+class XlnetConfig(ModelConfig):
+    """XLNet, the default encoder of sessions"""
+
+    default_name = "xlnet"
+    training_only = ("dropout",)
+
+    layers: int = option(2, "XLNet layers", at_least=1, at_most=256)
+    heads: int = option(8, "attention heads", at_least=1)
+    dropout: float = option(0.3, "share of activations dropped", at_least=0, at_most=0.99)
+
+    def describe(self) -> str:
+        return f"XLNet, layers: {self.layers}, heads: {self.heads}"

@@ -9,11 +9,11 @@ from torch import nn
 
 from hpcrec.arrays import Array
 from hpcrec.device import Device
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions import chance
-from hpcrec.models.sessions.bins import lay_out
 from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 from hpcrec.models.sessions.prompts import Prompt, Seen
-from hpcrec.models.sessions.xlnet import INNER_RATIO, XLNet
 
 _FIRST_ROW_STD = 0.05  # Transformers4Rec's.
 _FIRST_BOUND_FOR_COSINES = 0.03
@@ -46,9 +46,9 @@ class Answers(NamedTuple):
 class NextItemModel(nn.Module):
     """Holds the item table only for full softmax. Callers look up all rows."""
 
-    pool: torch.Tensor
-
-    def __init__(self, shape: Shape, config: SessionConfig, seed: int = 0) -> None:
+    def __init__(
+        self, shape: Shape, config: SessionConfig, encoder: ModelFactory, target: torch.device
+    ) -> None:
         super().__init__()
         self.shape, self.config = shape, config
         width, dim, span = config.model_width, shape.embedding_dim, config.max_session_length
@@ -56,7 +56,10 @@ class NextItemModel(nn.Module):
         features = len(shape.table_sizes) * dim + _NUMERIC_WIDTH * bool(shape.numbers)
         self.project = nn.Linear(features, width)
         self.mask = nn.Parameter(0.001 * torch.randn(1, width))
-        self.xlnet = XLNet(width, config.layers, config.heads, span)
+        causal = config.objective == "causal"
+        self._features = SequenceFeatures(width=width, max_length=span, causal=causal)
+        self._encoder_name = "encoder" if encoder.is_users else encoder.name  # Of its tensors.
+        self.add_module(self._encoder_name, encoder.build(self._features, target))
         self.output = nn.Linear(width, dim)
         # For each distance: a boost of the item there, and its weight in the query's vector.
         self.by_distance = nn.Linear(width, 2 * (2 * span - 1)) if config.session_items else None
@@ -64,9 +67,7 @@ class NextItemModel(nn.Module):
         if config.softmax == "full":
             rows, bound = torch.empty(shape.table_sizes[0], dim), first_row_bound(config)
             self.items = nn.Parameter(rows.uniform_(-bound, bound))
-        widest = max(INNER_RATIO * width, config.heads * 2 * span)
-        pool = chance.dropout_pool(seed, config.dropout, widest)
-        self.register_buffer("pool", pool, persistent=False)
+        self.to(target)
 
     def comparable(self, rows: torch.Tensor) -> torch.Tensor:
         """Item rows as they are scored."""
@@ -76,14 +77,16 @@ class NextItemModel(nn.Module):
         self, prompt: Prompt, rows: torch.Tensor, device: Device, draw: chance.Draw | None = None
     ) -> Answers:
         """`rows` is [shown events, tables, embedding dimension]. Dropout needs a `draw`."""
-        config, drop = self.config, chance.Dropout()
-        if draw is not None and config.dropout:
-            starts = device.put_index(chance.dropout_starts(draw, prompt.lengths))
-            drop = chance.Dropout(self.pool, starts)
-        span = config.max_session_length
-        bins = lay_out(prompt.lengths, prompt.queries, span, prompt.causal, device)
         items = self.comparable(rows[:, 0])
-        states = self.xlnet(self._tokens(prompt, items, rows[:, 1:], device), bins, drop)
+        inputs = SequenceInputs(
+            packed=self._tokens(prompt, items, rows[:, 1:], device),
+            features=self._features,
+            host_lengths=prompt.lengths,
+            queries=prompt.queries,
+            device=device,
+            draw=draw,
+        )
+        states = inputs.of_queries(self.get_submodule(self._encoder_name)(inputs))
         vectors = self.output(states).to(rows.dtype)
         if self.by_distance is None:
             none = np.empty((len(vectors), 0), np.int64)

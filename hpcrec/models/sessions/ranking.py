@@ -76,7 +76,7 @@ def histories_of(sessions: Sessions, config: SessionConfig) -> Sessions:
 class Recommender:
     def __init__(self, model: NextItemModel, device: Device) -> None:
         """Copies the model as it is now, without its item table."""
-        left_out = {id(model.items): None, id(model.pool): None}
+        left_out = {id(model.items): None}
         self._model = copy.deepcopy(model, left_out).double().requires_grad_(False)
         self._device = device
 

@@ -3,8 +3,11 @@
 import torch
 from torch import nn
 
-from hpcrec.models.sessions.bins import Bins, Seats
-from hpcrec.models.sessions.chance import Dropout
+from hpcrec.errors import InputError
+from hpcrec.models.sessions.bins import Bins, Seats, lay_out
+from hpcrec.models.sessions.chance import Dropout, dropout_pool, dropout_starts
+from hpcrec.models.sessions.config import XlnetConfig
+from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 
 INNER_RATIO = 4
 NORM_EPSILON = 0.03  # Transformers4Rec's.
@@ -13,15 +16,32 @@ NORM_EPSILON = 0.03  # Transformers4Rec's.
 class XLNet(nn.Module):
     sinusoids: torch.Tensor
 
-    def __init__(self, width: int, layers: int, heads: int, span: int) -> None:
+    def __init__(self, features: SequenceFeatures, config: XlnetConfig) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(layers))
+        width, span, heads = features.width, features.max_length, config.heads
+        if width % heads or width % 2:
+            raise InputError(
+                f"--model-width {width} must be even, and a multiple of --heads {heads}. Change "
+                "one of them."
+            )
+        self._dropout, self._widest = config.dropout, max(INNER_RATIO * width, heads * 2 * span)
+        self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(config.layers))
         frequencies = 10_000 ** -(torch.arange(0, width, 2, dtype=torch.float64) / width)
         angles = torch.outer(torch.arange(span - 1, -span, -1), frequencies)
         sinusoids = torch.cat([angles.sin(), angles.cos()], dim=1).float()
         self.register_buffer("sinusoids", sinusoids, persistent=False)
 
-    def forward(self, tokens: torch.Tensor, bins: Bins, drop: Dropout) -> torch.Tensor:
+    def forward(self, inputs: SequenceInputs) -> torch.Tensor:
+        """Gives [queries, width]."""
+        lengths, draw, device, drop = inputs.host_lengths, inputs.draw, inputs.device, Dropout()
+        if draw is not None and self._dropout:
+            pool = dropout_pool(draw.seed, self._dropout, self._widest, device)
+            drop = Dropout(pool, device.put_index(dropout_starts(draw, lengths)))
+        span, causal = inputs.features.max_length, inputs.features.causal
+        bins = lay_out(lengths, inputs.queries, span, causal, device)
+        return self.encode(inputs.packed, bins, drop)
+
+    def encode(self, tokens: torch.Tensor, bins: Bins, drop: Dropout) -> torch.Tensor:
         """[tokens, width] to [queries, width]. The last layer computes only what is asked for."""
         tokens = drop(tokens, None)
         for number, layer in enumerate(self.layers, 1):

@@ -10,6 +10,7 @@ from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.embedding.table import Table
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions import chance
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape, first_row_bound
@@ -19,6 +20,7 @@ from hpcrec.models.sessions.ranking import ArrayCatalogue, Catalogue, Recommende
 from hpcrec.models.sessions.softmax import Candidates
 from hpcrec.tasks.next_item.catalogue import PartitionedCatalogue
 from hpcrec.tasks.next_item.records import score_dtype, unpack
+from hpcrec.tasks.replica import Replica
 from hpcrec.tasks.task import Scores
 
 
@@ -45,14 +47,16 @@ class NextItemTask:
         self,
         shape: Shape,
         config: SessionConfig,
+        encoder: ModelFactory,
         top_k: int,
         seed: int,
         engine: EmbeddingEngine,
         world: World,
         device: Device,
     ) -> None:
-        self._model = NextItemModel(shape, config, seed).to(device.target)
+        self._model = NextItemModel(shape, config, encoder, device.target)
         self.model: torch.nn.Module = self._model
+        self.replica, self._encoder = Replica(self.model, seed, world, device), encoder
         self.width = shape.embedding_dim
         self._shape, self._config, self._top_k, self._seed = shape, config, top_k, seed
         self._cached_tables = np.arange(config.softmax == "full", len(shape.table_sizes))
@@ -62,11 +66,14 @@ class NextItemTask:
     def describe(self) -> str:
         config, weights = self._config, sum(p.numel() for p in self.model.parameters())
         return (
-            f"XLNet of width {config.model_width}, layers: {config.layers}, heads: {config.heads}, "
+            f"{self._encoder.describe()}, width {config.model_width}, "
             f"{config.objective} training, {config.softmax} softmax over "
             f"{self._shape.table_sizes[0] - self._shape.first_item:,} items, "
             f"{weights:,} dense weights"
         )
+
+    def begin_step(self, step: int) -> None:
+        self.replica.begin_step(step)
 
     def keys(self, samples: Array) -> Array:
         """The events' come first, and then the negatives'. Scoring looks up no target."""
@@ -95,6 +102,7 @@ class NextItemTask:
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         """Collective. It waits for the device, since the host chooses among the best items."""
+        self.replica.begin_scoring()
         histories, scored = self._histories(samples), np.flatnonzero(samples["length"])
         ranking = Recommender(self._model, self._device).rank(
             histories, self._rows(histories, embedded), self._catalogue(), self._top_k

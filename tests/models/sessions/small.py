@@ -5,9 +5,10 @@ import torch
 
 from hpcrec.device import Device
 from hpcrec.meter import Meter
+from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.bins import lay_out
 from hpcrec.models.sessions.chance import Dropout
-from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.config import SessionConfig, XlnetConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape
 from hpcrec.models.sessions.prompts import Sessions
 
@@ -15,10 +16,12 @@ CPU = Device(torch.device("cpu"), Meter())
 SPAN, FIRST_ITEM = 6, 2
 
 
-def small_model(items=30, **settings):
+def small_model(items=30, layers=2, dropout=0.0, **settings):
     torch.manual_seed(0)
-    small = {"model_width": 8, "heads": 2, "dropout": 0.0, "max_session_length": SPAN}
-    model = NextItemModel(Shape((items, 5), 1, 4, FIRST_ITEM), SessionConfig(**small | settings))
+    small = {"model_width": 8, "max_session_length": SPAN}
+    shape, config = Shape((items, 5), 1, 4, FIRST_ITEM), SessionConfig(**small | settings)
+    encoder = ModelFactory(XlnetConfig(layers=layers, heads=2, dropout=dropout))
+    model = NextItemModel(shape, config, encoder, CPU.target)
     model.categories = torch.nn.Parameter(torch.empty(5, 4))
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
@@ -60,7 +63,7 @@ def plain_scores(model, session, hidden, query):
         features = [table[item] * (2 if config.cosine_scale else 20), model.categories[category]]
         tokens.append(model.project(torch.cat([*features, number])).relu())
     bins = lay_out(np.array([length]), np.arange(length), SPAN, causal, CPU)
-    state = model.xlnet(torch.stack(tokens), bins, Dropout())[query]
+    state = model.xlnet.encode(torch.stack(tokens), bins, Dropout())[query]
     vector, boosts = model.output(state), torch.zeros(len(table), dtype=table.dtype)
     for place in range(query + 1 if causal else length) if config.session_items else ():
         if not hidden[place] and (item := session.ids[place, 0]) >= FIRST_ITEM:

@@ -65,7 +65,7 @@ def test_masks_and_dropout_follow_the_sample_and_not_its_batch(objective):
 
 def test_dropout_drops_its_share_anew_for_each_token_and_site():
     starts = chance.dropout_starts(Draw(0, 1, np.arange(100)), np.full(100, 4))
-    drop = chance.Dropout(chance.dropout_pool(0, 0.25, 500), torch.from_numpy(starts))
+    drop = chance.Dropout(chance.dropout_pool(0, 0.25, 500, CPU), torch.from_numpy(starts))
     first, second = (drop(torch.ones(400, 500), None) for _ in range(2))
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     assert float(first.mean()) == pytest.approx(1, abs=0.01)

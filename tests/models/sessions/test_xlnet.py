@@ -7,6 +7,8 @@ from transformers import XLNetConfig, XLNetModel
 
 from hpcrec.models.sessions.bins import lay_out
 from hpcrec.models.sessions.chance import Dropout
+from hpcrec.models.sessions.config import XlnetConfig
+from hpcrec.models.sessions.inputs import SequenceFeatures
 from hpcrec.models.sessions.xlnet import NORM_EPSILON, XLNet
 from tests.models.sessions.small import CPU
 
@@ -41,7 +43,9 @@ def test_outputs_and_gradients_equal_those_of_transformers(causal, every):
     theirs = XLNetModel(
         XLNetConfig(vocab_size=3, dropout=0.0, layer_norm_eps=NORM_EPSILON, **sizes)
     )
-    own = XLNet(WIDTH, 2, HEADS, SPAN)
+    own = XLNet(
+        SequenceFeatures(width=WIDTH, max_length=SPAN, causal=False), XlnetConfig(heads=HEADS)
+    )
     pairs = list(twins(own, theirs))
     assert len(pairs) == len(list(own.parameters()))
     with torch.no_grad():
@@ -54,7 +58,7 @@ def test_outputs_and_gradients_equal_those_of_transformers(causal, every):
     queries = np.arange(0, LENGTHS.sum(), every)
     expected = theirs(inputs_embeds=padded, attention_mask=real.float(), perm_mask=later)
     expected = expected.last_hidden_state[real][queries]
-    found = own(padded[real], lay_out(LENGTHS, queries, SPAN, causal, CPU), Dropout())
+    found = own.encode(padded[real], lay_out(LENGTHS, queries, SPAN, causal, CPU), Dropout())
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
 
     direction = torch.randn_like(found)

@@ -1,0 +1,83 @@
+"""The tasks. All that other code needs to know of one is in its entry here.
+
+Nothing heavy is imported, since the flags derive from this: `module:name` is loaded on first use.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from hpcrec.data.sessions.folders import holds_sessions
+from hpcrec.errors import InputError
+
+Part = Literal["course", "export", "scorer", "job", "plan"]
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    data: str  # What it trains on, in words.
+    matches: Callable[[Path | str], bool]  # Whether a --dataset-dir holds that.
+    wanted_folder: str  # The advice for one that does not.
+    parts: dict[Part, str]
+    sections: tuple[str, ...] = ()  # Those of TrainConfig that only this task takes.
+    settings: tuple[str, ...] = ()  # The same among the settings in shared sections.
+    recipe: str | None = None  # Gives its defaults, unless another shipped recipe is named.
+    epochs_per_day: bool = False  # If so, --epochs is part of the schedule and cannot be raised.
+
+    def load(self, part: Part) -> Any:
+        if part not in self.parts:
+            raise InputError(f"`{part}` does not cover {self.data}. The manual gives their needs.")
+        return pkgutil.resolve_name(self.parts[part])
+
+
+def _holds_clicks(location: Path | str) -> bool:
+    if not isinstance(location, Path):
+        return True  # Only click data is read from a URL.
+    found = (next(location.glob(name), None) for name in ("manifest.json", "train", "*.npy"))
+    return any(found) and not holds_sessions(location)
+
+
+# The first is the default, also for stored runs that name none.
+TASKS = {
+    "click": TaskSpec(
+        "click data",
+        _holds_clicks,
+        "`hpcrec prepare` makes a dataset.",
+        {
+            "course": "hpcrec.training.click_course:ClickCourse",
+            "export": "hpcrec.inference.click_weights:of_run",
+            "scorer": "hpcrec.inference.click_scorer:ClickScorer",
+            "job": "hpcrec.inference.click_job:ClickJob",
+            "plan": "hpcrec.advice.plan:plan_clicks",
+        },
+        settings=(
+            "pooling", "qr_threshold", "qr_collisions", "qr_operation", "mixed_dim_threshold",
+            "mixed_dim_temperature", "target_auroc", "multi_hot_sizes", "undersampling_rate",
+            "kaggle", "reader",
+        ),
+    ),
+    "next-item": TaskSpec(
+        "sessions",
+        lambda location: isinstance(location, Path) and holds_sessions(location),
+        "Give the folder above the days, with DAY/train.parquet and DAY/valid.parquet. "
+        "`hpcrec prepare sessions` makes one.",
+        {
+            "course": "hpcrec.training.session_course:SessionCourse",
+            "export": "hpcrec.inference.session_weights:of_run",
+            "scorer": "hpcrec.inference.session_scorer:SessionScorer",
+            "job": "hpcrec.inference.session_job:SessionJob",
+        },
+        sections=("sessions", "days"),
+        recipe="yoochoose",
+        epochs_per_day=True,
+    ),
+}  # fmt: skip
+DEFAULT_TASK = next(iter(TASKS))
+
+
+def task_of(location: Path | str | None) -> str | None:
+    """None if there is no such folder, or no task knows what it holds."""
+    found = (name for name, task in TASKS.items() if location and task.matches(location))
+    return next(found, None)
