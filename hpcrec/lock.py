@@ -2,6 +2,7 @@
 
 flock settles it within a node. Between nodes it may be missing, local, or held by a node that has
 died. So the holder also keeps rewriting the file, and a file that stands still is taken over.
+Packages such as filelock offer flock alone, or a file that outlives a killed job.
 """
 
 import fcntl

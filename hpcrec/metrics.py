@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.imports import torchmetrics_module
 
 _MAX_BINS = 1 << 20
 
@@ -49,10 +48,15 @@ class Auroc:
 
     def compute(self) -> float | None:
         """None unless both labels occurred. Ties count half."""
-        negatives, positives = self._counts.T.astype(np.float64)
-        pairs = negatives.sum() * positives.sum()
-        beaten = np.cumsum(negatives) - negatives / 2
-        return float((positives * beaten).sum() / pairs) if pairs else None
+        # The ROC curve, from the highest score down. Its area in counts is exact in float64.
+        curve = np.vstack([[0, 0], self._counts[::-1].cumsum(axis=0)]).astype(np.float64)
+        if not (pairs := curve[-1].prod()):
+            return None
+        # This import takes a second or two, so only the rank that reports pays for it, and late.
+        from torchmetrics.utilities.compute import auc
+
+        false_positives, true_positives = torch.from_numpy(curve).T
+        return float(auc(false_positives, true_positives).item() / pairs)
 
 
 class ClickMetrics:
@@ -63,13 +67,8 @@ class ClickMetrics:
         self._auroc = Auroc()
 
     def add(self, logits: Array, labels: Array) -> None:
-        stat_scores = torchmetrics_module("functional.classification.stat_scores")
         self._auroc.add(logits, labels)
-        # Decisions, not scores: torchmetrics would guess from their range whether they are logits.
-        decisions, truth = torch.from_numpy(logits > 0), torch.from_numpy(labels > 0)
-        counts = stat_scores.binary_stat_scores(decisions, truth)
-        true_positives, _, true_negatives, _, _ = counts.tolist()
-        self._correct += true_positives + true_negatives
+        self._correct += int(np.count_nonzero((logits > 0) == (labels > 0)))
         margins = np.where(labels > 0, logits, -logits).astype(np.float64)
         self._loss += float(np.logaddexp(0, -margins).sum())
         self._samples += len(labels)

@@ -1,6 +1,7 @@
 """safetensors files, written piece by piece and read by mapping them.
 
 The layout is the length of a JSON header in eight bytes, the header, and the tensors' bytes.
+The safetensors package needs each tensor whole in memory to write it, and a table may not fit.
 """
 
 import json

@@ -11,7 +11,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.errors import InputError
 from hpcrec.library.lookahead import Batch
-from hpcrec.library.module import CachedModule, Folder, not_compiled
+from hpcrec.library.module import CachedModule, Folder
 from hpcrec.library.pooling import Bags, collect_bags, pool
 from hpcrec.library.table import Table, check_ids, integers_of
 from hpcrec.library.weights import check_room, write_weights
@@ -104,7 +104,7 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     def device(self) -> torch.device:
         return self.rows.device
 
-    @not_compiled
+    @torch.compiler.disable  # torch.compile would trace numpy as torch.
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         """Gives [samples, the features' summed dimensions], in the order of the tables."""
         jagged = _jagged_of(features)

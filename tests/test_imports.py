@@ -10,20 +10,17 @@ import gc, sys
 from hpcrec.imports import heavy_imports
 with heavy_imports():
     import numpy as np
+    import hpcrec.training.run
     from hpcrec.metrics import ClickMetrics
 assert gc.isenabled() and gc.get_freeze_count() > 100_000
 
 metrics = ClickMetrics()
 metrics.add(np.float32([1, -1, 2, 3]), np.float32([1, 0, 0, 1]))
-assert metrics.compute()["accuracy"] == 0.75
-assert not {"scipy", "torch._dynamo", "torchmetrics", "transformers"} & set(sys.modules)
-
-import torch, torchmetrics
-assert torchmetrics.Accuracy("binary")(torch.tensor([1, 0]), torch.tensor([1, 1])) == 0.5
+assert not {"tensorboard", "torch._dynamo", "torchmetrics"} & set(sys.modules)
 """
 
 
-def test_scoring_loads_little_of_torchmetrics_and_leaves_the_rest_usable():
+def test_only_the_rank_that_reports_needs_the_slow_imports():
     run([sys.executable, "-c", SCORING])
 
 

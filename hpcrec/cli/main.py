@@ -4,6 +4,7 @@ import sys
 import time
 
 from hpcrec.cli.commands import COMMANDS
+from hpcrec.cli.log_output import printing_log
 from hpcrec.cli.parser import parse
 from hpcrec.comm import launcher
 from hpcrec.errors import JobError, describe
@@ -20,7 +21,8 @@ def main(arguments: list[str] | None = None) -> int:
             launcher.refuse_torchrun(arguments)
         elif launcher.launched_rank() > 0:
             return 0
-        return command.run(values) or 0
+        with printing_log(is_root=launcher.launched_rank() == 0):
+            return command.run(values) or 0
     except (Exception, KeyboardInterrupt) as error:
         message, status = describe(error)
         if isinstance(error, JobError) and launcher.launched_rank() > 0:

@@ -10,7 +10,7 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.errors import InputError
 from hpcrec.library.lookahead import Batch
-from hpcrec.library.module import CachedModule, Folder, not_compiled
+from hpcrec.library.module import CachedModule, Folder
 from hpcrec.library.table import Table, check_ids, integers_of
 
 
@@ -37,7 +37,7 @@ class CachedEmbeddings(CachedModule):
             raise InputError("give tables by name, as in {'user': hpcrec.Table(1000, 16)}.")
         super().__init__(tables, device, cache_ratio, cache_rows, store_dir)
 
-    @not_compiled
+    @torch.compiler.disable  # torch.compile would trace numpy as torch.
     def forward(self, ids: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Takes ids of any shape for any of the tables. Gives [*shape, embedding_dim] for each."""
         specs, rows = self._tables.specs, self._look_up(self._keys_of(ids))

@@ -23,10 +23,10 @@ from hpcrec.library.job import current_job
 from hpcrec.library.optimizers import is_torchs, refuse, rule_of
 from hpcrec.library.rows import Fetched
 from hpcrec.library.tables import Tables
+from hpcrec.torch_private import NO_BACKWARD_PASS, current_backward_pass
 
 _BY_PARAMETER: "weakref.WeakValueDictionary[int, RowGradients]" = weakref.WeakValueDictionary()
 _LEAST_NORM = 1e-20  # Zero would mean no gradient, but Adam moves rows on a gradient of zeros.
-_NO_PASS = -1
 _SUM_FIRST = (
     "on several ranks, call hpcrec.sum_gradients(model) between backward() and the optimizer's "
     "step()."
@@ -54,14 +54,14 @@ class RowGradients:
         if self.parameter.requires_grad and not self._hooked:
             self.parameter.register_post_accumulate_grad_hook(_after_backward)
             self._hooked = True
-        if _backward_pass() == _NO_PASS:
+        if current_backward_pass() == NO_BACKWARD_PASS:
             self._arriving.clear()
         weights = _Rows.apply(self.parameter, fetched, self._arriving)
         return self._tables.rows.engine.expand(dataclasses.replace(fetched.lookup, weights=weights))
 
     def accumulate(self) -> None:
         self._follow_parameter()
-        for fetched, sums in self._arriving.pop(_backward_pass(), []):
+        for fetched, sums in self._arriving.pop(current_backward_pass(), []):
             self._tables.rows.add_gradient(fetched, sums)
         self._show(self._tables.rows.own_squared_norm())
         self._unsummed = self._tables.world.size > 1
@@ -139,12 +139,8 @@ class _Rows(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, sums: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        ctx.arriving.setdefault(_backward_pass(), []).append((ctx.fetched, sums))
+        ctx.arriving.setdefault(current_backward_pass(), []).append((ctx.fetched, sums))
         return torch.zeros_like(ctx.parameter), None, None
-
-
-def _backward_pass() -> int:
-    return torch._C._current_graph_task_id()
 
 
 def _after_backward(parameter: torch.Tensor) -> None:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-from torch._compile import _disable_dynamo
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import CacheConfig
@@ -23,9 +22,6 @@ from hpcrec.library.tables import Tables
 from hpcrec.library.weights import check_room, read_weights, write_weights
 
 Folder = str | os.PathLike[str]
-
-# torch.compile would trace numpy as torch. Unlike torch.compiler.disable, this imports lazily.
-not_compiled = _disable_dynamo
 
 
 class CachedModule(torch.nn.Module):

@@ -1,43 +1,60 @@
-"""Rank 0's output: lines, and on a terminal a bar below them."""
+"""Training's progress: a bar on a terminal that has tqdm, and otherwise lines of the log."""
 
+import importlib.util
+import logging
 import shutil
 import sys
-import time
+from contextlib import ExitStack
+from typing import Any
 
 from hpcrec.comm.launcher import output_is_terminal
 
-_REDRAW_SECONDS = 0.1
-_BAR_CELLS = 20
-_ERASE_LINE = "\r\033[K"
+logger = logging.getLogger(__name__)
 
 
 class Console:
     def __init__(self, is_root: bool) -> None:
-        self._speaks = is_root
-        self._has_bar = is_root and output_is_terminal()
-        self._drawn_at: float | None = None
+        self._has_bar = is_root and output_is_terminal() and bool(importlib.util.find_spec("tqdm"))
+        self._bar: Any = None
+        self._open = ExitStack()
 
     def say(self, line: str) -> None:
-        if self._speaks:
-            self.clear()
-            print(line, flush=True)
+        logger.info(line)
 
     def log(self, line: str) -> None:
         """A line of progress, for which a terminal has the bar."""
         if not self._has_bar:
-            self.say(line)
+            logger.info(line)
 
     def bar(self, done: float, text: str) -> None:
-        now = time.monotonic()
-        if self._has_bar and (self._drawn_at is None or now - self._drawn_at > _REDRAW_SECONDS):
-            columns = shutil.get_terminal_size().columns - 1
-            cells = max(0, min(_BAR_CELLS, columns - len(text) - 3))
-            line = f"[{'#' * int(done * cells):<{cells}}] {text}"
-            print(_ERASE_LINE + line[:columns], end="", flush=True)
-            self._drawn_at = now
+        """`done` goes from 0 to 1."""
+        if not self._has_bar:
+            return
+        if self._bar is None:
+            self._bar = self._open_bar(done, text)
+        self._bar.set_description_str(text, refresh=False)
+        self._bar.update(done - self._bar.n)
 
     def clear(self) -> None:
-        if self._drawn_at is not None:
-            sys.stdout.write(_ERASE_LINE)
-            sys.stdout.flush()
-            self._drawn_at = None
+        self._open.close()
+        self._bar = None
+
+    def _open_bar(self, done: float, text: str) -> Any:
+        from tqdm import tqdm
+        from tqdm.contrib.logging import logging_redirect_tqdm
+
+        # The terminal that mpirun gives a rank has no size, which tqdm takes for no room.
+        columns, lines = shutil.get_terminal_size()
+        self._open.enter_context(logging_redirect_tqdm([logging.getLogger("hpcrec")]))
+        return self._open.enter_context(
+            tqdm(
+                desc=text,
+                total=1,
+                initial=done,
+                bar_format="{desc} |{bar}| {remaining} left",
+                file=sys.stdout,
+                leave=False,
+                ncols=columns - 1,
+                nrows=lines,
+            )
+        )

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -84,6 +84,10 @@ class RunFolder:
             content = {**summary, **self._launches.for_summary()}
             write_text(self.path / _SUMMARY, json.dumps(content, indent=2) + "\n")
 
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
     def _logged(self, steps: int) -> Iterator[str]:
         # A kill may have cut the last line short.
         with suppress(FileNotFoundError, ValueError), (self.path / _METRICS).open() as lines:
@@ -98,7 +102,8 @@ def open_run_folder(wanted: Path | None, overwrite: bool, world: World) -> Itera
     path = world.from_root(lambda: wanted or _unused_path())
     with output_folder(path) if world.is_root else nullcontext(lambda: None) as check_lock:
         world.from_root(lambda: _refuse_other_files(path, overwrite))
-        yield RunFolder(path, world.is_root, check_lock)
+        with closing(RunFolder(path, world.is_root, check_lock)) as folder:
+            yield folder
 
 
 def _refuse_other_files(path: Path, overwrite: bool) -> None:

@@ -4,12 +4,15 @@ import hashlib
 import importlib.metadata
 import json
 import socket
+import sys
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from hpcrec.cli.log_output import printing_log
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.training.launches import Launches
 from hpcrec.training.tensorboard import EventFile
@@ -41,9 +44,12 @@ def test_tensorboard_reads_each_logged_step_once(run):
     assert curves["val/auroc"] == [(13, first), (26, second)]
 
 
-def test_events_with_long_fields(tmp_path):
-    EventFile(tmp_path).log({"step": 1 << 40, "é" * 200: 1.5, "undefined": None})
-    assert events(tmp_path) == {"train/" + "é" * 200: [(1 << 40, 1.5)]}
+def test_a_run_goes_on_without_tensorboard(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
+    with printing_log(is_root=True), closing(EventFile(tmp_path)) as file:
+        file.log({"step": 1, "loss": 0.5})
+    assert capsys.readouterr().out.startswith("Warning: --tensorboard writes nothing until")
+    assert not list(tmp_path.iterdir())
 
 
 def test_launches_add_up(run):

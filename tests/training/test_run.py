@@ -93,7 +93,9 @@ def test_a_terminal_gets_a_bar(tmp_path):
     ) as process:
         assert process.wait() == 0
     os.set_blocking(ours, False)
-    assert re.search(rb"\r.*\[#+ *\] .*loss .* samples/s hit rate", os.read(ours, 1 << 16))
+    assert re.search(
+        rb"\repoch 1 step 1/3 loss .* samples/s hit rate .* \|", os.read(ours, 1 << 16)
+    )
     os.close(ours)
     os.close(theirs)
 

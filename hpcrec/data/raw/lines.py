@@ -1,4 +1,7 @@
-"""Splits lines of delimited text into cells. A faulty line costs no more than a good one."""
+"""Splits lines of delimited text into cells. A faulty line costs no more than a good one.
+
+Arrow's CSV reader cannot name a faulty line and go on at full speed, so this tokenizer is our own.
+"""
 
 from typing import NamedTuple
 
