@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+import torch.utils.deterministic
 
 # The libraries read these when they first run. A user's own values stand.
 _ENVIRONMENT = {
@@ -21,12 +23,12 @@ def deterministic(wanted: bool) -> Iterator[None]:
         return
     for variable, value in _ENVIRONMENT.items():
         os.environ.setdefault(variable, value)
-    filled = torch._C._get_deterministic_fill_uninitialized_memory()
-    # What use_deterministic_algorithms calls, without its import of the compiler.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    torch._C._set_deterministic_fill_uninitialized_memory(False)  # A kernel for each torch.empty.
+    settings: Any = torch.utils.deterministic
+    filled = settings.fill_uninitialized_memory
+    torch.set_deterministic_debug_mode("warn")  # use_deterministic_algorithms imports the compiler.
+    settings.fill_uninitialized_memory = False  # It would cost a kernel for each torch.empty.
     try:
         yield
     finally:
-        torch._C._set_deterministic_algorithms(False, warn_only=False)
-        torch._C._set_deterministic_fill_uninitialized_memory(filled)
+        torch.set_deterministic_debug_mode("default")
+        settings.fill_uninitialized_memory = filled
