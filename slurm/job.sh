@@ -117,7 +117,7 @@ train() {
     RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
     scratch=${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
     choose_command "$DATA" "$RUN" "$scratch"
-    flags=(--dataset-dir "$DATA" --out "$RUN" --store-dir "$scratch")
+    flags=(--dataset-dir "$DATA" --out "$RUN" --store-dir "$scratch" --host-memory auto)
     left=$(time_left)
     [[ -z $left ]] || flags+=(--time-limit "$left")
     run_on_all_tasks "To go on, submit again with RUN=$RUN and without --overwrite." \

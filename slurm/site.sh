@@ -12,5 +12,6 @@
 # IMAGE=/path/to/hpcrec.sif
 # IMAGE_OPTIONS=--sharens
 
-# Node-local disk for the embedding store. The default is $SLURM_TMPDIR, $TMPDIR or /tmp.
+# Node-local disk for the rows that do not fit in memory.
+# The default is $SLURM_TMPDIR, $TMPDIR or /tmp.
 # LOCAL_SCRATCH=/scratch/local

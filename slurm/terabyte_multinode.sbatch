@@ -19,4 +19,4 @@
 source "${HPCREC_HOME:-${SLURM_SUBMIT_DIR:-.}}/slurm/job.sh" ||
     { echo "Submit from hpcrec's folder, or set HPCREC_HOME to it." >&2; exit 2; }
 
-train --device "${DEVICE:-cuda}" --recipe criteo-terabyte --host-memory 16G "$@"
+train --device "${DEVICE:-cuda}" --recipe criteo-terabyte "$@"

@@ -15,7 +15,6 @@ from hpcrec.data.dataset import open_dataset
 from hpcrec.data.reader import Reader
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
-from hpcrec.embedding.first_values import FirstValues, default_scales
 from hpcrec.embedding.keys import deduplicate, pack_keys, renumber, route
 from hpcrec.embedding.planner import SlotPlanner
 from hpcrec.embedding.stores.host import HostStore
@@ -33,7 +32,7 @@ def main(config: TrainConfig, out: Path, world: World) -> None:
     planner = SlotPlanner(slots, LfuPolicy(slots))
     frequent = dataset.most_frequent(KNOWN_KEYS_PER_SLOT * slots)
     planner.warm_up(pack_keys(frequent.tables, frequent.ids), frequent.counts, slots)
-    store = HostStore(FirstValues(layout, default_scales(sizes), 0))
+    store = HostStore(layout)
     reader = Reader(dataset.splits["train"], "train", config.reader, 0, world)
     staged = np.ones((reader.global_batch * len(sizes), layout.columns), np.float32)
     seconds: Counter[str] = Counter()
@@ -57,7 +56,7 @@ def main(config: TrainConfig, out: Path, world: World) -> None:
         planner.release(plan.slots, changed=True)
         lap("planning")
         store.write(plan.write_keys, staged[: len(plan.write_keys)])
-        store.read(plan.load_keys, staged[: len(plan.load_keys)])
+        store.read_written(plan.load_keys, staged[: len(plan.load_keys)])
         lap("storing")
         counts.update(samples=len(batch.samples), keys=len(keys), misses=len(plan.load_keys))
         if step == reader.steps // 2:  # By now the cache is full.

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from hpcrec.options import Options, option
+from hpcrec.options import Options, Size, option
 
 _CPUS_PER_GPU = 4
 
@@ -14,6 +14,11 @@ class PlanConfig(Options):
 
     ranks: int = option(1, "over all nodes", at_least=1, at_most=1 << 20)
     ranks_per_node: int = option(4, "the most on one node", at_least=1)
+    gpu_memory: Size | None = option(
+        None,
+        "of a rank's GPU, for --cache-ratio auto (default: plan for the cache of a CPU)",
+        at_least=1 << 30,
+    )
 
     @property
     def nodes(self) -> int:

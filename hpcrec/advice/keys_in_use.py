@@ -32,6 +32,7 @@ class KeysInUse:
                 break
         self._ids, self._features = np.concatenate(pieces), features
         self._sizes = np.array([table.rows for table in features.tables], np.float64)
+        self._cached = self._sizes >= features.config.replicate_below
         # For each table, the samples that first use its keys.
         self._first_uses = [np.empty(0, np.int64)] * len(self._sizes)
         # The share of keys that were seen once is the exponent at which their number grows.
@@ -45,7 +46,8 @@ class KeysInUse:
         return np.minimum(grown, self._sizes)
 
     def among(self, samples: float) -> float:
-        return float(self.in_each_table(samples).sum())
+        """Those of replicated tables do not count, as they never meet the cache."""
+        return float(self.in_each_table(samples)[self._cached].sum())
 
     def smallest_cache(self, batch: int, placement: Placement) -> int:
         """Slots, over all ranks, with which no step borrows."""
@@ -68,7 +70,7 @@ class KeysInUse:
     def hit_rate(self, slots: int, batch: int, samples: int) -> float:
         """Once the cache is warm. It then holds the keys of so many earlier samples."""
         few = min(_SKEW_SAMPLES, len(self._ids))
-        uses = max(1, len(self._features.keys(self._ids[:few])))
+        uses = max(1, int(self._cached[self._features.keys(self._ids[:few]) >> ID_BITS].sum()))
         skew = min(1, (1 - self.among(few) / uses) / _SKEWED_REPEATS)
         low, high = 0.0, float(samples)
         while high - low > max(1, low / 1000):

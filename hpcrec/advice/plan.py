@@ -10,13 +10,16 @@ from hpcrec.advice.keys_in_use import KeysInUse
 from hpcrec.advice.load import load_lines
 from hpcrec.comm.world import World
 from hpcrec.data.dataset import open_dataset
+from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.errors import InputError
+from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.registry import TASKS
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.fitting import most_samples, with_usable_cache
-from hpcrec.training.footprint import Footprint, footprint, placed_tables
+from hpcrec.training.footprint import CUDA_ON_DEVICE, Footprint, click_demand, footprint
+from hpcrec.training.sizing import Room, size_for, usable_on_device
 
 _MEMORY_MARGIN = 1.25
+_PER_COUNTED_KEY = 150  # Bytes on rank 0 alone, before the first step.
 
 
 class Plan(NamedTuple):
@@ -37,9 +40,12 @@ def make_plan(config: TrainConfig, job: PlanConfig) -> Plan:
 def plan_clicks(config: TrainConfig, job: PlanConfig) -> Plan:
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
-    config = with_usable_cache(config, dataset)
     source, schema, batch = dataset.splits["train"], dataset.schema, config.step_batch(ranks)
-    features, placement = placed_tables(config, schema, ranks)
+    features = FeatureTables(schema, config.model.embedding_dim, config.tables)
+    demand, on_gpu = click_demand(config, dataset, features, ranks), config.device.device != "cpu"
+    sizing = size_for(config, demand, on_gpu, _room(config, job, on_gpu))
+    unsized = on_gpu and config.cache.is_auto and job.gpu_memory is None
+    config, placement = sizing.config, demand.placement
     rows = int(source.group_rows.sum())
     samples, seen = _samples(config, rows, batch)
     keys = KeysInUse(source, samples, schema, features)
@@ -47,21 +53,25 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Plan:
     resized = given.num_embeddings or given.num_embeddings_per_feature
     # A prepared dataset's tables hold just the values of its training rows.
     uses_all = given.location and not resized and seen == rows
-    used = np.array([t.rows for t in features.tables]) if uses_all else keys.in_each_table(seen)
+    sizes = np.array([table.rows for table in features.tables])
+    used = sizes if uses_all else keys.in_each_table(seen)
 
-    on_gpu, slots = config.device.device != "cpu", config.cache.total_slots(features.rows)
-    need = footprint(config, schema, ranks, on_gpu, used, samples)
+    cached = [not table.replicated for table in placement.tables]
+    slots = min(config.cache.total_slots(features.rows), int(sizes[cached].sum()))
+    need = footprint(config, click_demand(config, dataset, features, ranks, samples), on_gpu, used)
     # `train` asks for room for the whole cache, however little of it will be used.
-    whole = footprint(config, schema, ranks, on_gpu, samples=most_samples(dataset))
-    allocated = whole.fixed_on_host
+    allocated = footprint(config, demand, on_gpu).fixed_on_host
     at_start = (need.host - need.store - need.fixed_on_host + allocated).max()
-    hit_rate = 1 if slots >= used.sum() else keys.hit_rate(slots, batch, seen)
+    hit_rate = 1 if slots >= used[cached].sum() else keys.hit_rate(slots, batch, seen)
     smallest = keys.smallest_cache(min(batch, samples), placement)
+    counting = _PER_COUNTED_KEY * min(KNOWN_KEYS_PER_SLOT * need.counted_slots, sizing.most_counted)
     kept = config.checkpoints.kept_while_running + 1 + config.run.keeps_best
-    run_disk, sbatch = kept * float(need.checkpoint.sum()), _requests(need, at_start, job)
+    run_disk, sbatch = kept * float(need.checkpoint.sum()), _requests(need, at_start, counting, job)
     lines = [
         f"Tables: {features.rows:,} rows, of which training uses about {used.sum():,.0f}",
         f"Cache: {slots:,} rows, expected hit rate {hit_rate:.0%}",
+        *sizing.lines,
+        *["A GPU may hold more. Give --gpu-memory to see what auto would take."] * unsized,
         "Smallest useful cache: "
         + (f"--cache-rows {smallest}" if smallest < features.rows else "--no-cache"),
         f"Load with --sharding {config.tables.sharding}:",
@@ -78,6 +88,15 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Plan:
     return Plan(lines, run_disk, sbatch)
 
 
+def _room(config: TrainConfig, job: PlanConfig, on_gpu: bool) -> Room:
+    """The plan says how much host memory to ask for, so that sets no limit."""
+    device = None
+    if on_gpu and (total := job.gpu_memory):
+        usable = usable_on_device(config, total - CUDA_ON_DEVICE, total, 0, job.ranks)
+        device = np.full(job.ranks, usable)
+    return Room(device, np.full(job.ranks, math.inf), np.arange(job.ranks) // job.per_node)
+
+
 def _samples(config: TrainConfig, rows: int, batch: int) -> tuple[int, int]:
     """In an epoch, and the distinct ones in the whole run."""
     reader, run = config.reader, config.run
@@ -90,8 +109,10 @@ def _samples(config: TrainConfig, rows: int, batch: int) -> tuple[int, int]:
     return samples, int(min(most, samples * run.epoch_limit)) if reader.shuffle_batches else samples
 
 
-def _requests(need: Footprint, at_start: float, job: PlanConfig) -> dict[str, object]:
-    memory = _MEMORY_MARGIN * max(need.host.max(), at_start + need.counting / job.per_node)
+def _requests(
+    need: Footprint, at_start: float, counting: float, job: PlanConfig
+) -> dict[str, object]:
+    memory = _MEMORY_MARGIN * max(need.host.max(), at_start + counting / job.per_node)
     return job.requests(need.on_gpu) | {"mem": f"{math.ceil(job.per_node * memory / 2**30)}G"}
 
 

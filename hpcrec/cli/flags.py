@@ -40,6 +40,7 @@ OTHER_NAMES = {
 }
 
 _LOCATION = Path | str  # A URL stays text, since Path would drop one of its slashes.
+_AUTO: Any = Literal["auto"]
 _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     int: (int, "N", "a whole number"),
     str: (str, "TEXT", "a name"),
@@ -48,6 +49,8 @@ _SCALARS: dict[Any, tuple[Callable[[str], Any], str, str]] = {
     Path: (lambda text: Path(text).expanduser(), "PATH", "a path"),
     _LOCATION: (lambda text: text if "://" in text else as_path(text), "PATH|URL", "a path or URL"),
     Size: (_size, "SIZE", "a size such as 512M or 4G"),
+    float | _AUTO: (float, "X|auto", "a number or auto"),
+    Size | _AUTO: (_size, "SIZE|auto", "a size such as 512M or 4G, or auto"),
     durations.Duration: (durations.checked, "TIME", "a time such as 1:30:00 or 90m"),
 }
 
@@ -163,6 +166,8 @@ def convert(kind: Any, given: Any) -> Any:
             if choice.replace("_", "-") == text.lower().replace("_", "-"):
                 return choice
         raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+    if _AUTO in choices and text.lower() == "auto":
+        return "auto"
     parse, _, description = _SCALARS[kind]
     try:
         if text:  # An unset shell variable must not turn into the current folder.

@@ -19,6 +19,8 @@ Optimizer = Literal["sgd", "adagrad", "rowwise-adagrad", "adam", "adamw"]
 Kernels = Literal["auto", "numba", "triton", "fbgemm", "torch"]
 Sharding = Literal["row", "table", "column"]
 StorePrecision = Literal["fp32", "fp16", "bf16"]
+RatioOrAuto = float | Literal["auto"]
+SizeOrAuto = Size | Literal["auto"]
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,10 @@ class CacheConfig(Options):
 
     alternatives = (("cache_ratio", "cache_rows", "no_cache"),)
 
-    cache_ratio: float | None = option(
+    cache_ratio: RatioOrAuto | None = option(
         None,
-        f"share of all rows that the ranks cache together (default: {DEFAULT_CACHE_RATIO})",
+        "share of all rows that the ranks cache together (default: auto, which is what a GPU "
+        f"has free, and {DEFAULT_CACHE_RATIO} on a CPU)",
         at_least=0,
         at_most=1,
     )
@@ -82,9 +85,10 @@ class CacheConfig(Options):
     store_dir: Path | None = option(
         None, "a folder on local disk for the rows that are not cached (default: host memory)"
     )
-    host_memory: Size | None = option(
+    host_memory: SizeOrAuto | None = option(
         None,
-        "how much of its file in --store-dir each rank keeps in memory, index included "
+        "how much of its file in --store-dir each rank keeps in memory, index included; auto "
+        "uses the file only if memory cannot hold the rows "
         f"(default: {DEFAULT_HOST_MEMORY >> 30}G)",
         at_least=0,
         at_most=1 << 46,
@@ -94,7 +98,7 @@ class CacheConfig(Options):
         super().__post_init__()
         if self.host_memory is None:
             return
-        if self.host_memory < LEAST_HOST_MEMORY:
+        if self.host_memory != "auto" and self.host_memory < LEAST_HOST_MEMORY:
             raise InputError(
                 f"--host-memory is {self.host_memory} bytes. Give 1M or more, with its unit."
             )
@@ -103,13 +107,22 @@ class CacheConfig(Options):
                 "--host-memory leaves the other rows no place. Add --store-dir on a local disk."
             )
 
+    @property
+    def is_auto(self) -> bool:
+        return self.cache_ratio in (None, "auto") and self.cache_rows is None and not self.no_cache
+
+    @property
+    def file_store_memory(self) -> int:
+        return self.host_memory if isinstance(self.host_memory, int) else DEFAULT_HOST_MEMORY
+
     def total_slots(self, table_rows: int) -> int:
+        """`training.sizing` replaces an `auto` that would mean more than the default."""
         if self.no_cache:
             return table_rows
         if self.cache_rows is not None:
             return min(self.cache_rows, table_rows)
-        ratio = DEFAULT_CACHE_RATIO if self.cache_ratio is None else self.cache_ratio
-        return int(ratio * table_rows)
+        ratio = self.cache_ratio
+        return int((ratio if isinstance(ratio, int | float) else DEFAULT_CACHE_RATIO) * table_rows)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from hpcrec.comm.world import World
 from hpcrec.device import Device
 from hpcrec.embedding.cache import DeviceRows
 from hpcrec.embedding.config import (
-    DEFAULT_HOST_MEMORY,
     LEAST_HOST_MEMORY,
     CacheConfig,
     RowLayout,
@@ -60,8 +59,8 @@ def open_engine(
         for width, slots in placement.slots(cache).items():
             shards = kind(replace(layout, width=width), placement)
             first = FirstValues.of(tables, shards.held, seed, shards.first_column(world.rank))
-            memory = (cache.host_memory or DEFAULT_HOST_MEMORY) * width * held[width] // floats
-            store = _open_store(cache, first, memory, held[width], store_precision, threads)
+            memory = cache.file_store_memory * width * held[width] // floats
+            store = _open_store(cache, shards.held, memory, held[width], store_precision, threads)
             stack.enter_context(closing(store))
             own = int(slots[world.rank])
             rows = DeviceRows(own, cache, first, store, kernels, workers, device, world.meter)
@@ -79,7 +78,7 @@ def open_engine(
 
 def _open_store(
     cache: CacheConfig,
-    first: FirstValues,
+    layout: RowLayout,
     memory: int,
     rows: int,
     precision: StorePrecision,
@@ -87,6 +86,6 @@ def _open_store(
 ) -> Store:
     threads = max(1, cpus // 3)  # The reader takes as many, and the other threads the rest.
     if cache.store_dir is None or cache.no_cache:
-        return HostStore(first, precision, threads)
+        return HostStore(layout, precision, threads)
     memory = max(memory, LEAST_HOST_MEMORY)
-    return FileStore(first, cache.store_dir, memory, rows, precision, threads)
+    return FileStore(layout, cache.store_dir, memory, rows, precision, threads)

@@ -66,12 +66,21 @@ def differing(rows: Iterable[Json]) -> list[str]:
 def cache_ratio(run: Run) -> float:
     """Of a run without --cache-rows."""
     given = 1 if run.settings["no_cache"] else run.settings["cache_ratio"]
-    return DEFAULT_CACHE_RATIO if given is None else given
+    if given is not None and given != "auto":
+        return float(given)
+    slots, sizes = run.fact("cache", "rows"), run.fact("identity", "table_sizes")
+    return min(1, slots / sum(sizes)) if _is_auto(run) and slots and sizes else DEFAULT_CACHE_RATIO
+
+
+def _is_auto(run: Run) -> bool:
+    """No size is `auto` too, but on a CPU and in earlier releases that is the default ratio."""
+    fitted = run.fact("cache_sized_by") not in (None, "setting", "default")
+    return fitted or run.settings["cache_ratio"] == "auto"
 
 
 def _traits(run: Run) -> Json:
     settings = run.settings
-    cache = f"{100 * cache_ratio(run):g}%"
+    cache = "auto" if _is_auto(run) else f"{100 * cache_ratio(run):g}%"
     if settings["no_cache"] or settings["cache_rows"] is not None:
         cache = "no cache" if settings["no_cache"] else f"{settings['cache_rows']} rows"
     model = settings["model"] or default_model(run.task)

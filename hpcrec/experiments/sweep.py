@@ -25,7 +25,7 @@ _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(C
 
 
 def sweep(
-    trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int, sbatch: list[str]
+    trials: list[Trial], out: Path, config: SweepConfig, job: PlanConfig, sbatch: list[str]
 ) -> int:
     """Returns the exit status."""
     out = out.resolve()
@@ -48,7 +48,7 @@ def sweep(
             print(f"{trial.name} cannot run: {trial.outcome}", flush=True)
 
     if config.dry_run:
-        _list(to_do, out, config, ranks_per_node, sbatch)
+        _list(to_do, out, config, job, sbatch)
         return 0
     stopped = 0
     (out / "jobs").mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def sweep(
         if not isinstance(trial.outcome, InputError) and trial.config.model.code:
             trial.config.model.code.keep(out)
     if config.slurm:
-        failed += _submit(to_do, out, config, ranks_per_node, sbatch)
+        failed += _submit(to_do, out, config, job, sbatch)
     else:
         statuses = run_here(to_do, out, config.launcher, config.max_jobs or 1)
         failed += [name for name, status in statuses.items() if status not in (0, STOPPED_EARLY)]
@@ -80,6 +80,8 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     run = read_run(out / trial.name, trial.name)
     stored = run.settings | {"ranks": run.fact("ranks")}
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
+    if wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None:
+        changed -= {"cache_ratio", "cache_rows"}  # The recipes had numbers before there was auto.
     if others := sorted(changed - _LENGTHEN):
         name = others[0]
         raise InputError(
@@ -89,9 +91,9 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     return not changed
 
 
-def _needs(trial: Trial, ranks_per_node: int) -> tuple[float | None, dict[str, object]]:
+def _needs(trial: Trial, job: PlanConfig) -> tuple[float | None, dict[str, object]]:
     """Its bytes of disk, and its options of sbatch."""
-    job = PlanConfig(trial.ranks, ranks_per_node)
+    job = dataclasses.replace(job, ranks=trial.ranks)
     if "plan" not in TASKS[trial.config.task].parts:
         return None, job.requests(on_gpu=trial.config.device.device != "cpu")
     with heavy_imports():
@@ -102,12 +104,12 @@ def _needs(trial: Trial, ranks_per_node: int) -> tuple[float | None, dict[str, o
 
 
 def _list(
-    trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int, options: list[str]
+    trials: list[Trial], out: Path, config: SweepConfig, job: PlanConfig, options: list[str]
 ) -> None:
     lasting: list[float] = []
     passing: list[float] = []  # Of runs that keep no checkpoint.
     for trial in trials:
-        size, requests = _needs(trial, ranks_per_node)
+        size, requests = _needs(trial, job)
         if size is not None:
             (lasting if trial.config.checkpoints.keep_checkpoints else passing).append(size)
         words = ["disk not estimated" if size is None else f"{size / 1e9:,.3f} GB"]
@@ -128,14 +130,14 @@ def _list(
 
 
 def _submit(
-    trials: list[Trial], out: Path, config: SweepConfig, ranks_per_node: int, options: list[str]
+    trials: list[Trial], out: Path, config: SweepConfig, job: PlanConfig, options: list[str]
 ) -> list[str]:
     """The names of those that were refused."""
     refused = []
     for number, trial in enumerate(trials):
         lane = number % config.max_jobs if config.max_jobs else None
         try:
-            _, requests = _needs(trial, ranks_per_node)
+            _, requests = _needs(trial, job)
             script = slurm.job_script(trial, out, config.launcher, requests)
             job = slurm.submit(trial, script, out, lane, options)
             print(f"{trial.name} is job {job}.", flush=True)

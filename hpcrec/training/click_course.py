@@ -25,22 +25,25 @@ from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
-from hpcrec.training.fitting import check_fit, most_samples, with_usable_cache
+from hpcrec.training.fitting import check_fit
+from hpcrec.training.footprint import click_demand
 from hpcrec.training.identity import Identity, for_scoring, of_training
 from hpcrec.training.init_origin import FIRST_ROWS, FirstRows
+from hpcrec.training.sizing import Sizing, size_here
 from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.tables import open_tables
 
 
 class ClickCourse:
     dense_table: int | None
+    sizing: Sizing
 
     def __init__(self, config: TrainConfig, world: World, earlier: Identity) -> None:
         """Collective."""
         self._world, self._details = world, ClickDetails()
         self._factory = ModelFactory(config.model)
         self._dataset = _open_dataset(config, earlier, world)
-        self._config = config = with_usable_cache(config, self._dataset)
+        self._config = config
         training = reader_config(config, config.step_batch(world.size), world)
         scoring = reader_config(config, config.reader.global_batch(world.size), world)
         self._readers = {
@@ -89,10 +92,13 @@ class ClickCourse:
     def open_task(
         self, start: Start, transport: RowTransport, device: Device, say: Say
     ) -> Iterator[Opened]:
-        config, schema, world = self._config, self._dataset.schema, self._world
-        check_fit(config, schema, not device.is_host, world, say, most_samples(self._dataset))
+        schema, world = self._dataset.schema, self._world
+        demand = click_demand(self._config, self._dataset, self._features, world.size)
+        self.sizing = size_here(self._config, demand, device, world)
+        config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
+        check_fit(config, demand, not device.is_host, world, say)
         task = ClickTask(self._factory, schema, self._features, config.run.seed, world, device)
-        tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
+        tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             yield task, engine, chosen
 
@@ -122,7 +128,9 @@ class ClickCourse:
         return [
             f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
             f"Model: {task.describe()}",
-            f"Tables: {self._features.describe()}, {report.held(self._config, self.table_rows)}",
+            f"Tables: {self._features.describe()}, "
+            + report.held(self.sizing.config, self.table_rows),
+            *self.sizing.lines,
             *report.update_lines(self._config, self.total_steps, self._world.size),
             *report.idle_lines(self._config),
             *report.schedule_warnings(self._config.schedule, self.total_steps),

@@ -19,6 +19,7 @@ from hpcrec.training.config import RunConfig, TrainConfig
 from hpcrec.training.identity import Identity
 from hpcrec.training.init_weights import Initial
 from hpcrec.training.machine import host_threads
+from hpcrec.training.sizing import Sizing
 from hpcrec.training.stopping import Validation, Watch
 
 Say = Callable[[str], None]
@@ -39,6 +40,7 @@ class Course(Protocol):
     table_rows: int
     dense_table: int | None  # The one, if any, that lies among the dense weights.
     feature_sizes: dict[str, int]  # The ids of each categorical column.
+    sizing: Sizing  # Of the cache and the store, from `open_task` on.
 
     def identity(self) -> Identity:
         """Collective."""

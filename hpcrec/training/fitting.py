@@ -1,6 +1,5 @@
 """Whether a job fits its nodes: at its start, and as its store grows."""
 
-import dataclasses
 import math
 import shutil
 import socket
@@ -9,50 +8,25 @@ from collections.abc import Callable
 from pathlib import Path
 
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import Dataset
 from hpcrec.errors import InputError
 from hpcrec.host_memory import available_bytes
-from hpcrec.schema import Schema
-from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.footprint import footprint
+from hpcrec.training.footprint import Demand, footprint
 
 _RESERVE_BYTES = 512 << 20
 _SMALLEST_CULPRIT_BYTES = 256 << 20  # A smaller store is not why memory is short.
 _SECONDS_BETWEEN_LOOKS = 0.5
-_LARGE_CACHE_ROWS = 1 << 25
-
-
-def with_usable_cache(config: TrainConfig, dataset: Dataset) -> TrainConfig:
-    """Cuts a large default cache to the dataset's ids. Tables of raw hashes are nearly empty."""
-    cache = config.cache
-    features = FeatureTables(dataset.schema, config.model.embedding_dim, config.tables)
-    samples = sum(int(source.group_rows.sum()) for source in dataset.splits.values())
-    keys = int(samples * sum(table.ids_per_sample for table in features.tables))
-    chosen = cache.no_cache or cache.cache_ratio is not None or cache.cache_rows is not None
-    if chosen or cache.total_slots(features.rows) <= max(keys, _LARGE_CACHE_ROWS):
-        return config
-    return dataclasses.replace(config, cache=dataclasses.replace(cache, cache_rows=keys))
-
-
-def most_samples(dataset: Dataset) -> int:
-    """No batch is larger than the largest split, whatever a recipe asks for."""
-    return max(int(source.group_rows.sum()) for source in dataset.splits.values())
 
 
 def check_fit(
-    config: TrainConfig,
-    schema: Schema,
-    on_gpu: bool,
-    world: World,
-    say: Callable[[str], None],
-    samples: float = math.inf,
+    config: TrainConfig, demand: Demand, on_gpu: bool, world: World, say: Callable[[str], None]
 ) -> None:
     """Collective. Refuses what cannot fit, and warns of what may not."""
     host, store_dir = socket.gethostname(), config.cache.store_dir
     here = _ranks_on_this_node(world)
-    full = footprint(config, schema, world.size, on_gpu, samples=samples)
-    fixed, store, disk = (size[here].sum() for size in (full.fixed_on_host, full.store, full.disk))
+    fixed = footprint(config, demand, on_gpu).fixed_on_host[here].sum()
+    used = footprint(config, demand, on_gpu, demand.rows_in_use(config))
+    store, disk = used.store[here].sum(), used.disk[here].sum()
     memory, refusal, warning = available_bytes(), None, None
     if fixed > memory:
         refusal = (
@@ -78,7 +52,7 @@ def _ranks_on_this_node(world: World) -> list[int]:
 
 def _may_outgrow(needed: float, free: float, place: str, fix: str) -> str:
     return (
-        f"Warning: the rows in use may outgrow {place}. The full tables would take "
+        f"Warning: the rows in use may outgrow {place}. They could take "
         f"{needed / 1e9:,.1f} GB there, and {free / 1e9:,.1f} GB are free. {fix}"
     )
 

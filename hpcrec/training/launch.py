@@ -54,7 +54,7 @@ class Launch:
             self._restarts = state["restarts"] + 1
             trainer.update.count = state.get("updates", trainer.steps)
         self._saver = Saver(shelf, trainer, identity)
-        grows = not (config.cache.store_dir or config.cache.no_cache)
+        grows = course.sizing.store == "memory"
         watch = MemoryWatch(trainer.engine.bytes_in_use if grows else lambda: 0, world)
         self._pauses = Pauses(
             config.checkpoints, trainer.lookahead, self._saver.seconds_needed, watch.is_full, world
@@ -63,6 +63,7 @@ class Launch:
     def run(self, setup: dict[str, Any]) -> Trained | None:
         """Returns None if it stopped early, with a checkpoint."""
         config, trainer, say = self._config, self._trainer, self._console.say
+        setup = setup | self._course.sizing.choices()
         self._begin(setup)
         epochs = Epochs(
             config,

@@ -28,9 +28,11 @@ from hpcrec.tasks.task import Evaluation, Figures, Task
 from hpcrec.training import report
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import TITLES, Opened, Say, Start, reader_config
+from hpcrec.training.footprint import session_demand
 from hpcrec.training.identity import Identity, for_scoring, of_training
 from hpcrec.training.init_origin import FirstRows
 from hpcrec.training.session_limits import check_item_table
+from hpcrec.training.sizing import Sizing, size_here
 from hpcrec.training.stopping import Validation, Watch, figures_of
 from hpcrec.training.tables import open_tables
 
@@ -49,6 +51,8 @@ class _TrainingReader(Reader):
 
 
 class SessionCourse:
+    sizing: Sizing
+
     def __init__(self, config: TrainConfig, world: World, earlier: Identity) -> None:
         """Collective."""
         folder, self._encoder = config.dataset.location, ModelFactory(config.model)
@@ -122,7 +126,10 @@ class SessionCourse:
     ) -> Iterator[Opened]:
         config, shape, world = self._config, self._shape, self._world
         check_item_table(shape, config.sessions, world)
-        tables = partial(open_tables, config, self.tables, self._first.seed, self._most_frequent)
+        demand = session_demand(config, shape, self.tables, world.size)
+        self.sizing = size_here(config, demand, device, world)
+        config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
+        tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             k, seed = max(DEPTH, config.days.top_k), config.run.seed
             model = shape, config.sessions, self._encoder
@@ -169,7 +176,8 @@ class SessionCourse:
             *(f"Warning: {doubt}" for doubt in self._days.doubts),
             f"Model: {task.describe()}",
             f"Tables: {self.table_rows:,} rows of dimension {task.width}, "
-            + report.held(config, self.table_rows),
+            + report.held(self.sizing.config, self.table_rows),
+            *self.sizing.lines,
             *report.update_lines(config, self._borders[1], self._world.size),
             "The schedule starts again each day. Sessions are scored against all items.",
         ]

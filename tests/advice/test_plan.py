@@ -68,3 +68,22 @@ def test_tables_far_larger_than_this_machine(capsys):
 def test_a_vast_default_cache_shrinks_to_the_datasets_ids(capsys, flags, rows):
     flags += " --limit-train-batches 1 --limit-val-batches 1 --limit-test-batches 1"
     assert int(planned(capsys, f"--num-embeddings 1000000000 {flags}")("Cache:")) == rows
+
+
+@pytest.mark.parametrize("gigabytes", [16, 80])
+def test_auto_fills_the_gpu_that_the_plan_is_told_of(capsys, gigabytes):
+    flags = "--num-embeddings 100000000 --limit-train-batches 100000 --batch-size 4096 --ranks 2"
+    figure = planned(capsys, f"{flags} --gpu-memory {gigabytes}GB")
+    assert 0.6 * gigabytes < float(figure("Device memory:")) < 0.95 * gigabytes
+    assert figure("Automatic cache:") == figure("Cache:")
+
+
+def test_every_rank_pays_for_replicated_tables(capsys):
+    flags = (
+        "--num-embeddings 100000 --embedding-dim 64 --optimizer adagrad --ranks 4 --cache-rows 0"
+    )
+    flags += " --limit-train-batches 10"
+    plain, whole = planned(capsys, flags), planned(capsys, f"{flags} --replicate-below 100001")
+    added = float(whole("Device memory:")) - float(plain("Device memory:"))
+    assert added == pytest.approx(26 * 100_000 * 64 * 4 * (2 + 3) / 1e9, abs=0.002)
+    assert int(whole("Every rank:")) == 26 * 100_000

@@ -113,6 +113,9 @@ def test_a_learning_rate_alone_means_sgd(flags, kind, rate):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        ("train --cache-ratio most", "'most' is not a number or auto"),
+        ("train --cache-ratio auto --no-cache", "exclude each other"),
+        ("train --host-memory auto", "Add --store-dir"),
         ("train --cache-ration 1", "Did you mean --cache-ratio?"),
         ("train --cache-ratio 1.5", "--cache-ratio takes a number from 0 to 1, not 1.5"),
         ("train --learning-rate nan", "--learning-rate takes a number"),

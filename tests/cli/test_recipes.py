@@ -16,7 +16,7 @@ LAYERS = {
     "dense_arch_layer_sizes": [512, 256, 128],
     "over_arch_layer_sizes": [1024, 1024, 512, 256, 1],
 }
-CRITEO = {"optimizer": "sgd", "learning_rate": 1, "global_batch_size": 16384, "cache_ratio": 0.01}
+CRITEO = {"optimizer": "sgd", "learning_rate": 1, "global_batch_size": 16384, "cache_ratio": "auto"}
 PUBLISHED = {
     "criteo-terabyte": CRITEO,
     "criteo-kaggle": CRITEO,

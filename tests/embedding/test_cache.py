@@ -22,7 +22,7 @@ CPU = torch.device("cpu")
 def cache_of(slots, kernels=None, most_pinned=1 << 20, **settings):
     config, store, device = (
         CacheConfig(**settings),
-        HostStore(FIRST),
+        HostStore(FIRST.layout),
         Device(CPU, Meter(), most_pinned),
     )
     return DeviceRows(

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.stores.file import FileStore
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.errors import InputError, JobError
@@ -19,8 +18,8 @@ from hpcrec.hashing import mix
 MIB = 1 << 20
 
 
-def first_values(columns):
-    return FirstValues(RowLayout(columns, "sgd"), np.ones(4, np.float32), seed=0)
+def layout_of(columns):
+    return RowLayout(columns, "sgd")
 
 
 def random_rows(random, count, columns):
@@ -29,7 +28,7 @@ def random_rows(random, count, columns):
 
 
 def check_against_a_dict(store, columns, universe, random):
-    first, expected = first_values(columns), {}
+    expected = {}
     for step in range(1, 13):
         count = random.integers(len(universe) * step // 12 + 1) if step != 5 else 0
         keys = random.choice(universe, count, replace=False)
@@ -40,9 +39,6 @@ def check_against_a_dict(store, columns, universe, random):
 
         keys = random.choice(universe, len(universe) if step != 7 else 0)
         rows = random_rows(random, len(keys), columns)
-        store.read(keys, rows)
-        pairs = zip(keys.tolist(), map(bytes, first.make(keys)), strict=True)
-        assert rows.tobytes() == b"".join(expected.get(key, row) for key, row in pairs)
         written = store.read_written(keys, rows)
         assert written.tolist() == [key in expected for key in keys.tolist()]
         assert rows[: written.sum()].tobytes() == b"".join(map(expected.get, keys[written]))
@@ -57,9 +53,9 @@ def check_against_a_dict(store, columns, universe, random):
 @pytest.mark.parametrize("memory", [None, 20_000, 200_000, MIB, 1 << 70])
 def test_behaves_as_a_dict_on_any_number_of_threads(tmp_path, memory, columns, count):
     def outcome(threads):
-        random, first = np.random.default_rng(columns), first_values(columns)
-        kind = partial(FileStore, first, tmp_path, memory, 1 << 80)
-        store = (kind if memory else partial(HostStore, first))(threads=threads)
+        random, layout = np.random.default_rng(columns), layout_of(columns)
+        kind = partial(FileStore, layout, tmp_path, memory, 1 << 80)
+        store = (kind if memory else partial(HostStore, layout))(threads=threads)
         universe = np.unique([0, *random.integers(1 << 42, size=count)])
         order = check_against_a_dict(store, columns, universe, random)
         return order, store.bytes_read, store.bytes_written
@@ -70,8 +66,8 @@ def test_behaves_as_a_dict_on_any_number_of_threads(tmp_path, memory, columns, c
 @pytest.mark.parametrize(("in_file", "count"), [(False, 150_000), (True, 30_000)])
 @pytest.mark.parametrize("crowded", [False, True])
 def test_every_key_is_found_while_the_index_grows(tmp_path, in_file, count, crowded):
-    random, first = np.random.default_rng(count), first_values(64)
-    store = FileStore(first, tmp_path, MIB, count) if in_file else HostStore(first, threads=3)
+    random, layout = np.random.default_rng(count), layout_of(64)
+    store = FileStore(layout, tmp_path, MIB, count) if in_file else HostStore(layout, threads=3)
     keys = random.permutation(np.unique(random.integers(1 << 42, size=count)))
     if crowded:  # Long runs of full entries lie across the border of what has moved.
         keys = np.array([key for key in keys[:30_000].tolist() if mix(key) >> 57 & 15 == 15])
@@ -90,31 +86,30 @@ def test_every_key_is_found_while_the_index_grows(tmp_path, in_file, count, crow
 
 def test_host_store_tells_apart_keys_with_equal_tags():
     # A table this large leaves 11 bits for a tag, so hundreds of probes meet the wrong key.
-    store, first = HostStore(first_values(1)), first_values(1)
-    keys, rows = np.arange(2_000_000), np.empty((2_000_000, 1), np.float32)
-    expected = first.make(keys)
-    expected[:1_500_000] += 1
-    store.write(keys[:1_500_000], expected[:1_500_000])
-    store.read(keys, rows)
-    assert np.array_equal(rows, expected)
+    store, keys = HostStore(layout_of(1)), np.arange(2_000_000)
+    expected = keys[:1_500_000, None].astype(np.float32)
+    store.write(keys[:1_500_000], expected)
+    written = store.read_written(keys, rows := np.empty((2_000_000, 1), np.float32))
+    assert np.array_equal(written, keys < 1_500_000)
+    assert np.array_equal(rows[:1_500_000], expected)
 
 
 @pytest.mark.parametrize("top_bits", [0, 7, 15])
 def test_keys_may_crowd_into_few_buckets(tmp_path, top_bits):
     universe = np.array([key for key in range(10_000) if mix(key) >> 60 == top_bits])
-    store = FileStore(first_values(2), tmp_path, 100_000, most_rows=10)
+    store = FileStore(layout_of(2), tmp_path, 100_000, most_rows=10)
     check_against_a_dict(store, 2, universe, np.random.default_rng(top_bits))
 
 
 def test_only_rows_beyond_the_memory_reach_the_files_and_those_have_no_names(tmp_path):
     folder = tmp_path / "made" / "too"
-    store = FileStore(first_values(256), folder, MIB, most_rows=3000)
+    store = FileStore(layout_of(256), folder, MIB, most_rows=3000)
     keys, rows = np.arange(3000), np.ones((3000, 256), np.float32)
     store.write(keys[:500], rows[:500])
-    store.read(keys, rows)
+    store.read_written(keys, rows)
     assert (store.bytes_read, store.bytes_written) == (0, 0)
     store.write(keys, rows)
-    store.read(keys, rows)
+    store.read_written(keys, rows)
     assert min(store.bytes_read, store.bytes_written) > rows.nbytes - MIB
     assert list(folder.iterdir()) == []
     store.close()
@@ -122,7 +117,7 @@ def test_only_rows_beyond_the_memory_reach_the_files_and_those_have_no_names(tmp
 
 @pytest.mark.parametrize("hot", [9_000, 2_000])
 def test_rewrites_fill_holes_and_do_not_grow_the_files(tmp_path, hot):
-    random, store = np.random.default_rng(0), FileStore(first_values(256), tmp_path, MIB, 9_000)
+    random, store = np.random.default_rng(0), FileStore(layout_of(256), tmp_path, MIB, 9_000)
     expected = random_rows(random, 9_000, 256)
     store.write(np.arange(9_000), expected)
     for count in random.integers(2_000, size=30):
@@ -130,7 +125,7 @@ def test_rewrites_fill_holes_and_do_not_grow_the_files(tmp_path, hot):
         expected[keys] = random_rows(random, count, 256)
         store.write(keys, expected[keys])
     rows = np.empty_like(expected)
-    store.read(np.arange(9_000), rows)
+    store.read_written(np.arange(9_000), rows)
     assert rows.tobytes() == expected.tobytes()
     assert all(rows.tobytes() == expected[keys].tobytes() for keys, rows in store.items())
     with os.scandir("/proc/self/fd") as links:
@@ -142,7 +137,7 @@ def test_rewrites_fill_holes_and_do_not_grow_the_files(tmp_path, hot):
 def test_a_folder_that_cannot_be_made_names_the_flag(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match=r"--store-dir .*file/store.*Name a folder"):
-        FileStore(first_values(1), tmp_path / "file" / "store", MIB, 10)
+        FileStore(layout_of(1), tmp_path / "file" / "store", MIB, 10)
 
 
 def test_a_full_disk_says_what_to_do(tmp_path, monkeypatch):
@@ -150,7 +145,7 @@ def test_a_full_disk_says_what_to_do(tmp_path, monkeypatch):
         return os.fdopen(os.open("/dev/full", os.O_RDWR), "r+b", buffering=0)
 
     monkeypatch.setattr(tempfile, "TemporaryFile", full_file)
-    store = FileStore(first_values(256), tmp_path, MIB, 2000)
+    store = FileStore(layout_of(256), tmp_path, MIB, 2000)
     with pytest.raises(JobError, match=rf"{tmp_path} .* 2,000 rows \(2 MB\).*Free some space"):
         store.write(np.arange(2000), np.ones((2000, 256), np.float32))
     store.close()
@@ -162,18 +157,17 @@ from pathlib import Path
 import numpy as np
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.stores.file import FileStore
-from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.errors import JobError
 
-folder, first = Path(sys.argv[1]), FirstValues(RowLayout(4, "sgd"), np.ones(1, np.float32), 0)
+folder, layout = Path(sys.argv[1]), RowLayout(4, "sgd")
 
 def fill(store, count):
     rows = np.ones((10_000, 4), np.float32)
     for start in range(0, count, len(rows)):
         keys = np.arange(start, start + len(rows))
         store.write(keys, rows)
-        store.read(keys // 2, rows)
+        store.read_written(keys // 2, rows)
     assert sum(len(keys) for keys, _ in store.items()) == count
 
 def status(name):
@@ -196,11 +190,11 @@ def run_alone(script, folder):
 
 def test_memory_stays_within_its_bounds(tmp_path):
     script = """
-        fill(FileStore(first, folder, 1 << 20, 1 << 60), 50_000)  # These two load the kernels.
-        fill(HostStore(first), 50_000)
-        print(peak_growth(lambda: FileStore(first, folder, 8 << 20, 1 << 60), 450_000))
-        print(peak_growth(lambda: FileStore(first, folder, 1 << 50, 1 << 60), 10_000))
-        print(peak_growth(lambda: HostStore(first), 1_710_000))  # Its table has just doubled.
+        fill(FileStore(layout, folder, 1 << 20, 1 << 60), 50_000)  # These two load the kernels.
+        fill(HostStore(layout), 50_000)
+        print(peak_growth(lambda: FileStore(layout, folder, 8 << 20, 1 << 60), 450_000))
+        print(peak_growth(lambda: FileStore(layout, folder, 1 << 50, 1 << 60), 10_000))
+        print(peak_growth(lambda: HostStore(layout), 1_710_000))  # Its table has just doubled.
     """
     limited, unused, host = map(int, run_alone(script, tmp_path).split())
     temporaries = 3 * MIB
@@ -211,10 +205,10 @@ def test_memory_stays_within_its_bounds(tmp_path):
 
 def test_a_write_cut_short_by_the_file_size_limit_says_what_to_do(tmp_path):
     script = """
-        fill(FileStore(first, folder, 1 << 20, 1 << 60), 50_000)  # numba writes its cache first.
+        fill(FileStore(layout, folder, 1 << 20, 1 << 60), 50_000)  # numba writes its cache first.
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_003, 1_000_003))
         try:
-            fill(FileStore(first, folder, 1 << 20, 1 << 60), 200_000)
+            fill(FileStore(layout, folder, 1 << 20, 1 << 60), 200_000)
         except JobError as error:
             print(error)
     """

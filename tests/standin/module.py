@@ -21,6 +21,18 @@ def max_memory_allocated(device=None):
     return peak_bytes
 
 
+def memory_reserved(device=None):
+    return live_bytes
+
+
+def mem_get_info(device=None):
+    return total_memory - live_bytes, total_memory
+
+
+def empty_cache():
+    """Freed memory is never kept."""
+
+
 def set_per_process_memory_fraction(fraction, device=None):
     global memory_fraction
     if not isinstance(fraction, float):

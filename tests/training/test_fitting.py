@@ -2,13 +2,12 @@ import sys
 
 import pytest
 
-from hpcrec.cli.parser import parse, train_config
 from hpcrec.errors import InputError
 from hpcrec.host_memory import available_bytes
-from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, Schema
 from hpcrec.training import fitting
 from tests.data.one_rank import WORLD
 from tests.launch import SMALL_MODEL, assert_one_error, run, summary, train_many
+from tests.training.demands import job
 
 FILLING = """
 import itertools, sys
@@ -48,10 +47,8 @@ def test_an_enclosing_cgroup_limits_the_memory(tmp_path, own, folder, files):
 
 
 def warnings(flags, rows, on_gpu=False):
-    schema, said = Schema(CRITEO_DENSE, CRITEO_CATEGORICAL, (rows,) * 26), []
-    fitting.check_fit(
-        train_config(parse(["train", *flags.split()])), schema, on_gpu, WORLD, said.append
-    )
+    said = []
+    fitting.check_fit(*job(flags, (rows,) * 26), on_gpu, WORLD, said.append)
     return " ".join(said)
 
 

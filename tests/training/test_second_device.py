@@ -13,6 +13,7 @@ COMMON = (
     "--limit-val-batches 1 --limit-test-batches 3 --save-predictions --host-threads 1"
 )
 CACHED = "--device cuda --cache-rows 2200"
+TIGHT = "--device cuda --cache-ratio auto --memory-fraction"
 ONE_RANK = {
     "cached": CACHED,
     "uncached": "--device cuda --no-cache",
@@ -82,6 +83,8 @@ def alone(prepared, tmp_path_factory):
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
     for name in ("cached", "uncached"):
         runs[f"{name} resumed"] = f"{ONE_RANK[name]} --epochs 2", {"start": name}
+    runs |= {"auto": ("--device cuda", {}), "tight auto": (f"{TIGHT} 0.0028", {})}
+    runs["auto resumed"] = f"{TIGHT} 0.0028 --epochs 2", {"start": "auto"}
     runs["full"] = f"{CACHED} --memory-fraction 0.0004", {"may_fail": True}
     for fault in FAULTS:
         eager = fault == "write-back before update"
@@ -93,6 +96,7 @@ def alone(prepared, tmp_path_factory):
 @pytest.fixture(scope="module")
 def together(prepared, tmp_path_factory):
     runs = {name: (flags, {}) for name, flags in {"cpu": "--device cpu", **TWO_RANKS}.items()}
+    runs["tight auto"] = f"{TIGHT} 0.0015 --store-dir /none --host-memory auto", {}
     return launch(2, prepared, tmp_path_factory.mktemp("together"), runs | WITH_NCCL)
 
 
@@ -131,6 +135,22 @@ def test_adamw_with_a_schedule_clipping_and_accumulation_equals_the_cpus(alone):
 def test_a_checkpoint_leaves_the_device_and_returns_whole(alone, name):
     assert summary(alone[f"{name} resumed"])["restarts"] == 1
     assert same(alone[f"{name} resumed"], alone["cpu resumed"])
+
+
+def test_with_no_size_a_device_holds_all_rows_that_fit(alone):
+    figures = summary(alone["auto"])
+    assert (figures["cache_sized_by"], figures["store"]) == ("tables", "none")
+    assert same(alone["auto"], alone["cpu"])
+    assert same(alone["auto resumed"], alone["cpu resumed"])
+
+
+def test_an_automatic_cache_stays_within_the_memory_fraction(alone, together):
+    for runs in (alone, together):
+        figures = summary(runs["tight auto"])
+        assert (figures["cache_sized_by"], figures["store"]) == ("gpu memory", "memory")
+        assert figures["cache"]["rows"] > 10 * summary(runs["cpu"])["cache"]["rows"]
+        assert 'cache_ratio = "auto"' in (runs["tight auto"] / "config.toml").read_text()
+        assert same(runs["tight auto"], runs["cpu"])
 
 
 @pytest.mark.parametrize("fault", FAULTS)

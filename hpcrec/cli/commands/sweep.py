@@ -51,7 +51,7 @@ def _run(values: Values) -> int:
     fixed = {name: value for name, value in values.items() if name not in own}
     axes = read_axes(values["grid"], values["vary"], has_arguments="model" in fixed)
     trials = make_trials(fixed | {"ranks": job.ranks}, axes, config.one_at_a_time)
-    return sweep(trials, values["out"], config, job.ranks_per_node, values["sbatch"])
+    return sweep(trials, values["out"], config, job, values["sbatch"])
 
 
 COMMAND = Command(

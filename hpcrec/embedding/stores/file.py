@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.config import StorePrecision
-from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.config import RowLayout, StorePrecision
 from hpcrec.embedding.stores.cached_records import CachedRecords
 from hpcrec.embedding.stores.file_index import FileIndex, index_bytes
 from hpcrec.embedding.stores.growing import GrowingArray
@@ -39,16 +38,15 @@ class FileStore:
 
     def __init__(
         self,
-        first_values: FirstValues,
+        layout: RowLayout,
         folder: Path,
         memory_bytes: int,
         most_rows: int,
         precision: StorePrecision = "fp32",
         threads: int = 1,
     ) -> None:
-        self._first_values = first_values
         self._team = team = Team(threads)
-        self._packing = Packing(first_values.layout, precision, team)
+        self._packing = Packing(layout, precision, team)
         self._words = self._packing.words
         self._folder = folder
         most_rows += most_rows // 16
@@ -81,11 +79,6 @@ class FileStore:
     @property
     def bytes_written(self) -> int:
         return sum(file.bytes_written for file in self._files)
-
-    def read(self, keys: Array, rows: Array) -> None:
-        written = self.read_written(keys, rows)
-        rows[written] = rows[: written.sum()].copy()
-        self._first_values.fill(rows, np.flatnonzero(~written), keys[~written])
 
     def read_written(self, keys: Array, rows: Array) -> Array:
         written = np.empty(len(keys), np.bool_)

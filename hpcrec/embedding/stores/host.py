@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.config import StorePrecision
-from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.config import RowLayout, StorePrecision
 from hpcrec.embedding.stores.growing import HUGE_PAGE, GrowingArray
 from hpcrec.embedding.stores.memory_index import MemoryIndex
 from hpcrec.embedding.stores.packing import Packing
@@ -21,23 +20,17 @@ class HostStore:
     bytes_read = bytes_written = 0
 
     def __init__(
-        self, first_values: FirstValues, precision: StorePrecision = "fp32", threads: int = 1
+        self, layout: RowLayout, precision: StorePrecision = "fp32", threads: int = 1
     ) -> None:
-        self._first_values = first_values
-        self._columns = first_values.layout.columns
+        self._columns = layout.columns
         self._team = Team(threads)
-        self._packing = Packing(first_values.layout, precision, self._team)
+        self._packing = Packing(layout, precision, self._team)
         self._index = MemoryIndex(self._team)
         self._rows = GrowingArray(np.float32, self._packing.words)
         self._mapped_pages = 0
 
     def __len__(self) -> int:
         return len(self._index)
-
-    def read(self, keys: Array, rows: Array) -> None:
-        written = self.read_written(keys, rows)
-        rows[written] = rows[: written.sum()].copy()
-        self._first_values.fill(rows, np.flatnonzero(~written), keys[~written])
 
     def read_written(self, keys: Array, rows: Array) -> Array:
         written, places = self._index.find(keys)

@@ -1,5 +1,7 @@
 """The host store's index, which takes 13 to 19 bytes a key where a KeyMap takes 27 to 80."""
 
+from typing import Any
+
 import numpy as np
 
 from hpcrec.arrays import Array
@@ -166,7 +168,7 @@ def _add(
 
 
 @kernel
-def _enter(table: Array, low: int, high: int, known: Array, places: Array) -> None:
+def _enter(table: Array, low: Any, high: Any, known: Array, places: Array) -> None:
     shift, mask = _shape(table)
     for i in range(len(places)):
         prefetch(known, places[min(i + 3 * AHEAD, len(places) - 1)])

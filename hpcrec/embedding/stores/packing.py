@@ -105,7 +105,7 @@ def _to_bfloat16(bits: Any) -> Any:
 @kernel
 def _to_float16(bits: Any) -> Any:
     size = np.int32(bits & 0x7FFFFFFF)
-    normal = min(np.int32(np.int32(size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13), 0x7C00)
+    normal: Any = min(np.int32(np.int32(size - _REBIAS + 0xFFF + (size >> 13 & 1)) >> 13), 0x7C00)
     # Beside 0.5, a float32's last bit is worth the least float16, so the addition rounds.
     tiny = np.float32(np.int32(size).view(np.float32) + np.float32(0.5)).view(np.int32)
     half = np.uint16(tiny if size < _REBIAS + (1 << 23) else normal)

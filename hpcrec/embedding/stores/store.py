@@ -21,9 +21,6 @@ class Store(Protocol):
 
     def __len__(self) -> int: ...
 
-    def read(self, keys: Array, rows: Array) -> None:
-        """Fills C-contiguous float32 rows. Keys never written get their first values."""
-
     def read_written(self, keys: Array, rows: Array) -> Array:
         """Returns a mask of the keys that were ever written, and copies just their rows.
 
