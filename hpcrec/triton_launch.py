@@ -6,6 +6,7 @@ Triton is optional, so this module and those with kernels are imported only once
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -60,7 +61,10 @@ def _interpret(kernel: Any, programs: int, arguments: Any, constants: dict[str, 
     def call(function: Any, *values: Any, **named: Any) -> Any:
         return interpreted(function.fn).rewrite()(*values, **named)
 
+    builder = interpreter.interpreter_builder
+    unchecked = replace(builder.options, sanitize_overflow=False)  # Slow, and reports nothing.
     with _ONE_INTERPRETER, torch.no_grad(), np.errstate(all="ignore"), ExitStack() as patches:
         patches.enter_context(patch.object(triton.JITFunction, "__call__", call))
+        patches.enter_context(patch.object(builder, "options", unchecked))
         patches.callback(interpreter._patch_lang(triton.language.max.fn).restore)  # Its library.
         interpreted(kernel.fn)[(programs,)](*arguments, **constants)

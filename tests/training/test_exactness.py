@@ -52,6 +52,12 @@ def runs(prepared, tmp_path_factory):
     flags["replicated none"] = f"{COMMON} --replicate-below 100 --no-cache"
     flags["replicated lfu"] = f"{COMMON} --replicate-below 100 --cache-rows 1500"
     flags["rounding store"] = f"{COMMON} {CACHES['lfu']} --store-precision bf16"
+    brief = f"{SMALL_MODEL} --global-batch-size 48 --optimizer sgd --save-predictions --log-every 1"
+    brief += " --limit-train-batches 4 --limit-val-batches 1 --limit-test-batches 1"
+    tuned = f"{brief} --kernels triton --replicate-below 100 --row-transport nccl"
+    flags["brief none"] = f"{brief} --no-cache"
+    flags["triton none"] = f"{tuned} --no-cache"
+    flags["triton lfu"] = f"{tuned} --cache-rows 600 --host-threads 6"
     flags |= {f"{name} threads": f"{flags[name]} --host-threads 6" for name in THREADED}
     return train_many(3, prepared, folder, flags, prelude="tests.training.delays")
 
@@ -105,6 +111,15 @@ def test_the_kernels_differ_only_by_rounding(runs, kernels):
     ours, numba = runs[f"{kernels} none"], runs["adagrad none"]
     assert (summary(ours)["kernels"], summary(numba)["kernels"]) == (kernels, "numba")
     np.testing.assert_allclose(probabilities(ours), probabilities(numba), atol=1e-3)
+
+
+def test_tritons_kernels_change_only_rounding_and_the_cache_nothing(runs):
+    cached, uncached, numba = (runs[name] for name in ("triton lfu", "triton none", "brief none"))
+    assert summary(cached)["kernels"] == "triton"
+    assert summary(cached)["cache"]["evictions"] > 0
+    assert probabilities(cached).tobytes() == probabilities(uncached).tobytes()
+    np.testing.assert_allclose(probabilities(cached), probabilities(numba), atol=1e-6)
+    np.testing.assert_allclose(losses(cached), losses(numba), rtol=1e-5)
 
 
 def test_the_store_used_its_file_and_left_nothing(runs):

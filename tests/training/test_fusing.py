@@ -1,3 +1,4 @@
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +12,7 @@ from hpcrec.models.fusion import triton_is_on
 from hpcrec.training.fusing import fused_layers, try_kernels
 from hpcrec.training.precision import Precision
 from tests.data.one_rank import WORLD
+from tests.launch import run
 
 CPU = torch.device("cpu")
 CONFIG = DlrmConfig(embedding_dim=4, dense_arch_layer_sizes=(9, 4), over_arch_layer_sizes=(16, 1))
@@ -78,3 +80,8 @@ def test_a_failure_in_a_backward_pass_is_found_too(monkeypatch, model):
     assert "shared memory" in said[0]
     monkeypatch.setattr(triton_launch, "launch", lambda *_, **__: None)
     assert try_kernels(gpu, WORLD, pytest.fail) == "triton for rows, triton for dense layers"
+
+
+def test_triton_is_not_imported_until_it_is_chosen():
+    script = "import sys, hpcrec.training.assembly, hpcrec.tasks.click, hpcrec.library.tables\n"
+    run([sys.executable, "-c", script + "assert 'triton' not in sys.modules"])
