@@ -171,7 +171,7 @@ wheel=
 if [[ -n $torch_cuda ]]; then
     nvcc=$(find_nvcc)
     [[ -z $nvcc ]] || obtain_wheel nccl
-    [[ -n $wheel ]] || say "no NCCL support, so dense gradients will pass through host memory." \
+    [[ -n $wheel ]] || say "no NCCL support, so torch.distributed will sum the dense gradients." \
         "For NCCL, put the nvcc of CUDA $torch_cuda on PATH and run $script."
 fi
 [[ -n $wheel ]] || obtain_wheel host
