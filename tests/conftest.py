@@ -1,12 +1,7 @@
-import os
-
 import pytest
 
 from hpcrec.cli.main import main
 from tests.encoded import write_dataset
-
-# Criteo's terms keep its rows out of the project, so these tests run where a sample is given.
-collect_ignore = [] if os.environ.get("HPCREC_CRITEO_SAMPLES") else ["real_data"]
 
 # These start first, so that no worker is left to run one of them alone at the end.
 LONGEST = (

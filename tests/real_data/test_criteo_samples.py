@@ -1,19 +1,23 @@
 """Real click rows, from the folder in HPCREC_CRITEO_SAMPLES and from `avazu` beside it."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import hstack
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import OneHotEncoder
+from threadpoolctl import threadpool_limits
 
 from hpcrec.cli.main import main
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
 from tests.data.preparing.checking import assert_equals_pandas, prepare_to
 from tests.inference.commands import hpcrec, predicted
 from tests.launch import ROOT, SMALL_MODEL, summary, train_many
+from tests.real_data.samples import criteo_samples
 
-SAMPLES = Path(os.environ["HPCREC_CRITEO_SAMPLES"])
+SAMPLES = criteo_samples()
+CRITEO_COLUMNS = ["label", *CRITEO_DENSE, *CRITEO_CATEGORICAL]
 
 
 def prepare(name, out):
@@ -31,14 +35,38 @@ def test_the_defaults_learn_more_than_the_numeric_columns_hold(tmp_path):
     assert np.mean([run[split]["auroc"] for run in figures for split in ("val", "test")]) >= 0.73
 
 
+def regression_auroc(layout, path):
+    """On the last 20%, from one-hot values and logarithms of counts, at its best penalty."""
+    if layout == "criteo":
+        log = pd.read_csv(path, sep="\t", names=CRITEO_COLUMNS, dtype=str)
+        labels, counts, values = log["label"], log[[*CRITEO_DENSE]], log[[*CRITEO_CATEGORICAL]]
+    else:
+        log = pd.read_csv(path, dtype=str)
+        labels, counts, values = log["click"], log[[]], log.drop(columns=["id", "click"])
+    border, labels, values = len(log) * 8 // 10, labels.astype(int), values.fillna("")
+    one_hot = OneHotEncoder(handle_unknown="ignore").fit(values[:border]).transform(values)
+    logarithms = np.log1p(counts.astype(float).fillna(0).clip(lower=0).to_numpy())
+    features = hstack([one_hot, logarithms], format="csr")
+
+    def auroc(strength):
+        model = LogisticRegression(C=strength, solver="liblinear")
+        model.fit(features[:border], labels[:border])
+        return roc_auc_score(labels[border:], model.decision_function(features[border:]))
+
+    with threadpool_limits(1):  # BLAS threads make these small fits ten times slower.
+        return max(map(auroc, (0.01, 0.03, 0.1, 0.3)))
+
+
 @pytest.mark.parametrize(
-    ("layout", "name", "flags", "regression"),
+    ("layout", "name", "flags"),
     [
-        ("criteo", "criteo/kaggle_20k.tsv", [], 0.750),
-        ("avazu", "avazu/train_10k.csv", ["--all-categorical"], 0.684),
+        ("criteo", "criteo/kaggle_20k.tsv", []),
+        ("avazu", "avazu/train_10k.csv", ["--all-categorical"]),
     ],
 )
-def test_the_small_recipe_reaches_logistic_regression(tmp_path, layout, name, flags, regression):
+def test_the_small_recipe_reaches_logistic_regression(tmp_path, layout, name, flags):
+    regression = regression_auroc(layout, SAMPLES.parent / name)
+    assert regression > 0.65  # A broken baseline would be easy to reach.
     flags = [*flags, "--split", "0.8,0.2", "--freq-threshold", 2]
     assert prepare_to(tmp_path / "data", SAMPLES.parent / name, *flags, layout=layout) == 0
     recipe = f"--recipe {ROOT}/examples/small_clicks.toml --keep-checkpoints 0"
@@ -48,8 +76,7 @@ def test_the_small_recipe_reaches_logistic_regression(tmp_path, layout, name, fl
 
 
 def test_every_labelled_sample_equals_pandas_and_trains(tmp_path):
-    names = ["label", *CRITEO_DENSE, *CRITEO_CATEGORICAL]
-    runs, held_out = {}, {}
+    runs, held_out, names = {}, {}, CRITEO_COLUMNS
     for layout, path, reading in [
         ("criteo", SAMPLES / "kaggle_20k.tsv", {"sep": "\t", "names": names}),
         ("criteo", SAMPLES / "kaggle_header_floats_200.csv", {"header": 0, "names": names}),

@@ -1,13 +1,11 @@
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from tests.data.preparing.sessions.reference import check, prepare, read_log
 from tests.launch import losses, train_many
+from tests.real_data.samples import criteo_samples
 
-SAMPLES = Path(os.environ["HPCREC_CRITEO_SAMPLES"]).parent
+SAMPLES = criteo_samples().parent
 
 
 @pytest.mark.parametrize("name", ["clicks_83k.dat", "clicks_raw_500.dat"])
