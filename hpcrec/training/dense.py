@@ -1,6 +1,7 @@
 """The dense layers' update. Every rank has a copy of them, and applies the same summed gradient."""
 
 import torch
+from torch.optim.adamw import adamw
 
 from hpcrec.comm.allreduce import Allreduce, Wait
 from hpcrec.embedding.config import ADAM_BETAS
@@ -64,13 +65,12 @@ class DenseOptimizer:
             spread = squares.addcmul_(gradients, gradients).sqrt().add_(self._epsilon)
             weights.addcdiv_(gradients, spread, value=-rate)
         else:
-            # What torch.optim.AdamW(fused=True) calls: one pass, and no slow import of torch.optim.
             before = [own.clone() for own, _ in self._unused]
             tensors = [weights], [gradients], [self._means], [squares]
-            torch._fused_adamw_(
-                *tensors, [], [weights.new_full((), count)], lr=rate, beta1=ADAM_BETAS[0],
-                beta2=ADAM_BETAS[1], weight_decay=self._decay, eps=self._epsilon, amsgrad=False,
-                maximize=False,
+            adamw(
+                *tensors, [], [weights.new_full((), count - 1)], fused=True, lr=rate,
+                beta1=ADAM_BETAS[0], beta2=ADAM_BETAS[1], weight_decay=self._decay,
+                eps=self._epsilon, amsgrad=False, maximize=False,
             )  # fmt: skip
             if before:
                 self._undo_decay(before)
