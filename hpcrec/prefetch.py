@@ -11,7 +11,7 @@ from hpcrec.arrays import Array
 
 _CACHE_LINE = 64
 AHEAD = 64  # How many turns of a loop it takes for the memory to arrive.
-ROWS_AHEAD = 8
+ROWS_AHEAD = 16
 
 
 def aligned_zeros(count: int, dtype: np.dtype[Any]) -> Array:

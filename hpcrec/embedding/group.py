@@ -73,8 +73,8 @@ class RowGroup:
     def request(self, keys: Array) -> tuple[PendingKeys, Array | None]:
         """Takes distinct keys. Also gives the place of each one's row, if their order changes."""
         asked, places = self._ask(keys)
-        if self._workers.routing.threaded:  # No other thread may be in MPI to move them along.
-            asked.arrival.wait()
+        if self._workers.routing.threaded or not self._transport.drives_mpi:
+            asked.arrival.wait()  # No later wait would be sure to move them along.
         self._world.count("keys", asked.exchange, keys.itemsize)
         return asked, places
 

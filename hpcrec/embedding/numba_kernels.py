@@ -83,7 +83,7 @@ def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
 def _gather(table: Array, index: Array, rows: Array) -> None:
     for i in range(len(index)):
         prefetch(table, index[min(i + ROWS_AHEAD, len(index) - 1)])
-        source = index[i]
+        source = np.uint64(index[i])
         for column in range(rows.shape[1]):
             rows[i, column] = table[source, column]
 
@@ -92,7 +92,7 @@ def _gather(table: Array, index: Array, rows: Array) -> None:
 def _scatter(table: Array, index: Array, rows: Array) -> None:
     for i in range(len(index)):
         prefetch(table, index[min(i + ROWS_AHEAD, len(index) - 1)])
-        target = index[i]
+        target = np.uint64(index[i])
         for column in range(rows.shape[1]):
             table[target, column] = rows[i, column]
 
@@ -104,7 +104,7 @@ def _sum_by_index(rows: Array, index: Array, sums: Array) -> None:
     for i in range(len(index)):
         prefetch(sums, index[min(i + ROWS_AHEAD, len(index) - 1)])
         prefetch(rows, i + ROWS_AHEAD)  # The processor's own guesses end at each page.
-        target = index[i]
+        target = np.uint64(index[i])
         if started[target]:
             for column in range(rows.shape[1]):
                 sums[target, column] += rows[i, column]
