@@ -13,6 +13,7 @@ from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
 from benchmarks.predict import measure_predict
 from benchmarks.prepare import measure_prepare
+from benchmarks.replication import measure_replication
 from benchmarks.sessions import measure_catalogue, measure_sessions
 from benchmarks.settings import Setup
 from benchmarks.shapes import measure_batches, measure_terabyte
@@ -39,6 +40,7 @@ _PARTS = {
     "memory": measure_memory,
     "host": measure_host,
     "feed": measure_feed,
+    "replication": measure_replication,
     "library": measure_library,
     "prepare": measure_prepare,
     "predict": measure_predict,

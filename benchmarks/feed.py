@@ -7,6 +7,7 @@ FOLDER keeps the workload for the next time.
 import argparse
 import json
 import sys
+import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,8 +23,7 @@ from hpcrec.cli.flags import as_text
 from hpcrec.errors import InputError
 
 BATCH = 4096
-RECIPE_FLAGS = ()
-_HERE = Path(__file__).parent.parent
+HERE = Path(__file__).parent.parent
 _ROWS = 544 * BATCH
 _SPLITTABLE = ("read", "store", "native")  # More CPUs give these more threads.
 _LAYERS = "embedding_dim", "dense_arch_layer_sizes", "over_arch_layer_sizes"
@@ -41,6 +41,13 @@ def terabyte_flags(data: Path, sizes: Sequence[int], batch: int, steps: int) -> 
     fixed = "--optimizer sgd --learning-rate 0.1 --warmup-ratio 1 --freq-sample-fraction 1"
     fixed += " --limit-val-batches 0 --limit-test-batches 0 --keep-checkpoints 0"
     return [f"--{name}={as_text(value)}" for name, value in settings.items()] + fixed.split()
+
+
+def replication_flags(checkout: Path = HERE, share: float = 1) -> list[str]:
+    """Replicates the same tables as the checkout's recipe, if they have that share of its rows."""
+    recipe = tomllib.loads((checkout / "hpcrec/recipes/criteo-terabyte.toml").read_text())
+    rows = recipe.get("replicate_below")
+    return [f"--replicate-below={int(rows * share)}"] if rows else []
 
 
 @dataclass(frozen=True)
@@ -64,12 +71,13 @@ class Feed:
                 workload.made_up(Path(draft, "data"), self.table_sizes, _ROWS).folder.rename(data)
         return data
 
-    def run(self, data: Path, checkout: Path = _HERE, *flags: object) -> Summary:
+    def run(self, data: Path, checkout: Path = HERE, *flags: object) -> Summary:
         """The figures of the rank that moves the most bytes."""
         first, last, steps = self.steps
         launcher = ["mpirun", "-np", self.ranks, "--bind-to", "none"] if self.ranks > 1 else []
         program = "benchmarks.programs.fed_device", checkout.absolute(), self.cores, first, last
         given = terabyte_flags(data, self.table_sizes, BATCH, steps)
+        given += replication_flags(checkout, 1 / 4 if self.holds_all else 1)
         fixed = "--device cuda --precision tf32"
         fixed += " --hold-all" if self.holds_all else " --cache-ratio 0.01"
         with TemporaryDirectory(dir=data.parent) as out:
@@ -139,7 +147,7 @@ def show(case: Feed, sides: dict[str, list[Summary]], sheet: Sheet) -> None:
 
 
 def measure_feed(setup: Setup, sheet: Sheet) -> None:
-    checkouts = {"hpcrec": _HERE} | ({"Baseline": setup.baseline} if setup.baseline else {})
+    checkouts = {"hpcrec": HERE} | ({"Baseline": setup.baseline} if setup.baseline else {})
     for checkout in checkouts.values():
         if not (checkout / "hpcrec/__init__.py").exists():
             raise InputError(f"{checkout} holds no hpcrec/. Give the top folder of a checkout.")
@@ -179,7 +187,7 @@ def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--checkout", type=Path, default=_HERE)
+    parser.add_argument("--checkout", type=Path, default=HERE)
     given, flags = parser.parse_known_args(arguments)
     given.folder.mkdir(parents=True, exist_ok=True)
     case, sheet = CASES[given.case], Sheet()

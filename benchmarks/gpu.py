@@ -23,7 +23,7 @@ from typing import Literal
 import torch
 
 from benchmarks import workload
-from benchmarks.feed import RECIPE_FLAGS, terabyte_flags
+from benchmarks.feed import replication_flags, terabyte_flags
 from benchmarks.shapes import TERABYTE_MODEL
 from benchmarks.sheet import Sheet
 from benchmarks.sides import WRAPPER, Summary, speed
@@ -129,7 +129,7 @@ class Trial:
         settings, made, started = self._settings, data.result(), time.monotonic()
         out = self._scratch / _file_name(name)
         shape = terabyte_flags(made.folder, made.table_sizes, settings.batch_size, settings.steps)
-        given = [*shape, *RECIPE_FLAGS, "--device", settings.device, *flags.split(), *more]
+        given = [*shape, *replication_flags(), "--device", settings.device, *flags.split(), *more]
         outcome = self._part(name, [*program, "--out", out, *given], _RUN_SECONDS)
         if outcome != "passed":
             if outcome:

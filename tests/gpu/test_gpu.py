@@ -1,91 +1,161 @@
-"""Needs a GPU, and of the packages only the required ones and pytest."""
+"""Whole runs on a GPU. Of the packages they need only the required ones, Triton and pytest."""
 
 import importlib.util
 import json
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
-from tests.launch import HPCREC, assert_one_error, losses, probabilities, run, summary, train_many
+from tests.launch import HPCREC, assert_one_error, losses, probabilities, run, summary
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-COMMON = "--learning-rate 0.3 --global-batch-size 64 --log-every 1 --save-predictions"
-CACHED = "--device cuda --cache-rows 4000"
-EXACT = {
+GPUS = torch.cuda.device_count()
+VISIBLE = {
+    "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1" if GPUS > 1 else "0"),
+    "HPCREC_SHARE_GPUS": "1",
+}
+COMMON = "--learning-rate 0.3 --global-batch-size 60 --log-every 1 --save-predictions"
+COMMON += " --device cuda --host-threads 4"
+CACHED, UNCACHED = "--cache-rows 4000", "--no-cache"
+BAGS = f"--multi-hot-sizes {','.join(['3', '1'] * 13)} --max-steps 10"
+# These must give the bits of the run without a cache.
+EVICTING = {
     "cached": CACHED,
     "small buffers": f"{CACHED} --buffer-size 50 --memory-fraction 0.5",
-    "borrowing": "--device cuda --cache-rows 10",
+    "borrowing": "--cache-rows 10",
     "in turn": f"{CACHED} --no-overlap",
+    "one thread": f"{CACHED} --host-threads 1",
+    "graphs": f"{CACHED} --cuda-graphs",
 }
-ROUNDED = {"torch": "--kernels torch", **{p: f"--precision {p}" for p in ("tf32", "bf16", "fp16")}}
+# Each is compared with the CPU, and its slack multiplies the tolerance.
+ROUNDED = {
+    "cached": (CACHED, 1),
+    "torch": (f"{CACHED} --kernels torch", 1),
+    "replicated": (f"{CACHED} --replicate-below 200", 1),
+    "nondeterministic": (f"{CACHED} --nondeterministic", 1),
+    "nccl": (f"{CACHED} --row-transport nccl --dense-backend nccl", 1),
+    "mpi": (f"{CACHED} --row-transport mpi --dense-backend mpi", 1),
+    "horovod": (f"{CACHED} --row-transport horovod", 1),
+    **{p: (f"{CACHED} --kernels triton --precision {p}", 50) for p in ("tf32", "bf16", "fp16")},
+}
+WHOLE = {
+    "cpu": "--device cpu",
+    "uncached": UNCACHED,
+    **EVICTING,
+    "auto": "--cache-ratio auto",
+    **{name: flags for name, (flags, _) in ROUNDED.items()},
+}
+# The two runs of each must give the same bits.
+PAIRS = {
+    **{
+        f"slow streams, {kind}": [
+            f"--slow --optimizer {kind} --learning-rate 0.01 --global-batch-size 256 {cache}"
+            for cache in ("--cache-rows 8000", UNCACHED)
+        ]
+        for kind in ("sgd", "adagrad", "rowwise-adagrad")
+    },
+    "bags": [f"{BAGS} {CACHED}", f"{BAGS} {UNCACHED}"],
+    "bags in torch": [f"{BAGS} --kernels torch {cache}" for cache in (CACHED, UNCACHED)],
+    "graphs in bf16 with accumulation": [
+        f"{CACHED} --precision bf16 --gradient-accumulation-steps 2 {graphs}"
+        for graphs in ("--cuda-graphs", "")
+    ],
+}
+
+
+def lack(name, ranks):
+    if ranks > 1 and not shutil.which("mpirun"):
+        return "needs mpirun"
+    if name == "nccl" and ranks > GPUS:
+        return "needs two GPUs"
+    if name == "horovod" and not importlib.util.find_spec("horovod"):
+        return "needs Horovod"
+    return None
+
+
+class Launch:
+    """Runs in one launch of their own, which goes on in the background."""
+
+    def __init__(self, pool, ranks, runs, dataset, folder):
+        self.ranks, self.folder = ranks, folder
+        described = {
+            str(folder / name): [f"--dataset-dir={dataset}", *f"{COMMON} {flags}".split()]
+            for name, flags in runs.items()
+            if not lack(name, ranks)
+        }
+        command = [sys.executable, "-m", "tests.gpu.ranks_runs", json.dumps(described)]
+        if described:
+            self._job = pool.submit(run, command, ranks > 1 and ranks, check=False, **VISIBLE)
+
+    def __getitem__(self, name):
+        if reason := lack(name, self.ranks):
+            pytest.skip(reason)
+        errors, out = self._job.result().stderr, self.folder / name
+        own = errors.partition(f"== {out}\n")[2].partition("\n== ")[0]
+        assert (out / "summary.json").exists(), own or errors[-3000:]
+        return out
 
 
 @pytest.fixture(scope="module")
-def gpus():
-    several = torch.cuda.device_count() > 1
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0,1" if several else "0")
-    return {"CUDA_VISIBLE_DEVICES": visible, "HPCREC_SHARE_GPUS": "1"}
+def launches(prepared, tmp_path_factory):
+    folders = [tmp_path_factory.mktemp("gpu") for _ in range(3)]
+    pairs = {f"{name} {at}": both[at] for name, both in PAIRS.items() for at in (0, 1)}
+    traced = {"traced": f"{CACHED} --profile-dir {folders[0]}"}
+    with ThreadPoolExecutor() as pool:
+        yield {
+            "one rank": Launch(pool, 1, WHOLE | traced, prepared, folders[0]),
+            "two ranks": Launch(pool, 2, WHOLE, prepared, folders[1]),
+            "pairs": Launch(pool, 1, pairs, prepared, folders[2]),
+        }
 
 
-@pytest.fixture(scope="module", params=[None, 2], ids=["one rank", "two ranks"])
-def runs(request, prepared, gpus, tmp_path_factory):
-    if request.param and not shutil.which("mpirun"):
-        pytest.skip("needs mpirun")
-    folder = tmp_path_factory.mktemp("gpu")
-    flags = {"cpu": "--device cpu", "uncached": "--device cuda --no-cache", **EXACT}
-    flags |= {name: f"{CACHED} {extra}" for name, extra in ROUNDED.items()}
-    flags["traced"] = f"{CACHED} --profile-dir {folder}"
-    if importlib.util.find_spec("horovod"):
-        flags["horovod"] = f"{CACHED} --row-transport horovod"
-    flags = {name: f"{COMMON} {extra}" for name, extra in flags.items()}
-    return train_many(request.param, prepared, folder, flags, **gpus)
+@pytest.fixture(params=["one rank", "two ranks"])
+def runs(request, launches):
+    return launches[request.param]
 
 
-def test_a_gpu_agrees_with_the_cpu(runs):
-    for name in runs.keys() - {"cpu"}:
-        figures, slack = summary(runs[name]), 50 if name in ("tf32", "bf16", "fp16") else 1
-        assert figures["device"] == "cuda"
-        assert figures["peak_device_memory_bytes"] > 0
-        if not figures["train"]["skipped_steps"]:
-            np.testing.assert_allclose(losses(runs[name]), losses(runs["cpu"]), atol=1e-4 * slack)
-        assert figures["test"] == pytest.approx(summary(runs["cpu"])["test"], abs=1e-3 * slack)
+@pytest.mark.parametrize("name", ROUNDED)
+def test_a_gpu_agrees_with_the_cpu(runs, name):
+    figures, slack = summary(runs[name]), ROUNDED[name][1]
+    assert figures["device"] == "cuda"
+    assert figures["peak_device_memory_bytes"] > 0
+    if not figures["train"]["skipped_steps"]:
+        np.testing.assert_allclose(losses(runs[name]), losses(runs["cpu"]), atol=1e-4 * slack)
+    assert figures["test"] == pytest.approx(summary(runs["cpu"])["test"], abs=1e-3 * slack)
 
 
-@pytest.mark.parametrize("name", EXACT)
-def test_no_update_is_lost(runs, name):
-    assert summary(runs[name])["cache"]["evictions"] > 1000
-    expected = probabilities(runs["uncached"])
-    np.testing.assert_allclose(probabilities(runs[name]), expected, atol=1e-6, rtol=0)
+@pytest.mark.parametrize("name", [*EVICTING, "auto"])
+def test_no_cache_thread_or_graph_changes_a_bit(runs, name):
+    evictions = summary(runs[name])["cache"]["evictions"]
+    assert evictions == 0 if name == "auto" else evictions > 1000
+    np.testing.assert_array_equal(probabilities(runs[name]), probabilities(runs["uncached"]))
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", "adagrad", "rowwise-adagrad"])
-def test_slow_streams_lose_nothing_and_nothing_synchronizes(prepared, gpus, tmp_path, optimizer):
-    program = [sys.executable, "-m", "tests.gpu.ranks_slow_streams", "train"]
-    common = f"--optimizer {optimizer} --batch-size 256 --device cuda --save-predictions".split()
-    for name, cache in (("cached", "--cache-rows=8000"), ("uncached", "--no-cache")):
-        run([*program, "--dataset-dir", prepared, "--out", tmp_path / name, *common, cache], **gpus)
-    assert summary(tmp_path / "cached")["cache"]["evictions"] > 1000
-    results = (probabilities(tmp_path / name) for name in ("cached", "uncached"))
-    np.testing.assert_allclose(*results, atol=1e-5, rtol=0)
+@pytest.mark.parametrize("name", PAIRS)
+def test_other_settings_repeat_bit_for_bit(launches, name):
+    first, second = (launches["pairs"][f"{name} {at}"] for at in (0, 1))
+    assert summary(first)["cache"]["evictions"] > 0
+    np.testing.assert_array_equal(probabilities(first), probabilities(second))
 
 
-def test_fbgemm_is_the_default_where_it_is_installed(runs):
-    installed = importlib.util.find_spec("fbgemm_gpu")
-    assert summary(runs["cached"])["kernels"] == ("fbgemm" if installed else "torch")
+def test_the_fast_paths_are_the_default(runs):
+    figures = summary(runs["cached"])
+    assert figures["kernels"] == "triton"
+    assert figures["row_transport"] == ("nccl" if 1 < runs.ranks <= GPUS else "mpi")
 
 
-def test_the_trace_shows_two_streams(runs):
-    trace = json.loads((runs["traced"].parent / "rank_0.pt.trace.json").read_text())
+def test_the_trace_shows_two_streams(launches):
+    trace = json.loads((launches["one rank"]["traced"].parent / "rank_0.pt.trace.json").read_text())
     kernels = [event for event in trace["traceEvents"] if event.get("cat") == "kernel"]
     assert len({event["args"]["stream"] for event in kernels}) >= 2
 
 
-def test_too_little_memory(gpus, tmp_path):
+def test_too_little_memory(tmp_path):
     flags = "--device cuda --memory-fraction 0.002 --batch-size 100000 --limit-train-batches 1"
-    result = run([*HPCREC, "train", "--out", tmp_path, *flags.split()], check=False, **gpus)
+    flags += " --cache-rows 1000"
+    result = run([*HPCREC, "train", "--out", tmp_path, *flags.split()], check=False, **VISIBLE)
     assert_one_error(result, 1, "out of memory", "--memory-fraction")
