@@ -12,9 +12,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 
 class Snapshot:
@@ -59,7 +60,7 @@ def figures(before: Snapshot, after: Snapshot, steps: list[Any]) -> dict[str, An
     }
 
 
-def watch_steps(first: int, last: int, out: Path) -> None:
+def watching(first: int, last: int, out: Path) -> AbstractContextManager[object]:
     from benchmarks.timed_device import ledger
     from hpcrec.comm.launcher import launched_rank
     from hpcrec.training.progress import Progress
@@ -78,7 +79,11 @@ def watch_steps(first: int, last: int, out: Path) -> None:
             yield step
 
     follow = Progress.follow
-    Progress.follow = lambda self, epoch, steps, *rest: follow(self, epoch, watched(steps), *rest)
+    return patch.object(
+        Progress,
+        "follow",
+        lambda own, epoch, steps, *rest: follow(own, epoch, watched(steps), *rest),
+    )
 
 
 def replace_libraries(package: Path) -> None:
@@ -119,9 +124,9 @@ def main(checkout: str, cores: str, first: str, last: str, *flags: str) -> int:
     device = timed_device.install()
     machine.choose_device = lambda *_: device
     replace_libraries(Path(checkout, "hpcrec"))
-    watch_steps(int(first), int(last), Path(flags[flags.index("--out") + 1]))
     expanded = (holding_all() if flag == "--hold-all" else [flag] for flag in flags)
-    return run([word for words in expanded for word in words])
+    with watching(int(first), int(last), Path(flags[flags.index("--out") + 1])):
+        return run([word for words in expanded for word in words])
 
 
 if __name__ == "__main__":

@@ -119,6 +119,7 @@ class DeviceConfig(Options):
         "(default: nccl between GPUs, else mpi)",
     )
     cuda_aware_mpi: bool = option(False, "hand MPI the rows in GPU memory")
+    cuda_graphs: bool = option(False, "launch a click model's dense passes as CUDA graphs")
     nondeterministic: bool = option(False, "let a GPU use faster sums whose rounding varies")
     host_threads: int | None = option(
         None,

@@ -8,11 +8,29 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from hpcrec.errors import JobError
+from hpcrec.errors import InputError, JobError
+from hpcrec.models.inputs import Inputs
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.trainer import Trainer
 
 Forward = Callable[..., torch.Tensor]
 
 _TOLERANCE = 0.01  # A replay runs the same kernels, and a wrong one is far off.
+
+
+def train_from_graphs(trainer: Trainer, config: TrainConfig) -> None:
+    if config.task != "click":
+        raise InputError("--cuda-graphs is for click models, whose shapes are fixed. Leave it out.")
+    if trainer.device.is_host:
+        raise InputError("--cuda-graphs needs a GPU, and this run is on the CPU. Leave it out.")
+    model, ranks = trainer.task.model, trainer.world.size
+    eager = model.forward
+    forward = graphed(
+        lambda dense, embeddings: eager(Inputs(dense=dense, embeddings=embeddings)),
+        model,
+        max(1, config.reader.global_batch(ranks) // ranks),
+    )
+    model.forward = lambda inputs: forward(inputs.dense, inputs.embeddings)
 
 
 def graphed(eager: Forward, model: torch.nn.Module, full_batch: int) -> Forward:
@@ -40,6 +58,7 @@ class _Capture:
         self, forward: Forward, model: torch.nn.Module, inputs: Sequence[torch.Tensor]
     ) -> None:
         self._model, self._device = model, inputs[0].device
+        buffers = list(model.buffers())
         self._runtime = runtime = torch.get_device_module(self._device)
         self._inputs = [each.detach().clone().requires_grad_(each.requires_grad) for each in inputs]
         self._forward, self._backward = runtime.CUDAGraph(), runtime.CUDAGraph()
@@ -58,10 +77,11 @@ class _Capture:
                 self._backward.replay()
                 differs = any(map(_differ, self._results(self._output), expected))
         runtime.current_stream().wait_stream(stream)
-        if differs:
+        # A buffer that the model replaces would stay the same in every replay.
+        if differs or list(map(id, buffers)) != list(map(id, model.buffers())):
             raise JobError(
-                "the model gives other results from a CUDA graph than without, perhaps because "
-                "its Python code does more than start kernels. Leave out --cuda-graphs."
+                "the model gives other results from a CUDA graph than without, as when its "
+                "Python code keeps a count or replaces a buffer. Leave out --cuda-graphs."
             )
 
     def forward(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:

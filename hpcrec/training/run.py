@@ -16,6 +16,7 @@ from hpcrec.training.console import Console
 from hpcrec.training.course import Course, Start
 from hpcrec.training.courses import open_course
 from hpcrec.training.finishing import Trained
+from hpcrec.training.graphs import train_from_graphs
 from hpcrec.training.identity import Identity
 from hpcrec.training.init_from import find_origin
 from hpcrec.training.kept_code import with_one_code
@@ -73,6 +74,8 @@ def _launch(
     console: Console,
 ) -> Trained | None:
     with open_trainer(config, course, start, shelf.world, console.say) as (trainer, setup):
+        if config.device.cuda_graphs:
+            train_from_graphs(trainer, config)
         resumed = start if isinstance(start, Checkpoint) else None
         launch = Launch(config, course, identity, trainer, folder, shelf, resumed, console)
         try:

@@ -38,7 +38,11 @@ def strict(train):
     return steps
 
 
-SLOW = (EmbeddingEngine, "update", delayed), (Transfers, "load", delayed), (Trainer, "train", strict)
+SLOW = (
+    (EmbeddingEngine, "update", delayed),
+    (Transfers, "load", delayed),
+    (Trainer, "train", strict),
+)
 
 for folder, flags in json.loads(sys.argv[1]).items():
     print(f"== {folder}", file=sys.stderr, flush=True)

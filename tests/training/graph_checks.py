@@ -60,8 +60,17 @@ def test_graphs_change_no_bit(device, low_precision):
     assert calls == 2 * 2 + 2 + 6  # Two shapes twice each, the short batches, and evaluation.
 
 
-def test_a_model_that_a_replay_would_change_is_refused(device):
+@pytest.mark.parametrize("fault", ["counts in Python", "replaces a buffer"])
+def test_a_model_that_a_replay_would_change_is_refused(device, fault):
     model = Model().to(device)
-    forward = graphed(lambda *inputs: model(*inputs) * model.calls, model, FULL)
+    model.register_buffer("seen", torch.zeros((), device=device))
+
+    def faulty(*inputs):
+        if fault == "counts in Python":
+            return model(*inputs) * model.calls
+        model.seen = model.seen + 1
+        return model(*inputs)
+
+    forward = graphed(faulty, model, FULL)
     with pytest.raises(JobError, match=r"other results.*Leave out --cuda-graphs"):
         forward(torch.ones(FULL, 2, device=device), torch.ones(FULL, 4, device=device))
