@@ -127,7 +127,7 @@ class _Capture:
             torch.set_autocast_cache_enabled(caching)
 
     def _differentiate(self, output: torch.Tensor) -> None:
-        with torch._C._DisableAutocast():
+        with torch.autocast(self._device.type, enabled=False):
             output.backward(self._upstream)
 
     def _gradients(self) -> list[torch.Tensor]:

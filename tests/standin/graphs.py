@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import torch
 
-from tests.standin import streams
+from tests.standin import module, streams
 
 
 class CUDAGraph:
@@ -12,6 +12,7 @@ class CUDAGraph:
         self.work = []
 
     def replay(self):
+        module.replays += 1
         for work in self.work:
             streams.current_stream().enqueue(work)
 

@@ -12,7 +12,7 @@ memory_fraction = 1.0
 awaited_streams_run_first = False
 
 host_waits = []
-side_stream_ops = 0
+side_stream_ops = replays = 0
 live_bytes = peak_bytes = 0
 live_pinned_bytes = peak_pinned_bytes = 0
 

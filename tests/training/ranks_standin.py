@@ -105,7 +105,7 @@ for run in json.loads(sys.argv[1]):
         shutil.copytree(Path(run["out"]).parent / run["start"], run["out"])
     Path(run["out"]).mkdir(exist_ok=True)
     runtime.awaited_streams_run_first = run["eager"]
-    runtime.side_stream_ops = runtime.peak_pinned_bytes = 0
+    runtime.side_stream_ops = runtime.peak_pinned_bytes = runtime.replays = 0
     runtime.memory_fraction = 1.0
     seen, errors = {"waits_for_own_step": 0, "other_waits": 0}, io.StringIO()
     with (
@@ -116,7 +116,7 @@ for run in json.loads(sys.argv[1]):
         contextlib.redirect_stderr(errors) if run["may_fail"] else contextlib.nullcontext(),
     ):
         status = main(["train", "--out", run["out"], *run["flags"]])
-    seen |= {"status": status, "errors": errors.getvalue()}
+    seen |= {"status": status, "errors": errors.getvalue(), "replays": runtime.replays}
     seen |= {"side_stream_ops": runtime.side_stream_ops, "pinned": runtime.peak_pinned_bytes}
     runtime.synchronize()
     gc.collect()

@@ -21,6 +21,7 @@ ONE_RANK = {
     "small buffers": f"{CACHED} --buffer-size 100",
     "in turn": f"{CACHED} --no-overlap",
     "threads": f"{CACHED} --host-threads 4",
+    "graphs": f"{CACHED} --host-threads 4 --cuda-graphs",
     "borrowing threads": "--device cuda --cache-rows 10 --host-threads 4",
 }
 TWO_RANKS = {
@@ -79,6 +80,8 @@ def alone(prepared, tmp_path_factory):
         runs[precision] = f"{CACHED} --precision {precision}", {}
         runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
     runs |= {"adamw": (f"{CACHED} {ADAMW}", {}), "cpu adamw": (f"--device cpu {ADAMW}", {})}
+    runs["adamw graphs"] = f"{CACHED} {ADAMW} --cuda-graphs", {}
+    runs["cpu graphs"] = "--device cpu --cuda-graphs", {"may_fail": True}
     runs["replicated"] = f"{CACHED} --replicate-below 100 --host-threads 4", {}
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
     for name in ("cached", "uncached"):
@@ -129,6 +132,13 @@ def test_replicated_tables_equal_the_cpus_partitioned_ones(alone):
 
 def test_adamw_with_a_schedule_clipping_and_accumulation_equals_the_cpus(alone):
     assert same(alone["adamw"], alone["cpu adamw"])
+    assert same(alone["adamw graphs"], alone["cpu adamw"])
+
+
+def test_graphs_are_replayed_twice_a_step_and_need_a_gpu(alone):
+    assert [seen(alone[name])["replays"] for name in ("graphs", "cached")] == [2 * (1 + 14), 0]
+    assert seen(alone["cpu graphs"])["status"] == 2
+    assert "--cuda-graphs needs a GPU" in seen(alone["cpu graphs"])["errors"]
 
 
 @pytest.mark.parametrize("name", ["cached", "uncached"])
