@@ -17,6 +17,7 @@ from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
 from hpcrec.data.records import as_rows
 from hpcrec.jit import kernel
+from hpcrec.prefetch import prefetch
 from hpcrec.schema import NO_ID, Schema
 
 _INT32, _INT64, _FLOAT32, _FLOAT64, _INT32_LISTS, _INT64_LISTS, _OTHER = range(7)
@@ -116,6 +117,8 @@ def _interleave(batch: int, plan: Array, numbers: Array, ids: Array) -> bool:
             _, address, skipped = _child(batch, number)
             if not address:
                 return False
+            for row in range(stop + column, stop + _BLOCK_ROWS, len(plan)):  # The next block's.
+                prefetch(ids, row)
             if size:
                 good &= _column(kind, address, skipped + start, limit, ids[start:stop, place])
             else:

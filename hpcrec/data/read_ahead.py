@@ -11,6 +11,7 @@ from hpcrec.data.order import Piece
 from hpcrec.data.source import PIECE_ROWS
 
 _FEWEST_AHEAD = 4  # Pieces, which are decoded whatever the pace and the limit say.
+BURST_PIECES = 8  # Decoded in a row, while their file's dictionaries are in the CPU's caches.
 
 
 @dataclass
@@ -29,12 +30,17 @@ class ReadAhead:
     its own turn, ranks with no spare core would wait for each other.
     """
 
-    def __init__(self, groups: Iterator[Iterator[Piece]], threads: int, most_rows: int) -> None:
-        """Without threads, iterating decodes."""
+    def __init__(
+        self, groups: Iterator[Iterator[Piece]], threads: int, lead: int, most_rows: int
+    ) -> None:
+        """Stays `lead` rows ahead of the pace, but holds no more than about `most_rows`.
+
+        Without threads, iterating decodes.
+        """
         self._groups = groups
         self._open: deque[_Group] = deque()
         self._threads = self._idle = threads
-        self._most_rows = most_rows
+        self._lead, self._most_rows = lead, most_rows
         self._started = self._taken = self._due = 0  # Rows.
         self._closed = False
         self._changed = threading.Condition()
@@ -47,7 +53,7 @@ class ReadAhead:
     def pace(self, rows: int) -> None:
         """So many would have been taken by now, if all ranks took theirs evenly."""
         with self._changed:
-            self._due = rows
+            self._due = rows - rows % (BURST_PIECES * PIECE_ROWS)
             self._dispatch()
 
     def close(self) -> None:
@@ -81,7 +87,7 @@ class ReadAhead:
         """Reserves the earliest piece that may be decoded now."""
         if self._closed:
             return None
-        allowed = self._started < min(self._taken, self._due) + self._most_rows
+        allowed = self._started < min(self._due + self._lead, self._taken + self._most_rows)
         ahead = 0
         for group in self._open:
             ahead += len(group.ready) if group.ended or not group.busy else _FEWEST_AHEAD

@@ -16,11 +16,9 @@ from hpcrec.batch import Batch, join_samples
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.order import Decoder, Piece
-from hpcrec.data.read_ahead import ReadAhead
+from hpcrec.data.read_ahead import BURST_PIECES, ReadAhead
 from hpcrec.data.records import scatter_samples
 from hpcrec.data.source import MOST_ROWS_AHEAD, PIECE_ROWS, Source
-
-_FEWEST_PIECES_AHEAD = 16
 
 
 class Reader:
@@ -50,8 +48,7 @@ class Reader:
         decoder = Decoder(self._source, first, self.rows, shuffle, world.rank, world.size)
         self._decoders.append(decoder)
         pa.set_cpu_count(max(1, self._threads))
-        most_rows = self._pieces_ahead() * PIECE_ROWS + decoder.window_rows // world.size
-        with closing(ReadAhead(decoder.groups(), self._threads, most_rows)) as ahead:
+        with closing(self._read_ahead(decoder)) as ahead:
             decoded = _Decoded(iter(ahead), first, self._source.dtype)
             for start in range(first, self.rows, self.global_batch):
                 stop = min(start + self.global_batch, self.rows)
@@ -59,11 +56,14 @@ class Reader:
                 ahead.pace((stop - decoder.begin) // world.size)
                 yield Batch(self._deal(samples, start, stop - start), stop - start)
 
-    def _pieces_ahead(self) -> int:
+    def _read_ahead(self, decoder: Decoder) -> ReadAhead:
         """Threads and ranks decode side by side only if each can finish a group before its turn."""
-        group = -(-int(self._source.group_rows.max(initial=0)) // PIECE_ROWS)
-        wanted = group * (self._threads - (self._world.size == 1)) + _FEWEST_PIECES_AHEAD // 2
-        return min(max(wanted, _FEWEST_PIECES_AHEAD), MOST_ROWS_AHEAD // PIECE_ROWS)
+        ranks, group = self._world.size, int(self._source.group_rows.max(initial=0))
+        lead = group * (self._threads - (ranks == 1)) + 2 * BURST_PIECES * PIECE_ROWS
+        # A rank whose turn comes late has taken up to a group less than the pace says.
+        lead, most = (min(rows, MOST_ROWS_AHEAD) for rows in (lead, lead + group))
+        window = decoder.window_rows // ranks
+        return ReadAhead(decoder.groups(), self._threads, lead + window, most + window)
 
     def _deal(self, samples: Array, start: int, size: int) -> Array:
         world = self._world

@@ -104,6 +104,21 @@ def test_threads_stay_near_the_batch_in_hand_and_end_with_the_pass(group, shuffl
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("reader")]
 
 
+def test_a_rank_decodes_at_the_pace_before_its_turn_but_within_its_limit():
+    decoded, burst = threading.Semaphore(0), read_ahead.BURST_PIECES
+
+    def pieces():
+        while True:
+            decoded.release()
+            yield order.Piece(PIECE, None)
+
+    with closing(read_ahead.ReadAhead(iter([pieces()]), 2, burst * PIECE, 20 * PIECE)) as ahead:
+        for due, more in [(0, burst), (burst - 1, 0), (burst, burst), (9 * burst, 20 - 2 * burst)]:
+            ahead.pace(due * PIECE)
+            assert all(decoded.acquire(timeout=60) for _ in range(more))
+            assert not decoded.acquire(timeout=0.02)
+
+
 @pytest.mark.parametrize("threads", [0, 1, 4])
 def test_the_first_fault_is_raised_after_the_batches_before_it(threads):
     def fail(row):
