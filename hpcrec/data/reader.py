@@ -59,11 +59,14 @@ class Reader:
     def _read_ahead(self, decoder: Decoder) -> ReadAhead:
         """Threads and ranks decode side by side only if each can finish a group before its turn."""
         ranks, group = self._world.size, int(self._source.group_rows.max(initial=0))
-        lead = group * (self._threads - (ranks == 1)) + 2 * BURST_PIECES * PIECE_ROWS
+        threads = self._threads
+        if decoder.window_rows:  # Threads that are far apart would each open a window.
+            threads = min(threads, max(1, MOST_ROWS_AHEAD // max(group, 1)))
+        lead = group * (threads - (ranks == 1)) + 2 * BURST_PIECES * PIECE_ROWS
         # A rank whose turn comes late has taken up to a group less than the pace says.
         lead, most = (min(rows, MOST_ROWS_AHEAD) for rows in (lead, lead + group))
         window = decoder.window_rows // ranks
-        return ReadAhead(decoder.groups(), self._threads, lead + window, most + window)
+        return ReadAhead(decoder.groups(), threads, lead + window, most + window)
 
     def _deal(self, samples: Array, start: int, size: int) -> Array:
         world = self._world

@@ -23,7 +23,7 @@ WAYS = {
     "tiny batch": (0, 1, {"global_batch_size": 2, "limit_train_batches": 9}),
     "shuffled": (0, 1, SHUFFLED),
     "no thread": (0, 1, {**SHUFFLED, "num_workers": 0}),
-    "limited": (0, 1, {**SHUFFLED, "limit_train_batches": 31}),
+    "limited": (0, 1, {**SHUFFLED, "limit_train_batches": 31, "num_workers": 4}),
     "next epoch": (0, 2, SHUFFLED),
     "other seed": (1, 1, SHUFFLED),
 }
