@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 import numpy as np
@@ -7,37 +8,11 @@ from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse
 from hpcrec.cli.settings import train_config
 from hpcrec.errors import InputError
-from hpcrec.recipes import shipped_recipes
-from hpcrec.training.recipe import format_recipe
+from hpcrec.recipes import description, shipped_recipes
 from tests.launch import ROOT, losses, summary, train_many
 
-LAYERS = {
-    "embedding_dim": 128,
-    "dense_arch_layer_sizes": [512, 256, 128],
-    "over_arch_layer_sizes": [1024, 1024, 512, 256, 1],
-}
-CRITEO = {"optimizer": "sgd", "learning_rate": 1, "global_batch_size": 16384, "cache_ratio": "auto"}
-PUBLISHED = {
-    "criteo-terabyte": CRITEO,
-    "criteo-kaggle": CRITEO,
-    "avazu": CRITEO | {"learning_rate": 0.05},
-    "hugectr-criteo": {
-        "sharding": "table",
-        "optimizer": "sgd",
-        "global_batch_size": 2720,
-        "max_steps": 10000,
-        "eval_every": 3200,
-        "limit_val_batches": 100,
-        "log_every": 1000,
-    },
-    "dcnv2": {
-        "interaction": "dcn",
-        "dcn_num_layers": 3,
-        "dcn_low_rank_dim": 512,
-        "optimizer": "adagrad",
-        "target_auroc": 0.80275,
-    },
-}
+FILES = {name: tomllib.loads(path.read_text()) for name, path in shipped_recipes().items()}
+FOR_CLICKS = [name for name, settings in FILES.items() if "objective" not in settings]
 
 
 def config(*flags):
@@ -49,7 +24,7 @@ def runs(prepared, tmp_path_factory):
     short = "--limit-train-batches 4 --limit-val-batches 1 --limit-test-batches 1 --log-every 1"
     short += " --keep-checkpoints 0 --dense-backend mpi"
     flags = {
-        name: f"--recipe {name} --global-batch-size 64 --max-steps 4 {short}" for name in PUBLISHED
+        name: f"--recipe {name} --global-batch-size 64 --max-steps 4 {short}" for name in FOR_CLICKS
     }
     flags["cached_embedding"] = (
         "--pin_memory --shuffle_batches --learning_rate 1. --batch_size 64 --use_sparse_embed_grad "
@@ -58,10 +33,33 @@ def runs(prepared, tmp_path_factory):
     return train_many(None, prepared, tmp_path_factory.mktemp("recipes"), flags)
 
 
-@pytest.mark.parametrize("name", PUBLISHED)
-def test_each_recipe_has_the_published_settings_and_trains(name, runs):
-    settings = tomllib.loads(format_recipe(config("--recipe", name)))
-    assert (LAYERS | PUBLISHED[name]).items() <= settings.items()
+@pytest.mark.parametrize("name", FILES)
+def test_a_recipe_does_what_its_description_says(name):
+    text, used = description(shipped_recipes()[name]), config("--recipe", name)
+    facts = {
+        r"dimension (\d+)": lambda: used.model.embedding_dim,
+        r"\b(SGD|Adagrad)\b": lambda: used.optimizer.kind,
+        r"SGD at ([\d.]+)": lambda: used.optimizer.rate,
+        r"global batch ([\d,]+\d)": lambda: used.reader.global_batch(ranks=4),
+        r"([\d,]+) steps": lambda: used.run.max_steps,
+        r"AUROC ([\d.]+)": lambda: used.run.target_auroc,
+        r"rank (\d+)": lambda: used.model.dcn_low_rank_dim,
+        r"(\w+)-wise": lambda: used.tables.sharding,
+        r"width (\d+)": lambda: used.sessions.model_width,
+        r"(\w+) softmax": lambda: used.sessions.softmax,
+        r"(causal|masked)": lambda: used.sessions.objective,
+    }
+    claims = [(found[1], fact()) for c, fact in facts.items() if (found := re.search(c, text))]
+    assert len(claims) >= 2
+    for claimed, fact in claims:
+        assert claimed.lower().replace(",", "") == str(fact)
+
+
+@pytest.mark.parametrize("name", FOR_CLICKS)
+def test_each_recipe_trains_with_its_settings(name, runs):
+    used = tomllib.loads((runs[name] / "config.toml").read_text())
+    shortened = {"global_batch_size", "max_steps", "limit_val_batches", "log_every"}
+    assert {key for key, value in FILES[name].items() if used[key] != value} <= shortened
     assert np.isfinite(losses(runs[name])).sum() == summary(runs[name])["train"]["steps"] == 4
     assert summary(runs[name])["test"]["samples"] == 64
 
