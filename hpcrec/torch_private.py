@@ -11,3 +11,13 @@ NO_BACKWARD_PASS = -1
 def current_backward_pass() -> int:
     """A number that tells the running backward pass from all others."""
     return torch._C._current_graph_task_id()
+
+
+def is_plain_backward() -> bool:
+    """Whether the running pass adds to every `.grad`, unlike that of `torch.autograd.grad`."""
+    return torch.autograd._is_checkpoint_valid()
+
+
+def addmm_relu(bias: torch.Tensor, inputs: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+    """`relu(inputs @ weights + bias)`, in one launch on a GPU."""
+    return torch._addmm_activation(bias, inputs, weights)

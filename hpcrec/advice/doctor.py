@@ -1,11 +1,12 @@
 """`doctor`: checks what a job depends on, and gives each problem's fix."""
 
 import importlib.util
+import logging
 import os
 import platform
 import shutil
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -23,6 +24,8 @@ from hpcrec.training.determinism import deterministic
 from hpcrec.training.fusing import try_kernels
 from hpcrec.training.launches import package_versions
 
+logger = logging.getLogger(__name__)
+
 
 class Rank(NamedTuple):
     host: str
@@ -35,26 +38,21 @@ class Rank(NamedTuple):
 
 def doctor(world: World) -> int:
     """Returns the exit status."""
-
-    def say(line: str) -> None:
-        if world.is_root:
-            print(line, flush=True)
-
     ranks, (library, threaded) = world.allgather(_own_facts()), describe_mpi()
     versions = ", ".join(f"{name} {version}" for name, version in ranks[0].versions.items())
-    say(f"hpcrec {__version__}, Python {platform.python_version()}, {versions}")
-    say(f"MPI: {library}, {'with' if threaded else 'without'} MPI_THREAD_MULTIPLE")
+    logger.info(f"hpcrec {__version__}, Python {platform.python_version()}, {versions}")
+    logger.info(f"MPI: {library}, {'with' if threaded else 'without'} MPI_THREAD_MULTIPLE")
     for number, rank in enumerate(ranks):
         cpus = ",".join(map(str, sorted(rank.cpus)))
-        say(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.gpu_name}")
+        logger.info(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.gpu_name}")
 
     on_cluster = bool(shutil.which("sbatch")) or "SLURM_JOB_ID" in os.environ
     problems = list(find_problems(ranks, threaded, on_cluster))
     on_gpus = all(rank.gpu for rank in ranks)
     device = torch.device("cuda" if on_gpus else "cpu")
     with deterministic(on_gpus):  # As in a run, since it changes NCCL's algorithm.
-        _check_paths(device, world, say, problems)
-    say("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
+        _check_paths(device, world, problems)
+    logger.info("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
     return int(bool(problems))
 
 
@@ -96,31 +94,29 @@ def _own_facts() -> Rank:
     )
 
 
-def _check_paths(
-    device: torch.device, world: World, say: Callable[[str], None], problems: list[str]
-) -> None:
-    group = _check_group(device, world, say, problems)
+def _check_paths(device: torch.device, world: World, problems: list[str]) -> None:
+    group = _check_group(device, world, problems)
     nccl_works = device.type == "cuda" and group is not None
-    horovod = _check_horovod(device, nccl_works, world, say, problems)
+    horovod = _check_horovod(device, nccl_works, world, problems)
     installed = any(map(importlib.util.find_spec, ("triton", "fbgemm_gpu")))
-    notice = problems.append if any(world.allgather(installed)) else say
-    say(f"Kernels: {try_kernels(device, world, notice)}")
+    notice = problems.append if any(world.allgather(installed)) else logger.info
+    logger.info(f"Kernels: {try_kernels(device, world, notice)}")
     for name, speed in time_collectives(horovod, group, device, world):
         if speed is None:
             problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
         else:
-            say(f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else ""))
+            logger.info(
+                f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else "")
+            )
 
 
-def _check_group(
-    device: torch.device, world: World, say: Callable[[str], None], problems: list[str]
-) -> Group | None:
+def _check_group(device: torch.device, world: World, problems: list[str]) -> Group | None:
     group = try_group(world, device)
     if not isinstance(group, str):
-        say(f"torch.distributed: works, with {'gloo' if device.type == 'cpu' else 'NCCL'}")
+        logger.info(f"torch.distributed: works, with {'gloo' if device.type == 'cpu' else 'NCCL'}")
         return group
     if device.type == "cpu" or group == SHARED_GPU:
-        say(f"{group}. mpi4py will carry the rows.")
+        logger.info(f"{group}. mpi4py will carry the rows.")
     else:
         problems.append(
             f"{group}. Rows will go through host memory. Let every rank's container and cgroup "
@@ -133,17 +129,16 @@ def _check_horovod(
     device: torch.device,
     nccl_works: bool,
     world: World,
-    say: Callable[[str], None],
     problems: list[str],
 ) -> Horovod | None:
     horovod = load_horovod(world, nccl_works)
     if isinstance(horovod, str):
         problem: str | None = horovod
     elif (problem := start_horovod(horovod, world, device, carries_rows=False)) is None:
-        say(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
+        logger.info(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
         return horovod
     instead = "NCCL" if nccl_works else "mpi4py"
     advice = f"{problem}. {instead} will sum the dense gradients; `make install` builds Horovod."
     broken = any(world.allgather(importlib.util.find_spec("horovod") is not None))
-    (problems.append if broken else say)(advice)
+    (problems.append if broken else logger.info)(advice)
     return None

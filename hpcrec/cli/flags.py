@@ -16,6 +16,7 @@ from typing import Any, Literal, NoReturn, TypeVar
 from hpcrec import durations
 from hpcrec.errors import InputError
 from hpcrec.options import BOOLEANS, Options, Pair, Size, flag
+from hpcrec.text_table import aligned
 
 Config = TypeVar("Config", bound=Options)
 
@@ -87,8 +88,8 @@ def with_dashes(arguments: list[str]) -> list[str]:
 
 def listing(title: str, entries: Mapping[str, str]) -> str:
     """For the end of a help text."""
-    lines = [f"  {name:<22}{text}" for name, text in entries.items()]
-    return "\n".join([f"{title}:", *lines])
+    rows = [("", name, text) for name, text in entries.items()]
+    return "\n".join([f"{title}:", *aligned(rows, left=(1, 2))])
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

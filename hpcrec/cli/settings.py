@@ -83,11 +83,6 @@ def train_config(values: Values, say: Callable[[str], None] = lambda line: None)
     return merged_config([defaults, translation.defaults, earlier], recipe, translation.values)
 
 
-def say_on_rank_0(line: str) -> None:
-    if launcher.launched_rank() == 0:
-        print(line, flush=True)
-
-
 def evaluate_config(values: Values) -> TrainConfig:
     """The run's own settings, but for those that belong to the machine that it ran on."""
     path = values["run"] / "config.toml"

@@ -1,5 +1,6 @@
 """Starts MPI, and ends the whole job with one message when any rank fails."""
 
+import logging
 import os
 import sys
 import time
@@ -39,6 +40,8 @@ def mpi_job() -> Iterator[World]:
 
     launcher.check_size(MPI.COMM_WORLD.Get_size(), describe_mpi()[0])
     world = World(MPI.COMM_WORLD.Dup())
+    if not world.is_root:  # Under a launcher that we do not know, only MPI tells the ranks apart.
+        logging.getLogger("hpcrec").setLevel(logging.ERROR)
     _notices.append(MPI.COMM_WORLD.Dup())
     try:
         yield world

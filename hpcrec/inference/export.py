@@ -1,7 +1,8 @@
 """`export`: writes a model's folder in bounded memory. It appears whole or not at all."""
 
+import logging
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,11 +38,11 @@ from hpcrec.tensor_files import Streamed, write_tensors
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.resuming import final_checkpoint
 
-Say = Callable[[str], None]
+logger = logging.getLogger(__name__)
 
 
 def export(
-    source: Path, settings: TrainConfig | DatasetConfig, out: Path, config: ExportConfig, say: Say
+    source: Path, settings: TrainConfig | DatasetConfig, out: Path, config: ExportConfig
 ) -> None:
     """The source is a run with its settings, or a TorchRec state dict with a dataset's."""
     if config.format == "torchrec":
@@ -55,7 +56,7 @@ def export(
     elif config.pooling:
         raise InputError("--pooling is for a TorchRec state dict. A run knows its own.")
     else:
-        weights = _of_run(source, settings, config.format == "torchrec", say)
+        weights = _of_run(source, settings, config.format == "torchrec")
     model = settings.model if isinstance(settings, TrainConfig) else DlrmConfig()
     weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
     if config.format == "torchrec":
@@ -73,26 +74,28 @@ def export(
             if model.code:
                 model.code.keep(staging)  # To be read. Opening the model never runs it.
             if config.quantize == "int8":
-                quantize(staging, weights, config.check_rows, model.model, say)
+                quantize(staging, weights, config.check_rows, model.model)
             add_checksums(staging)
             _publish(staging, out)
     size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
-    say(f"Wrote {out}: {size:,} bytes.")
+    logger.info(f"Wrote {out}: {size:,} bytes.")
     if model.code:
-        say(f"`hpcrec predict` needs the class {model.code.class_name} again, in --model.")
+        logger.info(f"`hpcrec predict` needs the class {model.code.class_name} again, in --model.")
     if weights.description.encoding is None and config.format == "hpcrec":
-        say("It has no vocabularies, so it takes encoded rows like those that it trained on.")
+        logger.info(
+            "It has no vocabularies, so it takes encoded rows like those that it trained on."
+        )
 
 
-def _of_run(run: Path, config: TrainConfig, every_row: bool, say: Say) -> Weights:
-    checkpoint = final_checkpoint(Shelf(run, World.alone()), say)
+def _of_run(run: Path, config: TrainConfig, every_row: bool) -> Weights:
+    checkpoint = final_checkpoint(Shelf(run, World.alone()), logger.info)
     if checkpoint is None:
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
     if isinstance(folder := config.dataset.location, Path) and not folder.exists():
         raise InputError(f"{folder} does not exist. {OWN_DATASET}")
-    say(f"Exporting {checkpoint.folder}.")
+    logger.info(f"Exporting {checkpoint.folder}.")
     task = TASKS[checkpoint.manifest.identity.get("task", DEFAULT_TASK)]
     weights: Weights = task.load("export")(config, checkpoint, run, every_row)
     weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]

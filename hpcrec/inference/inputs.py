@@ -14,11 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hpcrec.comm.world import World
-from hpcrec.data.preparing.job import Job
 from hpcrec.data.raw.blocks import is_compressed
 from hpcrec.data.raw.cells import Cells
-from hpcrec.data.raw.config import JobConfig
-from hpcrec.data.raw.layout import Finder, Layout, Line
+from hpcrec.data.raw.layout import Finder, Layout, Line, find_layouts
 from hpcrec.data.raw.own_tables import matching
 from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
 from hpcrec.errors import InputError
@@ -57,7 +55,7 @@ class Source:
 
 def of_files(paths: list[Path], given: Sequence[Path], wanted: Wanted, world: World) -> Source:
     """Collective. A kept column has its own type if all files agree on one, and else is text."""
-    found = Job(JobConfig(), world, print).find_layouts(paths, wanted.finder, given)
+    found = find_layouts(paths, wanted.finder, given, world)
     there = (n for n in wanted.keep_if_there if all(matching(n, one.names) for one in found))
     keep = [*there, *wanted.keep]
     layouts, types = zip(*world.share(partial(_with_kept, keep=keep), found), strict=True)

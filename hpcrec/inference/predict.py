@@ -1,10 +1,11 @@
 """`predict`: ranks take units of the input in turn, and rank 0 writes their scores in order."""
 
+import logging
 import shutil
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -22,6 +23,8 @@ from hpcrec.inference.model import open_job, open_scorer
 from hpcrec.inference.scorer import Scored, Tally, Task
 from hpcrec.training import machine
 
+logger = logging.getLogger(__name__)
+
 _SECONDS_BETWEEN_LINES = 60
 
 
@@ -32,12 +35,11 @@ def predict(
     config: PredictConfig,
     spelling: SpellingConfig,
     world: World,
-    say: Callable[[str], None],
 ) -> None:
     """Collective."""
     paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
     target = machine.choose_device(config.device, world)
-    opened = open_scorer(model, target, config.model, lambda text: say(f"Warning: {text}"))
+    opened = open_scorer(model, target, config.model, logger.warning)
     job = open_job(opened, config, spelling)
     world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
     source = inputs.of_files(paths, given, job, world)
@@ -55,13 +57,13 @@ def predict(
                 write(scored.table)
                 tally.add(scored.tally)
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
-                say(f"{tally.rows:,} rows so far.")
+                logger.info(f"{tally.rows:,} rows so far.")
                 said = time.monotonic()
         world.from_root(lambda: _refuse_only_faults(tally))
     seconds = time.monotonic() - started
-    say(f"Wrote {out} from {tally.rows:,} rows, at {tally.rows / seconds:,.0f} rows/s.")
+    logger.info(f"Wrote {out} from {tally.rows:,} rows, at {tally.rows / seconds:,.0f} rows/s.")
     for note in _notes(tally, source.header_lines):
-        say(note)
+        logger.info(note)
 
 
 def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> list[Path]:

@@ -1,7 +1,8 @@
 """Turns a written model's tables into int8, and measures what that costs."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,17 @@ from hpcrec.inference.tables import INT8_EXTRA_BYTES, quantized, range_rows
 from hpcrec.inference.weights import Weights
 from hpcrec.tensor_files import Streamed, TensorFile, write_tensors
 
+logger = logging.getLogger(__name__)
 
-def quantize(
-    folder: Path, weights: Weights, check_rows: int, model: str | None, say: Callable[[str], None]
-) -> None:
+
+def quantize(folder: Path, weights: Weights, check_rows: int, model: str | None) -> None:
     path = folder / TABLES
 
     def measure() -> tuple[int, str, int, float | None]:
         samples = _first(check_rows, weights.held_out()[1])
-        return path.stat().st_size, *open_scorer(folder, None, model, say).scorer.quality(samples)
+        return path.stat().st_size, *open_scorer(folder, None, model, logger.info).scorer.quality(
+            samples
+        )
 
     size, title, rows, before = measure()
     with atomic_path(path) as temporary:
@@ -41,11 +44,15 @@ def quantize(
         "int8": {"bytes": new_size, "value": after},
     }
     description.write(folder)
-    say(f"Size of the tables: {size:,} bytes, and {new_size:,} in int8 ({new_size / size:.1%}).")
+    logger.info(
+        f"Size of the tables: {size:,} bytes, and {new_size:,} in int8 ({new_size / size:.1%})."
+    )
     if before is None or after is None:
-        say(f"The change in {title} is not known: that takes held-out rows with both labels.")
+        logger.info(
+            f"The change in {title} is not known: that takes held-out rows with both labels."
+        )
     else:
-        say(
+        logger.info(
             f"{title} over {rows:,} {weights.held_out()[0]} rows: {before:.6f}, and {after:.6f} "
             f"in int8 (change {after - before:+.6f})."
         )

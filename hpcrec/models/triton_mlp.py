@@ -14,6 +14,7 @@ from torch.autograd.function import once_differentiable
 from hpcrec import triton_launch
 from hpcrec.models import triton_programs as programs
 from hpcrec.models.fusion import aligned_matrix, aligned_width
+from hpcrec.torch_private import addmm_relu, is_plain_backward
 from hpcrec.triton_launch import INTERPRETED_CELLS, blocks, power_of_two
 
 _ALIGNMENT = 128  # Numbers. cuBLAS picks its kernels by the alignment of up to 256 bytes.
@@ -101,7 +102,7 @@ class TritonMlp(torch.autograd.Function):
         space.stage(parameters)
         values = [inputs.to(space.dtype)]
         for layer in space.layers:
-            values.append(torch._addmm_activation(layer.bias, values[-1], layer.transposed))
+            values.append(addmm_relu(layer.bias, values[-1], layer.transposed))
         ctx.space, ctx.parameters = space, parameters
         ctx.save_for_backward(*values)
         if not space.has_head:
@@ -145,7 +146,6 @@ class TritonMlp(torch.autograd.Function):
 
 
 def _may_add_in_place(gradients: tuple[torch.Tensor | None, ...]) -> bool:
-    """Only a plain `backward()` adds to every `.grad`, as torch's checkpoints must know too."""
-    return torch.autograd._is_checkpoint_valid() and all(
+    return is_plain_backward() and all(
         gradient is not None and gradient.is_contiguous() for gradient in gradients
     )

@@ -35,7 +35,7 @@ def _run(values: Values) -> None:
     with heavy_imports():
         from hpcrec.inference.export import export
 
-    export(source, settings, values["out"], config, partial(print, flush=True))
+    export(source, settings, values["out"], config)
 
 
 COMMAND = Command(

@@ -2,7 +2,6 @@ from contextlib import nullcontext
 
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
-from hpcrec.cli.settings import say_on_rank_0
 from hpcrec.comm import launcher
 from hpcrec.imports import heavy_imports
 from hpcrec.inference.config import PredictConfig, SpellingConfig
@@ -40,7 +39,7 @@ def _run(values: Values) -> None:
         mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world,
         deterministic(on_gpu and not values["nondeterministic"]),
     ):
-        predict(values["folder"], values["inputs"], values["out"], *configs, world, say_on_rank_0)
+        predict(values["folder"], values["inputs"], values["out"], *configs, world)
 
 
 COMMAND = Command(

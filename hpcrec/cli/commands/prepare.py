@@ -1,6 +1,5 @@
 import dataclasses
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 from hpcrec.cli.command import Command, Values
@@ -39,15 +38,13 @@ def _run(values: Values) -> int:
             from hpcrec.comm.world import World
             from hpcrec.data.preparing.click_stages import ClickStages
             from hpcrec.data.preparing.driver import prepare
-            from hpcrec.data.preparing.job import Job
             from hpcrec.data.preparing.sessions.stages import SessionStages
             from hpcrec.data.preparing.stages import PrepareRequest
 
-        request = PrepareRequest(layout, inputs, values["out"], config, columns, log)
+        request = PrepareRequest(layout, inputs, values["out"], config, columns, log, job_config)
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
-            job = Job(job_config, world, partial(print, flush=True))
-            return prepare(SessionStages if sessions else ClickStages, request, job)
+            return prepare(SessionStages if sessions else ClickStages, request, world)
 
 
 def _is_for_sessions(layout: str | None, extended: Path | None, values: Values) -> bool:

@@ -1,16 +1,19 @@
+import logging
 from functools import partial
 
 from hpcrec.cli.command import Command, Values
-from hpcrec.cli.settings import add_train_flags, on_every_rank, say_on_rank_0, train_config
+from hpcrec.cli.settings import add_train_flags, on_every_rank, train_config
 from hpcrec.imports import heavy_imports
 from hpcrec.signals import noting_signals
+
+logger = logging.getLogger(__name__)
 
 
 def _run(values: Values) -> int:
     with noting_signals():
         from hpcrec.comm.job import mpi_job
 
-        config = on_every_rank(partial(train_config, say=say_on_rank_0), values)
+        config = on_every_rank(partial(train_config, say=logger.info), values)
         with mpi_job() as world:
             with heavy_imports():
                 from hpcrec.training.run import train

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from hpcrec.data.manifest import STAGING, Manifest
 from hpcrec.data.preparing.parsing import Chunk, Collector
 from hpcrec.data.preparing.work import Work
-from hpcrec.data.raw.config import ColumnsConfig, PrepareConfig
+from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig
 from hpcrec.data.raw.layout import Finder, Layout
 from hpcrec.data.raw.session_config import SessionLogConfig
 from hpcrec.data.session_manifest import SessionManifest
@@ -26,6 +26,7 @@ class PrepareRequest:
     config: PrepareConfig
     columns: ColumnsConfig
     sessions: SessionLogConfig
+    job: JobConfig
 
 
 class Stages(ABC, Generic[AnyManifest]):

@@ -4,6 +4,7 @@ So a killed job goes on where it stood, on any number of ranks.
 """
 
 import heapq
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,6 +17,8 @@ from hpcrec.comm.world import World
 from hpcrec.data.preparing.budget import Budget
 from hpcrec.data.preparing.pack import PackWriter
 from hpcrec.signals import asked_to_stop
+
+logger = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 10
 _MOST_UNSYNCED_FILES = 8
@@ -33,15 +36,10 @@ class Task(NamedTuple):
 
 class Work:
     def __init__(
-        self,
-        folder: Path,
-        budget: Budget,
-        world: World,
-        say: Callable[[str], None],
-        check_lock: Callable[[], None],
+        self, folder: Path, budget: Budget, world: World, check_lock: Callable[[], None]
     ) -> None:
         self.folder, self.budget, self.world = folder, budget, world
-        self._say, self._check_lock = say, check_lock
+        self._check_lock = check_lock
         self._syncer = ThreadPoolExecutor(1, thread_name_prefix="sync")
         self._syncing: list[Future[None]] = []
         self._started = self._reported = time.monotonic()
@@ -53,7 +51,7 @@ class Work:
         """Collective. `share` is about how much of the job's time this stage takes."""
         left = self.world.from_root(lambda: _unfinished(tasks))
         if len(left) < len(tasks) and not self._resumed:
-            self._say("Going on from the parts that an earlier launch finished.")
+            logger.info("Going on from the parts that an earlier launch finished.")
             self._resumed = True
         total = sum(task.cost + 1 for task in tasks)
         to_do = share * sum(tasks[i].cost + 1 for i in left) / total if left else 0
@@ -123,7 +121,9 @@ class Work:
     def _report(self, done: float) -> None:
         self._reported = time.monotonic()
         seconds = (self._reported - self._started) * max(0, 1 - self._found - done) / done
-        self._say(f"{self._title}: {self._found + done:.0%} of all, about {_spoken(seconds)} left")
+        logger.info(
+            f"{self._title}: {self._found + done:.0%} of all, about {_spoken(seconds)} left"
+        )
 
 
 def _unfinished(tasks: Sequence[Task]) -> list[int]:

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -12,6 +13,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hpcrec.comm.world import World
 from hpcrec.data.parquet import is_parquet, reading
 from hpcrec.data.raw.blocks import MAX_LINE_BYTES, NOT_TEXT, read_blocks, too_long
 from hpcrec.errors import InputError
@@ -79,6 +81,17 @@ class Layout:
     last_length: int | None  # Of the last column's cells, if the first rows agree on one.
     constants: tuple[str, ...]  # What Spark moves from the rows into folder names like day=3.
     group_rows: tuple[int, ...]  # Of Parquet.
+
+
+def find_layouts(
+    paths: Sequence[Path], finder: Finder, given: Sequence[Path], world: World
+) -> list[Layout]:
+    """Collective. Only a file within a folder may be empty, as Spark's parts can be."""
+    layouts = world.share(partial(find_layout, finder=finder), paths)
+    for path, layout in zip(paths, layouts, strict=True):
+        if layout is None and (path in given or not any(layouts)):
+            raise InputError(f"{path} has no rows. Check that it was copied whole.")
+    return list(filter(None, layouts))
 
 
 def find_layout(path: Path, finder: Finder) -> Layout | None:

@@ -20,6 +20,7 @@ from hpcrec.models.sessions.counting import BASELINES, Counting
 from hpcrec.tasks.next_item.predictions import PredictionWriter
 from hpcrec.tasks.next_item.records import unpack
 from hpcrec.tasks.task import Figures
+from hpcrec.text_table import aligned
 
 DEPTH = max(CUTOFFS)
 _NAMES = ("model", *BASELINES)
@@ -154,12 +155,6 @@ def result_lines(split: str, figures: Figures) -> list[str]:
         return [f"{title}: no sessions to score{short}."]
     loss = "" if figures["loss"] is None else f", loss {figures['loss']:.4f}"
     rows = {"model": figures} | {BASELINES[name]: f for name, f in figures["baselines"].items()}
-    width = max(map(len, rows))
-    return [
-        f"{title}: {figures['samples']:,} sessions{loss}{short}",
-        "  ".join([" " * (2 + width), *METRICS]),
-        *(
-            "  ".join([f"  {name:<{width}}", *(f"{own[m]:>{len(m)}.4f}" for m in METRICS)])
-            for name, own in rows.items()
-        ),
-    ]
+    table = [(f"  {name}", *(f"{own[m]:.4f}" for m in METRICS)) for name, own in rows.items()]
+    heading = f"{title}: {figures['samples']:,} sessions{loss}{short}"
+    return [heading, *aligned([("", *METRICS), *table])]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from hpcrec.comm.world import World
-from hpcrec.data.preparing.job import Job
-from hpcrec.data.raw.config import ColumnsConfig, JobConfig
+from hpcrec.data.raw.config import ColumnsConfig
 from hpcrec.data.raw.fields import choose_fields
+from hpcrec.data.raw.layout import find_layouts
 from hpcrec.data.raw.pieces import cut_into_pieces, read_piece
 from hpcrec.data.raw.rows import RowReader, refuse_faults
 
@@ -22,8 +22,7 @@ def each_cell(rows, change, columns=range(99)):
 
 def parse(path, source, needs_label=True, **columns):
     fields, parsed = choose_fields(source, ColumnsConfig(**columns), [path]), []
-    job = Job(JobConfig(), World.alone(), print)
-    (layout,) = job.find_layouts([path], fields.finder(needs_label), [path])
+    (layout,) = find_layouts([path], fields.finder(needs_label), [path], World.alone())
     reader = RowReader(fields, None if layout.header else layout.places)
     for piece in cut_into_pieces(layout, 2 * BLOCK_BYTES):
         for block in read_piece(piece, BLOCK_BYTES):
