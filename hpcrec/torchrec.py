@@ -104,7 +104,8 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
     def device(self) -> torch.device:
         return self.rows.device
 
-    @torch.compiler.disable  # torch.compile would trace numpy as torch.
+    # torch.compile would trace numpy as torch.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, features: KeyedJaggedTensor) -> KeyedTensor:
         """Gives [samples, the features' summed dimensions], in the order of the tables."""
         jagged = _jagged_of(features)

@@ -37,7 +37,8 @@ class CachedEmbeddings(CachedModule):
             raise InputError("give tables by name, as in {'user': hpcrec.Table(1000, 16)}.")
         super().__init__(tables, device, cache_ratio, cache_rows, store_dir)
 
-    @torch.compiler.disable  # torch.compile would trace numpy as torch.
+    # torch.compile would trace numpy as torch.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, ids: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         """Takes ids of any shape for any of the tables. Gives [*shape, embedding_dim] for each."""
         specs, rows = self._tables.specs, self._look_up(self._keys_of(ids))
