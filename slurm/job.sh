@@ -104,6 +104,25 @@ run_on_all_tasks() {
     exit "$status"
 }
 
+# Takes flags. If their last --model names a file, sets $kept_model to a flag that names a copy of
+# it, which later edits leave alone.
+keep_model() {
+    local argument previous='' model='' file copy
+    kept_model=()
+    for argument in "$@"; do
+        [[ $previous != --model ]] || model=$argument
+        [[ $argument != --model=* ]] || model=${argument#--model=}
+        previous=$argument
+    done
+    file=${model%:*}
+    [[ $model == *.py:* ]] || return 0
+    # A requeued job has the run's own copy.
+    [[ -f $file ]] || { [[ -n ${SLURM_JOB_ID:-} ]] && return 0; refuse "--model: $file does not exist."; }
+    copy=${RUN:-runs}/code/$(sha256sum <"$file" | cut -c 1-12)/${file##*/}
+    [[ -f $copy ]] || install -D -m 644 -- "$file" "$copy" || refuse "$copy cannot be written. Set RUN."
+    kept_model=("--model=$copy:${model##*:}")
+}
+
 # Takes flags of `hpcrec train`. A later one overrides an earlier one.
 train() {
     [[ -n ${DATA:-} ]] || refuse "set DATA to a dataset: DATA=/path/to/dataset sbatch ..."
@@ -111,6 +130,8 @@ train() {
         refuse "DATA=$DATA has no train folder, .npy files or days. \`hpcrec prepare\` makes a dataset."
     check_mpirun
     [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
+    keep_model "$@"
+    template_arguments+=("${kept_model[@]}")
     check_and_submit
 
     local left flags scratch
@@ -121,7 +142,7 @@ train() {
     left=$(time_left)
     [[ -z $left ]] || flags+=(--time-limit "$left")
     run_on_all_tasks "To go on, submit again with RUN=$RUN and without --overwrite." \
-        "$repository/wrappers/rank_to_device.sh" "${hpcrec[@]}" train "${flags[@]}" "$@"
+        "$repository/wrappers/rank_to_device.sh" "${hpcrec[@]}" train "${flags[@]}" "$@" "${kept_model[@]}"
 }
 
 # Takes the layout, the logs, and flags of `hpcrec prepare`.

@@ -1,6 +1,8 @@
 """The unedited templates on a real Slurm, with small data and CPU ranks."""
 
+import os
 import shutil
+import sys
 
 import pytest
 
@@ -61,6 +63,18 @@ def test_the_session_template_trains_day_by_day(slurm, tmp_path):
     job.wait_for_state("COMPLETED")
     assert summary(out)["ranks"] == 2
     assert len(summary(out)["days"]) == len(list(days.iterdir())) - 1
+
+
+def test_a_job_is_submitted_with_a_copy_of_the_users_model(prepared, tmp_path):
+    (sbatch := tmp_path / "sbatch").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+    sbatch.chmod(0o755)
+    (file := tmp_path / "my net.py").write_text("as submitted")
+    command = ["bash", ROOT / "slurm/try_cpu.sbatch", "--model", f"{file}:Net", "--epochs", "2"]
+    settings = {"DATA": str(prepared), "HPCREC_HOME": str(ROOT), "VENV": sys.prefix}
+    said = run(command, cwd=tmp_path, PATH=f"{tmp_path}:{os.environ['PATH']}", **settings).stdout
+    file.write_text("edited")
+    copy, _, name = said.splitlines()[-1].removeprefix("--model=").rpartition(":")
+    assert ((tmp_path / copy).read_text(), name) == ("as submitted", "Net")
 
 
 @pytest.mark.parametrize(
