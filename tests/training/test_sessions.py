@@ -103,6 +103,7 @@ def lab(tmp_path_factory):
             f"{n} on a device": f"{flags} --device cuda --kernels torch"
             for n, flags in MODELS.items()
         },
+        "patient": f"{sampled} --epochs 12 --dense-learning-rate 0.1 --early-stopping-patience 1",
         "click flag": "--target-auroc 0.8",
         "too large": f"{masked} --num-embeddings {1 << 39}",
     }
@@ -116,6 +117,7 @@ def lab(tmp_path_factory):
                 f"--recipe={lab.folder}/masked 1/config.toml",
                 f"--out={lab.folder}/again",
             ],
+            "patient evaluate": ["evaluate", str(lab.folder / "patient")],
             "finished": lab.train("sampled 1", sampled),
             "other days": lab.train("sampled 1", f"{sampled} --days 8-9"),
             "a day": lab.train("a day", masked, lab.days / "8"),
@@ -220,6 +222,18 @@ def test_the_default_model_learns_what_follows_an_item(lab):
     figures = summary(lab["learning"])["val"]
     assert figures["ndcg@20"] > figures["baselines"]["popular"]["ndcg@20"] + 0.1
     assert "successors of the last item" in lab.said["learning"][1]
+
+
+def test_early_stopping_watches_the_last_day_and_keeps_its_best_epoch(lab):
+    result = summary(lab["patient"])
+    *earlier, best, last = history = result["val_by_step"]
+    assert [one["epoch"] for one in history] == [12, 24, *range(25, last["epoch"] + 1)]
+    scores = [one["ndcg@10"] for one in [*earlier[2:], best]]
+    assert scores == sorted(scores) and last["ndcg@10"] <= best["ndcg@10"]
+    assert (result["ended_by"], result["best_step"]) == ("early_stopping", best["step"])
+    assert result["days"]["11"] == result["val"] and result["val"]["loss"] == best["loss"]
+    scored = json.loads((lab["patient"] / "evaluation.json").read_text())
+    assert (scored["val"], scored["test"]) == (result["val"], result["test"])
 
 
 def test_empty_files_and_sessions_of_one_item_are_passed_over(lab):
