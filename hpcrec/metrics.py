@@ -1,11 +1,30 @@
 """Click metrics over any number of samples, in bounded memory."""
 
+import pkgutil
+from typing import NamedTuple, Self
+
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
 
 _MAX_BINS = 1 << 20
+
+
+class Metric(NamedTuple):
+    """A class with `add(logits, labels)`, `merge(other)` and `compute()`, which may give None."""
+
+    title: str
+    higher_is_better: bool
+    target: str  # module:Class
+
+
+# By their keys in a run's files.
+METRICS = {
+    "auroc": Metric("AUROC", True, "hpcrec.metrics:Auroc"),
+    "accuracy": Metric("Accuracy", True, "hpcrec.metrics:Accuracy"),
+    "log_loss": Metric("Log loss", False, "hpcrec.metrics:LogLoss"),
+}
 
 
 class Auroc:
@@ -59,32 +78,58 @@ class Auroc:
         return float(auc(false_positives, true_positives).item() / pairs)
 
 
-class ClickMetrics:
+class SampleMean:
+    """The mean of a function of each sample."""
+
     def __init__(self) -> None:
-        self._samples = 0
-        self._correct = 0
-        self._loss = 0.0
-        self._auroc = Auroc()
+        self._sum, self._samples = 0.0, 0
+
+    def of_samples(self, logits: Array, labels: Array) -> Array:
+        raise NotImplementedError
 
     def add(self, logits: Array, labels: Array) -> None:
-        self._auroc.add(logits, labels)
-        self._correct += int(np.count_nonzero((logits > 0) == (labels > 0)))
-        margins = np.where(labels > 0, logits, -logits).astype(np.float64)
-        self._loss += float(np.logaddexp(0, -margins).sum())
+        self._sum += float(self.of_samples(logits, labels).sum())
         self._samples += len(labels)
+
+    def merge(self, other: Self) -> None:
+        self._sum, self._samples = self._sum + other._sum, self._samples + other._samples
+
+    def compute(self) -> float | None:
+        return self._sum / self._samples if self._samples else None
+
+
+class Accuracy(SampleMean):
+    """The share of the samples whose logit has the label's sign."""
+
+    def of_samples(self, logits: Array, labels: Array) -> Array:
+        return (logits > 0) == (labels > 0)
+
+
+class LogLoss(SampleMean):
+    """Binary cross-entropy, in float64."""
+
+    def of_samples(self, logits: Array, labels: Array) -> Array:
+        return np.logaddexp(0, np.where(labels > 0, -logits, logits).astype(np.float64))
+
+
+class ClickMetrics:
+    """All of METRICS."""
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._each = {name: pkgutil.resolve_name(one.target)() for name, one in METRICS.items()}
+
+    def add(self, logits: Array, labels: Array) -> None:
+        self._samples += len(labels)
+        for metric in self._each.values():
+            metric.add(logits, labels)
 
     def merge(self, other: "ClickMetrics") -> "ClickMetrics":
         self._samples += other._samples
-        self._correct += other._correct
-        self._loss += other._loss
-        self._auroc.merge(other._auroc)
+        for name, metric in self._each.items():
+            metric.merge(other._each[name])
         return self
 
     def compute(self) -> dict[str, float | None]:
-        samples = self._samples
-        return {
-            "samples": samples,
-            "auroc": self._auroc.compute(),
-            "accuracy": self._correct / samples if samples else None,
-            "log_loss": self._loss / samples if samples else None,
-        }
+        figures = {name: metric.compute() for name, metric in self._each.items()}
+        return {"samples": self._samples, **figures}

@@ -10,10 +10,10 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.device import Device, Event
 from hpcrec.embedding.config import CacheConfig, RowLayout
-from hpcrec.embedding.eviction import DatasetPolicy, LfuPolicy
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.kernels import RowKernels, RowTable
 from hpcrec.embedding.planner import Plan, SlotPlanner
+from hpcrec.embedding.policies import POLICIES
 from hpcrec.embedding.resident import ResidentPlanner
 from hpcrec.embedding.stores.store import Store, item_pieces
 from hpcrec.embedding.transfers import Transfers
@@ -73,8 +73,7 @@ class DeviceRows:
             self.table = self._allocate(self._planner.allocated)
         else:
             self.table = self._allocate(slots)  # First, as this explains a size that cannot fit.
-            policy = LfuPolicy(slots) if config.eviction == "lfu" else DatasetPolicy()
-            self._planner = SlotPlanner(slots, policy)
+            self._planner = SlotPlanner(slots, POLICIES[config.eviction].make(slots))
         self._transfers = Transfers(store, first, device, meter)
         self._released = self._moved = device.mark()
 

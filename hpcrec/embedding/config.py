@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from hpcrec.embedding.policies import POLICIES, policy_names
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, option
 
@@ -78,8 +79,8 @@ class CacheConfig(Options):
     warmup_ratio: float = option(
         0.7, "share of the cache that starts with the most frequent rows", at_least=0, at_most=1
     )
-    eviction: Literal["dataset", "lfu"] = option(
-        "lfu", "evict by frequency in the dataset, or by recent frequency in this run"
+    eviction: policy_names() = option(  # type: ignore[valid-type]
+        "lfu", "which rows go: " + "; ".join(f"{k}, {v.evicts}" for k, v in POLICIES.items())
     )
     lookahead: int = option(4, "batches to route and prefetch ahead", at_least=0, at_most=1024)
     store_dir: Path | None = option(

@@ -38,7 +38,7 @@ class Policy(Protocol):
 class DatasetPolicy:
     """Fixed scores: each key's count in the dataset."""
 
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = 0) -> None:
         self._counts = KeyMap()
 
     def learn(self, keys: Array, counts: Array) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcrec.errors import InputError
+from hpcrec.models.code import file_in
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.recipe import format_recipe
 
@@ -47,10 +48,10 @@ class Trial:
         return [_find(name), *options, "-n", str(self.ranks), _find("rank_to_device.sh"), *train]
 
     def flags(self, sweep: Path) -> list[str]:
-        """A user's file is taken from the sweep's copy, which later edits leave alone."""
-        code = self.config.model.code
-        arguments = [one for one in self.arguments if not (code and one.startswith("--model="))]
-        kept = [f"--model={code.kept_in(sweep)}"] if code else []
+        """A user's file is taken from the sweep's copy, which a dry run does not make."""
+        copy = (code := self.config.model.code) and code.kept_in(sweep)
+        kept = [f"--model={copy}"] if copy and (file := file_in(copy)) and file.exists() else []
+        arguments = [one for one in self.arguments if not (kept and one.startswith("--model="))]
         return [f"--out={sweep / self.name}", *arguments, *kept]
 
 

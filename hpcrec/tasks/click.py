@@ -24,7 +24,6 @@ from hpcrec.tasks.feature_vectors import FeatureVectors
 from hpcrec.tasks.replica import Replica
 from hpcrec.tasks.task import Figures, Scores
 
-HEADLINES = {"auroc": "AUROC", "accuracy": "Accuracy"}  # The figures to print.
 _FLUSH_ROWS, _FLUSH_BATCHES = 1 << 19, 1 << 13
 _SCORE = np.dtype([("logit", np.float32), ("click", np.bool_)])
 _PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})

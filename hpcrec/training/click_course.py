@@ -17,8 +17,9 @@ from hpcrec.data.reader import Reader
 from hpcrec.device import Device
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
+from hpcrec.metrics import METRICS
 from hpcrec.models.factory import ModelFactory
-from hpcrec.tasks.click import HEADLINES, ClickEvaluation, ClickTask
+from hpcrec.tasks.click import ClickEvaluation, ClickTask
 from hpcrec.tasks.click_details import ClickDetails
 from hpcrec.tasks.feature_tables import FeatureTables
 from hpcrec.tasks.task import Evaluation, Figures, Task
@@ -32,6 +33,8 @@ from hpcrec.training.init_origin import FIRST_ROWS, FirstRows
 from hpcrec.training.sizing import Sizing, size_here
 from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.tables import open_tables
+
+_WATCHED = "auroc"
 
 
 class ClickCourse:
@@ -59,7 +62,8 @@ class ClickCourse:
         )
         self.tables, self.dense_table = self._features.tables, None
         self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
-        self.run, self.watch = config.run, Watch()
+        self.run, watched = config.run, METRICS[_WATCHED]
+        self.watch = Watch(_WATCHED, watched.title, watched.higher_is_better)
         self.total_steps = config.run.most_steps(self._readers["train"].steps)
         self.table_rows = self._features.rows
 
@@ -140,8 +144,8 @@ class ClickCourse:
         if not figures["samples"]:
             return [f"The {TITLES[split]} set has no samples to score."]
         return [
-            f"{title} over {TITLES[split]} set: {_shown(figures[name])}."
-            for name, title in HEADLINES.items()
+            f"{metric.title} over {TITLES[split]} set: {_shown(figures[name])}."
+            for name, metric in METRICS.items()
         ]
 
     def results(self, history: list[Validation]) -> dict[str, Any]:

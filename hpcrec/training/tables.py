@@ -12,6 +12,7 @@ from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.kernel_choice import choose_kernels
 from hpcrec.embedding.opening import open_engine
+from hpcrec.embedding.policies import POLICIES
 from hpcrec.embedding.table import Table, replicating
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.course import Start
@@ -58,7 +59,7 @@ def open_tables(
             engine.restore(start.rows(tables, optimizer.kind, world))
         elif start is not None:
             engine.restore(start.rows(world))
-        if not cache.no_cache and (cache.warmup_ratio or cache.eviction == "dataset"):
+        if not cache.no_cache and (cache.warmup_ratio or POLICIES[cache.eviction].needs_counts):
             slots = cache.total_slots(sum(table.rows for table in tables))
             engine.warm_up(*most_frequent(KNOWN_KEYS_PER_SLOT * slots))
         yield (
