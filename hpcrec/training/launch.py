@@ -25,6 +25,7 @@ from hpcrec.training.stopping import Ending, Position, Validation, figures_of
 from hpcrec.training.trainer import Trainer
 
 _SUMMARY_VERSION = 1
+_FEW_ROWS = 1 << 17  # A default cache that borrows no more, as on small data, needs no advice.
 
 
 class Launch:
@@ -80,7 +81,8 @@ class Launch:
             for line in report.ending_lines(ending, config.run, self._position):
                 say(line)
             cache = report.cache_figures(trainer.engine, trainer.world)
-            if cache["borrowed"]:
+            is_chosen = self._course.sizing.sized_by == "setting"
+            if cache["borrowed"] and (is_chosen or cache["rows_needed"] > _FEW_ROWS):
                 say(report.borrowing_notice(cache, self._course.table_rows))
             best_step = self._best_step()
             if config.checkpoints.keep_checkpoints or best_step is not None:

@@ -194,6 +194,13 @@ def test_the_last_dense_layer_follows_the_embedding_dimension():
         assert config(flags).model.dense_arch_layer_sizes == (512, 256, 10)
 
 
+@pytest.mark.parametrize("size", ["", "--cache-ratio 0.01"])
+def test_on_small_data_only_a_chosen_cache_is_called_too_small(size, prepared, tmp_path, capsys):
+    command("train", QUICK, "--model", DEEPFM, size, "--dataset-dir", prepared, "--out", tmp_path)
+    assert summary(tmp_path)["cache"]["borrowed"]
+    assert ("too small" in capsys.readouterr().out) == bool(size)
+
+
 def test_plan_counts_the_weights_of_a_users_model(prepared, capsys):
     def checkpoint_bytes(hidden):
         command(f"plan --ranks 1 --model {DEEPFM} --model-args hidden={hidden} --path", prepared)
