@@ -90,7 +90,7 @@ class Trial:
     def _speeds(self, whole: Future, fitting: Future, share: float) -> None:
         sheet = self.sheet
         sheet.table(
-            f"The Terabyte model at a batch of {self._settings.batch_size:,}, with {share:.0%} of "
+            f"The Terabyte model at a batch of {self._settings.batch_size:,}, with {100 * share:.3g}% of "
             f"its rows, and `{_TUNED}` unless a row says otherwise",
             *("Run", "Samples/s", "Loss", "Kernels", "Rows travel by", "Seconds"),
         )
