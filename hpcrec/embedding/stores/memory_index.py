@@ -3,6 +3,9 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.growing import GrowingArray
@@ -14,6 +17,7 @@ from hpcrec.prefetch import AHEAD, prefetch
 
 _MAX_LOAD = 0.75
 _MOVED_PER_KEY = 16  # Entries, so an outgrown table's load rises by at most 1/16.
+_WINDOW = 16  # Entries that a probe compares at once, which spares it most branches.
 _HASH_BITS = 63
 _NO_BORDER = (1 << _HASH_BITS) - 1
 _LEAST_KEYS = 1024  # That are worth a thread.
@@ -32,8 +36,9 @@ class MemoryIndex:
     def __init__(self, team: Team) -> None:
         self._team = team
         self._keys = GrowingArray(np.int64)
+        self._keys.reserve(1)  # A search reads it for missing keys.
         self._count = 0
-        self._table = self._outgrown = _empty_table(16)
+        self._table = self._outgrown = _empty_table(16 * _WINDOW)
         self._border = _NO_BORDER
 
     def __len__(self) -> int:
@@ -63,7 +68,7 @@ class MemoryIndex:
 
     def _make_room(self, new: int) -> None:
         count = self._count + new
-        self._keys.reserve(count)
+        self._keys.reserve(count + 1)
         self._move(_MOVED_PER_KEY * new)
         if count > _MAX_LOAD * (len(self._table.array) // 2):
             assert self._border == _NO_BORDER, "a move ends long before the larger table is full"
@@ -102,12 +107,55 @@ def _shape(table: Array) -> tuple[int, int]:
     return shift, mask
 
 
+def _first_in_window(_: Any, table: Any, spot: Any, mask: Any, tag: Any) -> Any:
+    """How far from `spot` the first entry is that is empty or has the tag, or else _WINDOW."""
+
+    def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        entry = ir.IntType(table.dtype.bitwidth)
+        window, lanes = ir.VectorType(entry, _WINDOW), ir.VectorType(ir.IntType(32), _WINDOW)
+
+        def repeated(value: Any) -> Any:
+            first = builder.insert_element(window(None), builder.trunc(value, entry), entry(0))
+            return builder.shuffle_vector(first, window(None), lanes(None))
+
+        start = builder.gep(
+            context.make_array(table)(context, builder, values[0]).data, values[1:2]
+        )
+        entries = builder.load(builder.bitcast(start, window.as_pointer()), align=4)
+        tags = builder.and_(entries, repeated(builder.not_(values[2])))
+        tagged = builder.icmp_unsigned("==", tags, repeated(values[3]))
+        ends = builder.or_(tagged, builder.icmp_unsigned("==", entries, window(None)))
+        first = builder.cttz(builder.bitcast(ends, ir.IntType(_WINDOW)), ir.IntType(1)(0))
+        return builder.zext(first, ir.IntType(64))
+
+    return types.int64(table, *[types.int64] * 3), generate
+
+
+_skipped = intrinsic(_first_in_window)
+
+
+@kernel
+def _probe(table: Array, spot: int, mask: int, tag: int) -> int:
+    """The first entry from `spot` on that is empty or has the tag."""
+    while True:
+        skipped: int = _skipped(table, spot, mask, tag)
+        spot += skipped
+        if skipped < _WINDOW:
+            return spot
+
+
+@kernel
+def _look_ahead(table: Array, home: int) -> None:
+    prefetch(table, home)
+    prefetch(table, home + _WINDOW - 1)
+
+
 @kernel
 def _find(
     team: Array, table: Array, outgrown: Array, border: int, known: Array, keys: Array
 ) -> tuple[Array, int]:
     """Each key's place or MISSING, and how many are missing."""
-    places = np.empty(len(keys), np.int64)
+    places = np.full(len(keys), MISSING)
     _search(team, len(keys), _LEAST_KEYS, (table, np.int64(0), border, known, keys, places))
     if border != _NO_BORDER:
         rest = outgrown, border, np.int64(_NO_BORDER), known, keys, places
@@ -126,18 +174,15 @@ def _search(
     shift, mask = _shape(table)
     for i in range(start, stop):
         ahead = _hash(keys[min(i + 2 * AHEAD, stop - 1)])
-        prefetch(table, ahead >> shift if low <= ahead < high else 0)
+        _look_ahead(table, ahead >> shift if low <= ahead < high else 0)
         hashed = _hash(keys[i])
         if low <= hashed < high:
-            spot, tag = hashed >> shift, hashed & ~mask & 0xFFFFFFFF
-            while table[spot] and table[spot] & ~mask != tag:
-                spot += 1
+            spot = _probe(table, hashed >> shift, mask, hashed & ~mask & 0xFFFFFFFF)
             at[i] = (table[spot] & mask) - 1
             prefetch(known, max(at[i], 0))
     for i in range(start, stop):  # A loop of its own, so that the cache misses overlap.
-        hashed = _hash(keys[i])
-        if low <= hashed < high and at[i] >= 0 and known[at[i]] != keys[i]:
-            spot = hashed >> shift
+        if (at[i] != MISSING) & (known[max(at[i], 0)] != keys[i]):
+            spot = _hash(keys[i]) >> shift
             while table[spot] and known[(table[spot] & mask) - 1] != keys[i]:
                 spot += 1
             at[i] = (table[spot] & mask) - 1
@@ -158,9 +203,9 @@ def _add(
 ) -> None:
     count = first
     for i in range(len(keys)):
-        if places[i] == MISSING:
-            places[i], known[count] = count, keys[i]
-            count += 1
+        is_new, known[count] = places[i] == MISSING, keys[i]  # Without a branch.
+        places[i] = count if is_new else places[i]
+        count += is_new
     added = np.arange(first, count)
     _enter(table, np.int64(0), border, known, added)
     if border != _NO_BORDER:
@@ -173,12 +218,10 @@ def _enter(table: Array, low: Any, high: Any, known: Array, places: Array) -> No
     for i in range(len(places)):
         prefetch(known, places[min(i + 3 * AHEAD, len(places) - 1)])
         ahead = _hash(known[places[min(i + AHEAD, len(places) - 1)]])
-        prefetch(table, ahead >> shift if low <= ahead < high else 0)
+        _look_ahead(table, ahead >> shift if low <= ahead < high else 0)
         hashed = _hash(known[places[i]])
         if low <= hashed < high:
-            spot = hashed >> shift
-            while table[spot]:
-                spot += 1
+            spot = _probe(table, hashed >> shift, mask, 1)  # No tag has that bit.
             table[spot] = hashed & ~mask & 0xFFFFFFFF | (places[i] + 1)
 
 
