@@ -52,6 +52,7 @@ class DeviceRows:
     def __init__(
         self,
         slots: int,
+        table_rows: Array,
         config: CacheConfig,
         first: FirstValues,
         store: Store,
@@ -69,7 +70,7 @@ class DeviceRows:
         self._meter = meter
         self._planner: SlotPlanner | ResidentPlanner
         if config.no_cache:
-            self._planner = ResidentPlanner(slots)
+            self._planner = ResidentPlanner(slots, table_rows)
             self.table = self._allocate(self._planner.allocated)
         else:
             self.table = self._allocate(slots)  # First, as this explains a size that cannot fit.

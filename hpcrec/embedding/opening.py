@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcrec.arrays import Array
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.device import Device
@@ -62,18 +63,25 @@ def open_engine(
             memory = cache.file_store_memory * width * held[width] // floats
             store = _open_store(cache, shards.held, memory, held[width], store_precision, threads)
             stack.enter_context(closing(store))
-            own = int(slots[world.rank])
-            rows = DeviceRows(own, cache, first, store, kernels, workers, device, world.meter)
+            own, sizes = int(slots[world.rank]), _sizes(tables, width, replicated=False)
+            rows = DeviceRows(
+                own, sizes, cache, first, store, kernels, workers, device, world.meter
+            )
             groups.append(RowGroup(rows, shards, transport, workers, world, device))
         replicas = []
         for width in sorted({table.width for table in tables if table.replicated}):
-            sizes = np.array([t.rows * (t.replicated and t.width == width) for t in tables])
+            sizes = _sizes(tables, width, replicated=True)
             first = FirstValues.of(tables, replace(layout, width=width), seed)
             replicas.append(ReplicatedRows(sizes, first, kernels, world, device))
         stack.enter_context(world.communicator_for(workers.routing))
         stack.enter_context(closing(workers))
         workers.routing.submit(device.enter_thread)
         yield EmbeddingEngine(tables, layout, groups, replicas, kernels, workers, world, device)
+
+
+def _sizes(tables: Sequence[Table], width: int, replicated: bool) -> Array:
+    """Each table's rows, or 0 if it is of another kind."""
+    return np.array([t.rows * ((t.width, t.replicated) == (width, replicated)) for t in tables])
 
 
 def _open_store(

@@ -29,7 +29,7 @@ class DenseOptimizer:
         self._sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self._parameters.values()]
         self._weights = next(model.parameters()).new_zeros(sum(self._sizes))
         self._buffer = self._weights.new_zeros(len(self._weights) + replicated_floats + 1)
-        self.gradients = self._buffer[:-1]
+        self.gradients, self._loss = self._buffer[:-1], self._buffer[-1:]
         self._own = self.gradients[: len(self._weights)]
         self.replicated = self.gradients[len(self._weights) :]
         weights, gradients = self._by_name(self._weights), self._by_name(self._own)
@@ -50,11 +50,12 @@ class DenseOptimizer:
         self._has_stepped = False
 
     def start_sum(self, loss: torch.Tensor) -> Wait:
-        self._buffer[-1].copy_(loss.detach())
+        self._loss.copy_(loss)
         return self._allreduce.start(self._buffer)
 
     def summed_loss(self) -> torch.Tensor:
-        return self._buffer[-1:].clone()
+        """A view, which the next step overwrites."""
+        return self._loss
 
     def step(self, rate: float, count: int) -> None:
         """Comes after the sum, and clears the gradients. `count` includes this update."""

@@ -9,6 +9,8 @@ from hpcrec.embedding.cache import DeviceRows
 from hpcrec.embedding.config import CacheConfig, RowLayout
 from hpcrec.embedding.first_values import FirstValues
 from hpcrec.embedding.numba_kernels import NumbaKernels
+from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.resident import ResidentPlanner
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.embedding.torch_kernels import TorchKernels
 from hpcrec.errors import InputError
@@ -25,9 +27,8 @@ def cache_of(slots, kernels=None, most_pinned=1 << 20, **settings):
         HostStore(FIRST.layout),
         Device(CPU, Meter(), most_pinned),
     )
-    return DeviceRows(
-        slots, config, FIRST, store, kernels or NumbaKernels(), Workers(), device, Meter()
-    )
+    kernels, sizes = kernels or NumbaKernels(), np.array([1 << 20])
+    return DeviceRows(slots, sizes, config, FIRST, store, kernels, Workers(), device, Meter())
 
 
 def rows_in(cache, slots):
@@ -112,3 +113,17 @@ def test_warm_up_loads_the_most_frequent_share():
 def test_tables_that_cannot_fit_name_the_flag():
     with pytest.raises(InputError, match="--cache-ratio"):
         cache_of(1 << 50, no_cache=True)
+
+
+@pytest.mark.parametrize("share", [40, 1000], ids=["hashed", "direct"])
+def test_a_resident_row_keeps_the_slot_of_its_first_use(share):
+    random, sizes, slots = np.random.default_rng(share), np.array([300, 0, 700]), {}
+    planner = ResidentPlanner(share, sizes)
+    known = np.concatenate([np.arange(0, 300, 9), (2 << ID_BITS) + np.arange(0, 700, 11)])
+    for _ in range(8):
+        keys = random.choice(known, 20, replace=False)
+        assert planner.find(keys).tolist() == [slots.get(key, -1) for key in keys]
+        planner.plan(keys, may_borrow=True)
+        for key, slot in zip(keys, planner.find(keys), strict=True):
+            assert slots.setdefault(key, slot) == slot
+    assert sorted(slots.values()) == list(range(len(slots)))
