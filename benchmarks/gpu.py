@@ -29,7 +29,7 @@ from benchmarks.sheet import Sheet
 from benchmarks.sides import WRAPPER, Summary, speed
 from hpcrec.cli.flags import Parser, add_flags, build, with_dashes
 from hpcrec.options import Options, option
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
 
 _DOCTOR_SECONDS, _TEST_SECONDS, _RUN_SECONDS, _ENDING_SECONDS = 45, 170, 50, 3
 _SHOWN_LINES, _SHOWN_KERNELS = 25, 15
@@ -90,7 +90,8 @@ class Trial:
     def _speeds(self, whole: Future, fitting: Future, share: float) -> None:
         sheet = self.sheet
         sheet.table(
-            f"The Terabyte model at a batch of {self._settings.batch_size:,}, with {100 * share:.3g}% of "
+            f"The Terabyte model at a batch of {self._settings.batch_size:,}, "
+            f"with {100 * share:.3g}% of "
             f"its rows, and `{_TUNED}` unless a row says otherwise",
             *("Run", "Samples/s", "Loss", "Kernels", "Rows travel by", "Seconds"),
         )

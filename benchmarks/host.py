@@ -14,7 +14,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.embedding.placement import Placement
 from hpcrec.embedding.table import Table
-from hpcrec.models.dlrm import Dlrm
+from hpcrec.models.dlrm.model import Dlrm
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, Schema
 
 _BATCH_SIZES, _PROJECTED_BATCH, _PROJECTED_RANKS = (2048, 4096, 16384), 4096, (4, 32, 256)

@@ -8,9 +8,9 @@ import numpy as np
 
 from benchmarks.reference_policies import REFERENCES, Trace, reference_misses
 from hpcrec.arrays import Array
-from hpcrec.data.raw.synth import KAGGLE_CARDINALITIES, popularity_ranks
-from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
-from hpcrec.embedding.planner import Plan, SlotPlanner
+from hpcrec.data.synth.clicks import KAGGLE_CARDINALITIES, popularity_ranks
+from hpcrec.embedding.cache.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
+from hpcrec.embedding.cache.planner import CachePlan, SlotPlanner
 
 BATCH = 4096
 COUNTED_ROWS = 1 << 20
@@ -109,7 +109,7 @@ def planner_misses(trace: Trace, slots: int, warm_rows: int) -> list[int]:
     known = trace.by_count[: KNOWN_KEYS_PER_SLOT * slots]
     planner.warm_up(known, trace.counts[known], warm_rows)
     waiting, misses = deque(trace.steps), []
-    planned: deque[Plan] = deque()
+    planned: deque[CachePlan] = deque()
     while waiting or planned:
         while waiting and len(planned) < LOOKAHEAD:
             plan = planner.plan(waiting[0], may_borrow=not planned)

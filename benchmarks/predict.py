@@ -11,7 +11,7 @@ from benchmarks.settings import Setup
 from benchmarks.sheet import Sheet
 from benchmarks.sides import Summary
 from hpcrec.data.raw.config import SynthConfig
-from hpcrec.data.raw.synth import synth
+from hpcrec.data.synth.clicks import synth
 
 _HPCREC = [sys.executable, "-m", "hpcrec"]
 

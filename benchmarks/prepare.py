@@ -13,7 +13,7 @@ from benchmarks.settings import Setup
 from benchmarks.sheet import Sheet
 from benchmarks.sides import Summary, has
 from hpcrec.data.raw.config import SynthConfig
-from hpcrec.data.raw.synth import synth
+from hpcrec.data.synth.clicks import synth
 from hpcrec.errors import JobError
 
 _ROWS = 10_000_000

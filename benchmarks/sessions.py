@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from benchmarks.settings import Setup
 from benchmarks.sheet import Sheet
 from benchmarks.sides import Summary, gigabytes, speed, train
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
 
 _BATCH = 512  # Of the published recipe.
 _YOOCHOOSE_ITEMS, _MANY_ITEMS, _CATEGORIES = 52_740, 10_000_000, 325

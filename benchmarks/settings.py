@@ -8,10 +8,10 @@ from typing import Literal
 
 from benchmarks import workload
 from benchmarks.sides import Case, Summary
-from hpcrec.data.manifest import read_manifest
+from hpcrec.data.clicks.manifest import read_manifest
 from hpcrec.errors import InputError
 from hpcrec.options import Options, option
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
 
 
 @dataclass(frozen=True)

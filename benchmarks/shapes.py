@@ -8,7 +8,7 @@ from benchmarks.sheet import Sheet
 from benchmarks.sides import Case, gigabytes, has, hpcrec, speed, torchrec
 from benchmarks.workload import TERABYTE
 from hpcrec.models.config import DlrmConfig
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
 
 TERABYTE_MODEL = DlrmConfig(128, (512, 256, 128), (1024, 1024, 512, 256, 1))
 _CAPPED_TABLE = 4_000_000  # TorchRec then needs 12 GB, not 91.

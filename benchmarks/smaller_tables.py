@@ -7,11 +7,11 @@ from benchmarks.sheet import Sheet, spread
 from benchmarks.sides import Summary, gigabytes, speed, train
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
-from hpcrec.data.manifest import read_manifest
+from hpcrec.data.clicks.manifest import read_manifest
 from hpcrec.embedding.config import RowLayout
 from hpcrec.errors import InputError, JobError
 from hpcrec.schema import Schema
-from hpcrec.tasks.feature_tables import FeatureTables
+from hpcrec.tasks.click.feature_tables import FeatureTables
 
 _THRESHOLD = 200
 _WAYS = (

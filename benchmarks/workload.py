@@ -10,8 +10,8 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.frequencies import merge_tables, save_counts
-from hpcrec.data.raw.synth import KAGGLE_CARDINALITIES, popularity_ranks
+from hpcrec.data.clicks.frequencies import merge_tables, save_counts
+from hpcrec.data.synth.clicks import KAGGLE_CARDINALITIES, popularity_ranks
 from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 

@@ -32,33 +32,33 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from hpcrec.api.dense import sum_gradients, sum_over_ranks
+    from hpcrec.api.embeddings import CachedEmbeddings
+    from hpcrec.api.job import rank, world_size
+    from hpcrec.api.saving import load_checkpoint, save_checkpoint
+    from hpcrec.api.table import Table
     from hpcrec.errors import InputError, JobError
     from hpcrec.inference.model import load
-    from hpcrec.library.dense import sum_gradients, sum_over_ranks
-    from hpcrec.library.embeddings import CachedEmbeddings
-    from hpcrec.library.job import rank, world_size
-    from hpcrec.library.saving import load_checkpoint, save_checkpoint
-    from hpcrec.library.table import Table
     from hpcrec.models.inputs import Features, Inputs
     from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 else:
     # Imported on first use, since torch takes seconds and the command often needs none of it.
     _HOMES = {
-        "CachedEmbeddings": "library.embeddings",
+        "CachedEmbeddings": "api.embeddings",
         "Features": "models.inputs",
         "InputError": "errors",
         "Inputs": "models.inputs",
         "JobError": "errors",
         "SequenceFeatures": "models.sessions.inputs",
         "SequenceInputs": "models.sessions.inputs",
-        "Table": "library.table",
+        "Table": "api.table",
         "load": "inference.model",
-        "load_checkpoint": "library.saving",
-        "rank": "library.job",
-        "save_checkpoint": "library.saving",
-        "sum_gradients": "library.dense",
-        "sum_over_ranks": "library.dense",
-        "world_size": "library.job",
+        "load_checkpoint": "api.saving",
+        "rank": "api.job",
+        "save_checkpoint": "api.saving",
+        "sum_gradients": "api.dense",
+        "sum_over_ranks": "api.dense",
+        "world_size": "api.job",
     }
 
     def __getattr__(name):

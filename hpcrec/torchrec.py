@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from hpcrec.api.lookahead import Batch
+from hpcrec.api.module import CachedModule, Folder
+from hpcrec.api.pooling import JaggedBags, collect_bags, pool
+from hpcrec.api.table import Table, check_ids, integers_of
+from hpcrec.api.weights import check_room, write_weights
 from hpcrec.arrays import Array
 from hpcrec.errors import InputError
-from hpcrec.library.lookahead import Batch
-from hpcrec.library.module import CachedModule, Folder
-from hpcrec.library.pooling import Bags, collect_bags, pool
-from hpcrec.library.table import Table, check_ids, integers_of
-from hpcrec.library.weights import check_room, write_weights
 
 try:
     from torchrec.modules.embedding_configs import DataType, EmbeddingBagConfig, PoolingType
@@ -89,7 +89,9 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         ]
         self._widths = [feature.table.embedding_dim for feature in features]
         self._features = features
-        self._foreseen: deque[tuple[_Jagged, Bags]] = deque(maxlen=2)  # By the lookahead's thread.
+        self._foreseen: deque[tuple[_Jagged, JaggedBags]] = deque(
+            maxlen=2
+        )  # By the lookahead's thread.
         # Rows come padded to the widest table's.
         self._real_columns = np.flatnonzero(np.arange(max(self._widths)) < np.c_[self._widths])
         self._run_init_functions([config for config in configs if not _uniform_range(config)])
@@ -137,7 +139,7 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         self._foreseen.append((jagged, bags := self._bags_of(jagged)))
         return bags.keys
 
-    def _bags_of(self, jagged: _Jagged) -> Bags:
+    def _bags_of(self, jagged: _Jagged) -> JaggedBags:
         names, samples, ids, offsets = jagged
         steps = np.diff(offsets, prepend=0, append=len(ids))
         if len(offsets) != len(names) * samples + 1 or steps.min() < 0 or steps[0] or steps[-1]:

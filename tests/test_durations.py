@@ -1,6 +1,6 @@
 import pytest
 
-from hpcrec.durations import seconds_in
+from hpcrec.runtime.durations import seconds_in
 
 
 @pytest.mark.parametrize(

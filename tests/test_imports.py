@@ -2,12 +2,12 @@ import gc
 import sys
 import weakref
 
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
 from tests.launch import run
 
 SCORING = """
 import gc, sys
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
 with heavy_imports():
     import numpy as np
     import hpcrec.training.run

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hpcrec.hashing import mix
-from hpcrec.keymap import MISSING, KeyMap
+from hpcrec.jit.hashing import mix
+from hpcrec.jit.keymap import MISSING, KeyMap
 
 
 def test_mix_is_splitmix64():

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from hpcrec import lock
 from hpcrec.errors import InputError, JobError
+from hpcrec.storage import lock
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from tests.launch import probabilities, run, summary
 
 CLASSES = """
 import torch
-from hpcrec.embedding.eviction import DatasetPolicy
+from hpcrec.embedding.cache.eviction import DatasetPolicy
 from hpcrec.metrics import SampleMean
 
 class Wide(torch.nn.Module):
@@ -34,7 +34,7 @@ class Indifferent(DatasetPolicy):
 # The lines are added before the rest of hpcrec is imported, as if they stood in its files.
 PROGRAM = """
 import dataclasses, json, sys
-from hpcrec.embedding.policies import POLICIES, PolicySpec
+from hpcrec.embedding.cache.policies import POLICIES, PolicySpec
 from hpcrec.metrics import METRICS, Metric
 from hpcrec.models.config import ModelConfig
 from hpcrec.models.registry import MODELS, ModelSpec

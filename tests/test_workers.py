@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from hpcrec.workers import Worker, Workers, holdup
+from hpcrec.runtime.workers import Worker, Workers, holdup
 
 
 @pytest.mark.parametrize("cpus", [1, 2])

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from hpcrec import triton_launch
+from hpcrec.jit import triton_launch
 
 
 def compile_launches(monkeypatch, capability):

@@ -12,10 +12,10 @@ from torchrec.datasets.utils import Batch
 from torchrec.models.dlrm import DLRM, DLRMTrain
 
 from benchmarks.workload import skewed_ids
-from hpcrec.library.job import current_job
+from hpcrec.api.job import current_job
 from hpcrec.torchrec import CachedEmbeddingBagCollection
-from hpcrec.training.machine import keep_freed_memory
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
+from hpcrec.training.setup.machine import keep_freed_memory
 
 _WIDTH, _DENSE, _TURN_STEPS = 64, 13, 10
 

@@ -10,7 +10,7 @@ from hpcrec.batch import Batch
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse
 from hpcrec.embedding.keys import pack_keys
-from hpcrec.training.progress import Step
+from hpcrec.training.logs.progress import Step
 from hpcrec.training.trainer import Trainer
 
 _KEYS_PER_STEP = 1 << 14

@@ -63,7 +63,7 @@ def figures(before: Snapshot, after: Snapshot, steps: list[Any]) -> dict[str, An
 def watching(first: int, last: int, out: Path) -> AbstractContextManager[object]:
     from benchmarks.timed_device import ledger
     from hpcrec.comm.launcher import launched_rank
-    from hpcrec.training.progress import Progress
+    from hpcrec.training.logs.progress import Progress
 
     def watched(steps: Iterator[Any]) -> Iterator[Any]:
         timed = []
@@ -91,12 +91,12 @@ def replace_libraries(package: Path) -> None:
     from benchmarks.timed_device.libraries import Nccl, launch_triton
 
     if (package / "triton_launch.py").exists():
-        from hpcrec import triton_launch
+        from hpcrec.jit import triton_launch
 
         triton_launch.launch = launch_triton
     if (package / "comm/group.py").exists():
         from hpcrec.comm.group import Group
-        from hpcrec.training import channels
+        from hpcrec.training.setup import channels
 
         channels.open_group = lambda world, _: Group(
             "nccl", Nccl(world.size), world.rank, world.size
@@ -119,7 +119,7 @@ def main(checkout: str, cores: str, first: str, last: str, *flags: str) -> int:
 
     from benchmarks import timed_device
     from hpcrec.cli.main import main as run
-    from hpcrec.training import machine
+    from hpcrec.training.setup import machine
 
     device = timed_device.install()
     machine.choose_device = lambda *_: device

@@ -11,15 +11,15 @@ import numpy as np
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.comm.job import mpi_job
 from hpcrec.comm.world import World
-from hpcrec.data.dataset import open_dataset
-from hpcrec.data.reader import Reader
+from hpcrec.data.clicks.dataset import open_dataset
+from hpcrec.data.loader.reader import Reader
+from hpcrec.embedding.cache.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
+from hpcrec.embedding.cache.planner import SlotPlanner
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.eviction import KNOWN_KEYS_PER_SLOT, LfuPolicy
 from hpcrec.embedding.keys import deduplicate, pack_keys, renumber, route
-from hpcrec.embedding.planner import SlotPlanner
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.machine import keep_freed_memory
+from hpcrec.training.setup.machine import keep_freed_memory
 
 _ROUTED_RANKS = 4
 

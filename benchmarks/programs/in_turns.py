@@ -11,11 +11,12 @@ from pathlib import Path
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.comm.job import mpi_job
 from hpcrec.comm.world import World
-from hpcrec.training import machine, report
-from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.courses import open_course
-from hpcrec.training.progress import UNTIMED_STEPS, Totals
+from hpcrec.training.logs import overview
+from hpcrec.training.logs.progress import UNTIMED_STEPS, Totals
+from hpcrec.training.setup import machine
+from hpcrec.training.setup.builder import open_trainer
+from hpcrec.training.training_plan import open_plan
 
 
 def main(configs: list[TrainConfig], out: Path, world: World) -> None:
@@ -23,23 +24,23 @@ def main(configs: list[TrainConfig], out: Path, world: World) -> None:
     with ExitStack() as stack:
         trainers, passes = [], []
         for config in configs:
-            course = open_course(config, world)
-            trainer, _ = stack.enter_context(open_trainer(config, course, None, world, print))
+            plan = open_plan(config, world)
+            trainer, _ = stack.enter_context(open_trainer(config, plan, None, world, print))
             trainers.append(trainer)
-            passes.append(trainer.train(course.reader("train", 1).batches()))
+            passes.append(trainer.train(plan.reader("train", 1).batches()))
         turns = list(zip(*passes, strict=True))[UNTIMED_STEPS:]
         sides = []
         for trainer, steps in zip(trainers, zip(*turns, strict=True), strict=True):
             totals = Totals()
             for step in steps:
                 totals.add(step)
-            cache = report.cache_figures(trainer.engine, world)
+            cache = overview.cache_figures(trainer.engine, world)
             sides.append(
                 {
                     "step_seconds": [sum(step.reading.seconds.values()) for step in steps],
                     "train": {"timed_steps": totals.steps},
                     "cache": cache | {"hit_rate": totals.hit_rate(world)},
-                    **report.resource_figures(totals.reading, trainer.device, world),
+                    **overview.resource_figures(totals.reading, trainer.device, world),
                 }
             )
     if world.is_root:

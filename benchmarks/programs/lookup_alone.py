@@ -7,8 +7,8 @@ import torch
 
 from hpcrec.batch import Batch
 from hpcrec.cli.main import main
-from hpcrec.device import Download
 from hpcrec.embedding.engine import Lookup
+from hpcrec.runtime.device import Download
 from hpcrec.training.pipeline import Pipeline
 from hpcrec.training.trainer import Trainer
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import torch
 
-import hpcrec.inference.predict  # noqa: F401
+import hpcrec.inference.predict.driver  # noqa: F401
 from hpcrec.cli.main import main
-from hpcrec.inference.click_scorer import ClickScorer
 from hpcrec.inference.description import read_description
-from hpcrec.training.machine import keep_freed_memory
+from hpcrec.tasks.click.scorer import ClickScorer
+from hpcrec.training.setup.machine import keep_freed_memory
 
 _BATCHES, _FORWARD_ROWS = (512, 1024, 2048, 4096), 1 << 16
 

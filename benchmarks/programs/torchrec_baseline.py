@@ -22,8 +22,8 @@ from torchrec.models.dlrm import DLRM
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.machine import keep_freed_memory, peak_memory_bytes
-from hpcrec.training.progress import UNTIMED_STEPS
+from hpcrec.training.logs.progress import UNTIMED_STEPS
+from hpcrec.training.setup.machine import keep_freed_memory, peak_memory_bytes
 
 
 class LookupAlone(torch.nn.Module):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcrec.atomic import write_text
-from hpcrec.checkpoints.parts import Part, TensorLayout
+from hpcrec.checkpoints.parts import RowFile, TensorLayout
 from hpcrec.errors import InputError
+from hpcrec.storage.atomic import write_text
 
 _NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 3
 
@@ -19,9 +19,9 @@ class Manifest:
     identity: dict[str, Any]  # What a run must share with this one to go on from here.
     state: dict[str, Any]  # The training loop's own.
     layouts: list[TensorLayout]
-    tensors: Part
+    tensors: RowFile
     columns: list[int]  # Of the rows in each of the files below.
-    rows: list[Part]
+    rows: list[RowFile]
 
     def write(self, folder: Path) -> None:
         # A reader of version 2 would take any model for the default one.
@@ -49,9 +49,9 @@ def read_manifest(folder: Path) -> Manifest | str:
         content["identity"],
         content["state"],
         [TensorLayout(*layout) for layout in content["layouts"]],
-        Part(*content["tensors"]),
+        RowFile(*content["tensors"]),
         [columns] * len(content["rows"]) if content["version"] == 1 else columns,
-        [Part(*part) for part in content["rows"]],
+        [RowFile(*part) for part in content["rows"]],
     )
 
 

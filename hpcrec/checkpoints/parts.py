@@ -15,7 +15,7 @@ _PIECE_BYTES = 1 << 22
 _SYNC_BYTES = 1 << 30
 
 
-class Part(NamedTuple):
+class RowFile(NamedTuple):
     name: str
     size: int
     crc32: int
@@ -31,7 +31,7 @@ def _record(columns: int) -> np.dtype[Any]:
     return np.dtype([("key", "<i8"), ("row", "<f4", (columns,))])
 
 
-def write_rows(path: Path, pieces: Iterable[tuple[Array, Array]]) -> Part:
+def write_rows(path: Path, pieces: Iterable[tuple[Array, Array]]) -> RowFile:
     def records(keys: Array, rows: Array) -> Array:
         piece = np.empty(len(keys), _record(rows.shape[1]))
         piece["key"], piece["row"] = keys, rows
@@ -47,7 +47,7 @@ def read_rows(path: Path, columns: int) -> Iterator[tuple[Array, Array]]:
         yield records["key"].astype(np.int64), records["row"].astype(np.float32)
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Array]) -> Part:
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> RowFile:
     """One after another. `layouts_of` them goes in the manifest."""
     ordered = (np.ascontiguousarray(v, v.dtype.newbyteorder("<")) for v in tensors.values())
     return _write(path, ordered)
@@ -65,7 +65,7 @@ def read_tensors(path: Path, layouts: list[TensorLayout]) -> dict[str, Array]:
         }
 
 
-def damage(folder: Path, part: Part, on_progress: Callable[[], None]) -> str | None:
+def damage(folder: Path, part: RowFile, on_progress: Callable[[], None]) -> str | None:
     crc32, path = 0, folder / part.name
     try:
         if (size := path.stat().st_size) != part.size:
@@ -78,7 +78,7 @@ def damage(folder: Path, part: Part, on_progress: Callable[[], None]) -> str | N
     return None if crc32 == part.crc32 else f"{part.name} fails its checksum"
 
 
-def _write(path: Path, pieces: Iterable[Array]) -> Part:
+def _write(path: Path, pieces: Iterable[Array]) -> RowFile:
     size = crc32 = 0
     with path.open("wb") as file:
         for piece in pieces:
@@ -90,7 +90,7 @@ def _write(path: Path, pieces: Iterable[Array]) -> Part:
                 os.fsync(file.fileno())
         file.flush()
         os.fsync(file.fileno())
-    return Part(path.name, size, crc32)
+    return RowFile(path.name, size, crc32)
 
 
 def _pieces(path: Path, size: int) -> Iterator[bytes]:

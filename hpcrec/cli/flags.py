@@ -13,9 +13,9 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, TypeVar
 
-from hpcrec import durations
 from hpcrec.errors import InputError
 from hpcrec.options import BOOLEANS, Options, Pair, Size, flag
+from hpcrec.runtime import durations
 from hpcrec.text_table import aligned
 
 Config = TypeVar("Config", bound=Options)

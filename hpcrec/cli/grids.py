@@ -16,9 +16,9 @@ from hpcrec.cli.flags import as_path, as_text, convert, suggest, without_none
 from hpcrec.cli.recipe_files import KINDS, recipe_file, setting_name
 from hpcrec.cli.settings import train_config
 from hpcrec.errors import InputError
-from hpcrec.experiments.config import GRIDS
-from hpcrec.experiments.trial import Trial
 from hpcrec.options import flag
+from hpcrec.tools.config import GRIDS
+from hpcrec.tools.sweep.trial import Trial
 from hpcrec.training.config import TrainConfig
 
 Axes = dict[str, list[Any]]

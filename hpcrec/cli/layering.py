@@ -10,13 +10,7 @@ from hpcrec.models.code import file_in, with_file
 from hpcrec.models.registry import MODELS, config_class, default_model
 from hpcrec.options import defaults_of, flag
 from hpcrec.tasks.registry import TASKS, task_of
-from hpcrec.training.config import (
-    SECTIONS,
-    TrainConfig,
-    all_defaults,
-    settings_of,
-    task_named_by,
-)
+from hpcrec.training.config import SECTIONS, TrainConfig, all_defaults, settings_of, task_named_by
 
 
 def location_in(values: Values) -> Path | str | None:

@@ -1,10 +1,12 @@
-"""The `hpcrec` command."""
+"""The `hpcrec` command, which prints what the package logs once for each job."""
 
+import logging
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hpcrec.cli.commands import COMMANDS
-from hpcrec.cli.log_output import printing_log
 from hpcrec.cli.parser import parse
 from hpcrec.comm import launcher
 from hpcrec.errors import JobError, describe
@@ -31,3 +33,27 @@ def main(arguments: list[str] | None = None) -> int:
         else:
             print(message, file=sys.stderr, flush=True)
         return status
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "Warning: " * (record.levelno == logging.WARNING) + record.getMessage()
+
+
+class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:
+        raise  # A closed pipe or a full disk ends the job, as it does with `print`.
+
+
+@contextmanager
+def printing_log(is_root: bool) -> Iterator[None]:
+    handler = _Handler(sys.stdout) if is_root else logging.NullHandler()
+    handler.setFormatter(_Formatter())
+    logger = logging.getLogger("hpcrec")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Or a library that sets up the root logger would repeat each line.
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

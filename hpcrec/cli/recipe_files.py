@@ -13,7 +13,7 @@ from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.recipes import shipped_recipes
 from hpcrec.training.config import flag_groups
-from hpcrec.training.recipe import found_beside, read_recipe
+from hpcrec.training.state.config_file import found_beside, read_recipe
 
 KINDS = {f.name: f.type for group in flag_groups() for f in dataclasses.fields(group)}
 

@@ -1,30 +1,54 @@
-"""The settings of `train`, from its flags and a recipe."""
+"""The settings of `train`, from its flags, a recipe and the run in --init-from."""
 
-from collections.abc import Callable
+import argparse
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import Field
 from functools import partial
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from hpcrec.cli.cached_embedding import add_spellings, translate
 from hpcrec.cli.command import Values
-from hpcrec.cli.flags import (
-    Parser,
-    add_flags,
-    as_path,
-    listing,
-)
-from hpcrec.cli.inherited import inherited
+from hpcrec.cli.flags import Parser, add_flags, as_path, as_text, help_with_default, listing
 from hpcrec.cli.layering import location_in, merged_config
 from hpcrec.cli.recipe_files import recipe_file, recipe_values
-from hpcrec.cli.train_help import train_help
 from hpcrec.comm import launcher
+from hpcrec.data.clicks.manifest import MANIFEST
+from hpcrec.data.sessions import folders
 from hpcrec.errors import InputError, JobError
 from hpcrec.models.registry import MODELS
-from hpcrec.options import defaults_of
+from hpcrec.options import defaults_of, flag
 from hpcrec.recipes import description, shipped_recipes
 from hpcrec.tasks.registry import DEFAULT_TASK, TASKS, task_of
-from hpcrec.training.config import DeviceConfig, TrainConfig, flag_groups, settings_of
+from hpcrec.training.config import (
+    SECTIONS,
+    DeviceConfig,
+    TrainConfig,
+    flag_groups,
+    settings_of,
+    task_named_by,
+)
 
 Config = TypeVar("Config")
+COMMON = {
+    "dataset_dir", "global_batch_size", "shuffle_batches", "model", "model_args", "embedding_dim",
+    "optimizer", "learning_rate", "cache_ratio", "store_dir", "epochs", "max_steps", "eval_every",
+    "early_stopping_patience", "seed", "time_limit", "device", "precision", "days", "init_from",
+}  # fmt: skip
+# On sessions, the first of each is not what counts: their recipe sets the others.
+_SET_THROUGH = {
+    "optimizer": ("dense_optimizer", "sparse_optimizer"),
+    "learning_rate": ("dense_learning_rate", "sparse_learning_rate"),
+    "cache_ratio": ("cache_rows",),
+    "lr_decay_steps": ("lr_decay_to_end",),
+}
+_SECTIONS = ("tables", "sessions", "optimizer", "schedule")
+_OTHERS = (
+    "seed", "global_batch_size", "shuffle_batches", "item_column", "side_columns",
+    "multi_hot_sizes", "multi_hot_distribution_type",
+)  # fmt: skip
+_KINDS = ("optimizer", "dense_optimizer", "sparse_optimizer")
 
 
 def add_train_flags(parser: Parser) -> None:
@@ -98,3 +122,52 @@ def _task_defaults(task: str | None, values: Values) -> Values:
     shipped, own = shipped_recipes(), task and TASKS[task].recipe
     applies = own in shipped and values.get("recipe") not in shipped.values()
     return recipe_values(shipped[str(own)]) if applies else {}
+
+
+def train_help(
+    field: Field[Any], session_defaults: Mapping[str, Any], only_sessions: bool, everything: bool
+) -> str:
+    if not (everything or field.name in COMMON):
+        return argparse.SUPPRESS
+    on_sessions = session_defaults.get(field.name, field.default)
+    if only_sessions:
+        return help_with_default(field, on_sessions)
+    instead = [
+        f"{flag(name)} {as_text(session_defaults[name])}"
+        for name in _SET_THROUGH.get(field.name, ())
+        if name in session_defaults
+    ]
+    text = help_with_default(field, field.default)
+    if not instead and (on_sessions == field.default or f"(default: {on_sessions})" in text):
+        return text
+    note = f"for sessions: {' '.join(instead) or as_text(on_sessions)}"
+    merged, count = re.subn(r"(\(default: .*)\)$", rf"\1; {note})", text)
+    return merged if count else f"{text} (default {note})"
+
+
+def inherited(given: Values) -> Values:
+    """A run that resumes has them in its own config.toml, so the earlier one may be gone."""
+    if (source := given.get("init_from")) is None:
+        return {}
+    runs = [source] if given.get("overwrite") else [source, given.get("out")]
+    paths = [run / "config.toml" for run in runs if run and (run / "config.toml").exists()]
+    if not paths:
+        return {}
+    stored, sections = recipe_values(paths[0]), set(_SECTIONS)
+    kinds = [given[name] for name in _KINDS if name in given] + ["adagrad"] * given.get(
+        "adagrad", False
+    )
+    if any(kind != stored.get("optimizer") for kind in kinds):
+        sections.remove("optimizer")  # Its learning rate would not suit another.
+    models = [group for group in flag_groups() if issubclass(group, SECTIONS["model"])]
+    names = set(_OTHERS).union(*map(defaults_of, [*models, *map(SECTIONS.get, sections)]))
+    if TASKS[task_named_by(stored)].epochs_per_day:
+        names.add("epochs")
+    if not _is_prepared(given.get("dataset_dir")):
+        names |= {"num_embeddings", "num_embeddings_per_feature"}  # .npy ids are taken modulo them.
+    return {name: value for name, value in stored.items() if name in names}
+
+
+def _is_prepared(folder: Path | str | None) -> bool:
+    names = MANIFEST, folders.MANIFEST
+    return isinstance(folder, Path) and any((folder / name).exists() for name in names)

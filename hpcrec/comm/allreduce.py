@@ -7,7 +7,7 @@ import torch
 from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import World
-from hpcrec.device import Device
+from hpcrec.runtime.device import Device
 
 Wait = Callable[[], object]
 

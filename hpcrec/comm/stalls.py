@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpcrec.comm.job import SPEAKER_SECONDS, any_thread_may_call_mpi, end_job
 from hpcrec.comm.world import World
-from hpcrec.workers import holdup
+from hpcrec.runtime.workers import holdup
 
 if TYPE_CHECKING:
     from mpi4py import MPI

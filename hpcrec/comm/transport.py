@@ -8,8 +8,8 @@ import torch
 from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import Exchange, World
-from hpcrec.device import Device
 from hpcrec.errors import InputError
+from hpcrec.runtime.device import Device
 
 
 class RowTransport:

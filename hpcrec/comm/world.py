@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.meter import Meter, Traffic
-from hpcrec.workers import Worker
+from hpcrec.runtime.meter import Meter, Traffic
+from hpcrec.runtime.workers import Worker
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpcrec.comm.world import World
-from hpcrec.data.manifest import Manifest
-from hpcrec.data.session_manifest import SessionManifest
+from hpcrec.data.clicks.manifest import Manifest
+from hpcrec.data.sessions.manifest import SessionManifest
 
 _END_BYTES = 1 << 16
 

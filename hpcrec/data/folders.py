@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from hpcrec.data.manifest import in_numeric_order
+from hpcrec.data.clicks.manifest import in_numeric_order
 from hpcrec.errors import InputError
 
 _VERSIONED = (

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from hpcrec.atomic import write_text
 from hpcrec.comm.world import World
 from hpcrec.data.location import is_local
+from hpcrec.storage.atomic import write_text
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.keymap import KeyMap
+from hpcrec.jit.keymap import KeyMap
 
 
 class Tally:

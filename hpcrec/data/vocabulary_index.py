@@ -14,17 +14,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.manifest import NULL_ID, UNKNOWN_ID
-from hpcrec.data.parquet import reading
+from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID
+from hpcrec.data.clicks.parquet import reading
 from hpcrec.data.raw.buckets import bucket_names
-from hpcrec.data.raw.cells import Cells
-from hpcrec.data.raw.words import word_at
+from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.raw.text.words import word_at
 from hpcrec.errors import InputError
-from hpcrec.hashing import mix
 from hpcrec.jit import kernel
-from hpcrec.prefetch import AHEAD, prefetch
-from hpcrec.spill import Spill
-from hpcrec.tensor_files import Streamed, TensorFile, write_tensors
+from hpcrec.jit.hashing import mix
+from hpcrec.jit.prefetch import AHEAD, prefetch
+from hpcrec.storage.spill import Spill
+from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 
 _WORD = 8
 _SEGMENT_PLACES = 1 << 20

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hpcrec.embedding.policies import POLICIES, policy_names
+from hpcrec.embedding.cache.policies import POLICIES, policy_names
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, option
 

@@ -17,16 +17,16 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
-from hpcrec.device import Device, Event
-from hpcrec.embedding.cache import Usage
+from hpcrec.embedding.cache.device_rows import Usage
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.differentiable import GatherRows
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
-from hpcrec.embedding.kernels import Index, RowKernels, put_index
+from hpcrec.embedding.kernels.differentiable import GatherRows
+from hpcrec.embedding.kernels.interface import Index, RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS, PARTITIONED, deduplicate, number_keys, renumber
 from hpcrec.embedding.replicated import ReplicatedRows
 from hpcrec.embedding.table import Table
-from hpcrec.workers import Workers
+from hpcrec.runtime.device import Device, Event
+from hpcrec.runtime.workers import Workers
 
 
 class Request(NamedTuple):

@@ -11,12 +11,12 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import Arrival, Exchange, World
-from hpcrec.device import Device, Event
-from hpcrec.embedding.cache import DeviceRows, Pinned, Usage
-from hpcrec.embedding.kernels import Index, put_index
+from hpcrec.embedding.cache.device_rows import DeviceRows, Pinned, Usage
+from hpcrec.embedding.kernels.interface import Index, put_index
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.embedding.sharding import WholeRows
-from hpcrec.workers import Pending, Workers
+from hpcrec.runtime.device import Device, Event
+from hpcrec.runtime.workers import Pending, Workers
 
 Pieces = Iterator[tuple[Array, Array]]  # Of keys and their rows.
 

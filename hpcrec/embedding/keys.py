@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.hashing import mix
 from hpcrec.jit import kernel
+from hpcrec.jit.hashing import mix
 from hpcrec.schema import MAX_TABLE_SIZE
 
 ID_BITS = (MAX_TABLE_SIZE - 1).bit_length()
@@ -96,7 +96,7 @@ def _first_uses(keys: Array) -> Array:
         firsts[i], left[lost] = earliest[buckets[i]], i
         lost += np.uint64(keys[firsts[i]] != keys[i])
     while lost:
-        count, lost, attempt = np.int64(lost), np.uint64(0), attempt + 1
+        count, lost, attempt = int(lost), np.uint64(0), attempt + 1
         bits = _bits_for(count)
         for i in range(count):
             buckets[i] = mix(keys[left[i]] + attempt) >> np.uint64(64 - bits)

@@ -9,18 +9,18 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
-from hpcrec.device import Device
-from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.kernels import RowKernels
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels.interface import RowKernels
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.stores.store import item_pieces
+from hpcrec.runtime.device import Device
 
 
 class ReplicatedRows:
     """The replicated tables of one width, one after another. Every rank makes the same updates."""
 
     def __init__(
-        self, sizes: Array, first: FirstValues, kernels: RowKernels, world: World, device: Device
+        self, sizes: Array, first: RowInitializer, kernels: RowKernels, world: World, device: Device
     ) -> None:
         """`sizes` has the rows of each of the engine's tables, with 0 for those held elsewhere."""
         self.layout = first.layout

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from hpcrec.data.versioned import Format
 from hpcrec.errors import InputError
 from hpcrec.models.registry import NAME
 from hpcrec.options import restored
+from hpcrec.storage.versioned import Format
 
 DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetensors"
 VOCABULARY = "vocabulary"

@@ -14,11 +14,11 @@ import torch
 
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
-from hpcrec.inference import inputs
 from hpcrec.inference.checksums import verify
 from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.description import COPY_AGAIN, read_description
-from hpcrec.inference.scorer import Job, Scorer, Tally
+from hpcrec.inference.predict import inputs
+from hpcrec.inference.scorer import PredictJob, Scorer, UnseenCounts
 from hpcrec.models.factory import ModelFactory, UsersClass
 from hpcrec.tasks.registry import TASKS, TaskSpec
 
@@ -45,8 +45,8 @@ def open_scorer(
     return Opened(task, scorer)
 
 
-def open_job(opened: Opened, config: PredictConfig, spelling: SpellingConfig) -> Job:
-    job: Job = opened.task.load("job")(opened.scorer, config, spelling)
+def open_job(opened: Opened, config: PredictConfig, spelling: SpellingConfig) -> PredictJob:
+    job: PredictJob = opened.task.load("job")(opened.scorer, config, spelling)
     for name in config.keep:
         if name in job.columns.names or config.keep.count(name) > 1:
             raise InputError(f"the output would have two columns {name}. Take one out of --keep.")
@@ -77,7 +77,7 @@ class Model:
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         names = (keep,) if isinstance(keep, str) else tuple(map(str, keep))
         config = PredictConfig(names, None if top_k is None else operator.index(top_k), encoded)
-        job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), Tally()
+        job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), UnseenCounts()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]
         for task in job.tasks(source, None, World.alone()):

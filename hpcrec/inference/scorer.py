@@ -12,18 +12,18 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.raw.pieces import RawBlock
-from hpcrec.device import Device
 from hpcrec.inference.description import DENSE
-from hpcrec.inference.inputs import Source, Wanted
-from hpcrec.meter import Meter
-from hpcrec.tasks.replica import WEIGHTS, refuse_other_weights, set_tensors
-from hpcrec.tensor_files import TensorFile
+from hpcrec.inference.predict.inputs import ColumnRequest, InputSource
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
+from hpcrec.storage.tensor_files import TensorFile
+from hpcrec.training.replica import WEIGHTS, refuse_other_weights, set_tensors
 
 SKIP_ADVICE = " --bad-rows skip leaves such rows out."
 
 
 @dataclass
-class Tally:
+class UnseenCounts:
     """What is reported beside the scores."""
 
     rows: int = 0
@@ -32,7 +32,7 @@ class Tally:
     blank_lines: int = 0
     unseen: Counter[str] = field(default_factory=Counter)  # By column.
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "UnseenCounts") -> None:
         self.rows += other.rows
         self.skipped += other.skipped
         self.first_fault = self.first_fault or other.first_fault
@@ -40,14 +40,14 @@ class Tally:
         self.unseen.update(other.unseen)
 
     @staticmethod
-    def of(block: RawBlock, rows: int, faults: dict[int, str]) -> "Tally":
+    def of(block: RawBlock, rows: int, faults: dict[int, str]) -> "UnseenCounts":
         first = faults[min(faults)] if faults else None
-        return Tally(rows, len(faults), first, block.line_count - rows - len(faults))
+        return UnseenCounts(rows, len(faults), first, block.line_count - rows - len(faults))
 
 
 class Scored(NamedTuple):
     table: pa.Table
-    tally: Tally
+    tally: UnseenCounts
 
 
 Task = Callable[[], Scored]
@@ -62,15 +62,15 @@ class Scorer(Protocol):
         """A metric's title, the number of samples and its value, on held-out samples."""
 
 
-class Job(Wanted, Protocol):
+class PredictJob(ColumnRequest, Protocol):
     """Turns a source of rows into tasks for a scorer."""
 
     columns: pa.Schema  # Of the scores.
     scores_each_row: bool
 
-    def schema(self, source: Source) -> pa.Schema: ...
+    def schema(self, source: InputSource) -> pa.Schema: ...
 
-    def tasks(self, source: Source, scratch: Path | None, world: World) -> Iterator[Task]: ...
+    def tasks(self, source: InputSource, scratch: Path | None, world: World) -> Iterator[Task]: ...
 
 
 def on_device(target: torch.device | None) -> Device:

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.checkpoints.shelf import Checkpoint
+from hpcrec.checkpoints.manager import Checkpoint
 from hpcrec.comm.world import World
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.inference.description import Description, index_path
 from hpcrec.inference.tables import MappedTables
-from hpcrec.tensor_files import Streamed, TensorFile, write_tensors
+from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 
 SPARSE = "sparse"  # Among a description's features: the `tables`' numbers, and the `seed`.
 
@@ -66,7 +66,7 @@ class SparseTables:
         keys = TensorFile(index_path(folder, _KEYS), read_at_random=True).tensors[_KEYS]
         self._trained = TrainedKeys(keys, np.isin(np.arange(len(tables)), sparse["tables"]))
         layout = RowLayout(max(table.width for table in tables), "sgd")
-        self._first_values = FirstValues.of(tables, layout, sparse["seed"])
+        self._first_values = RowInitializer.of(tables, layout, sparse["seed"])
 
     def rows(self, keys: Array, width: int) -> Array:
         """As those of `MappedTables`."""

@@ -10,8 +10,8 @@ from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.errors import InputError
 from hpcrec.inference.description import TABLES, Description
 from hpcrec.jit import kernel
-from hpcrec.prefetch import AHEAD, prefetch
-from hpcrec.tensor_files import TensorFile
+from hpcrec.jit.prefetch import AHEAD, prefetch
+from hpcrec.storage.tensor_files import TensorFile
 
 INT8_EXTRA_BYTES = 8  # After a row's weights: its scale and its least value, in float32.
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from hpcrec.atomic import atomic_path
 from hpcrec.errors import InputError, JobError
+from hpcrec.storage.atomic import atomic_path
 
 FOLDER = "code"  # In a run, a sweep or an exported model.
 _PACKAGE = str(Path(__file__).parents[1]) + "/"

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from hpcrec.device import Device
 from hpcrec.errors import InputError
-from hpcrec.meter import Meter
 from hpcrec.models.code import users_errors
 from hpcrec.models.inputs import Features, Inputs
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
 
 _BATCH = 5
 Call = Callable[[Any], Any]

@@ -28,7 +28,7 @@ class ModelSpec:
 
 
 MODELS = {
-    "dlrm": ModelSpec("click", "hpcrec.models.dlrm:DlrmModel", DlrmConfig),
+    "dlrm": ModelSpec("click", "hpcrec.models.dlrm.model:DlrmModel", DlrmConfig),
     "xlnet": ModelSpec("next-item", "hpcrec.models.sessions.xlnet:XLNet", XlnetConfig),
 }
 

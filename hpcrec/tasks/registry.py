@@ -12,7 +12,7 @@ from typing import Any, Literal
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
 
-Part = Literal["course", "export", "scorer", "job", "plan"]
+Role = Literal["training", "export", "scorer", "job", "plan", "from_torchrec", "to_torchrec"]
 
 
 @dataclass(frozen=True)
@@ -20,13 +20,13 @@ class TaskSpec:
     data: str  # What it trains on, in words.
     matches: Callable[[Path | str], bool]  # Whether a --dataset-dir holds that.
     wanted_folder: str  # The advice for one that does not.
-    parts: dict[Part, str]
+    parts: dict[Role, str]
     sections: tuple[str, ...] = ()  # Those of TrainConfig that only this task takes.
     settings: tuple[str, ...] = ()  # The same among the settings in shared sections.
     recipe: str | None = None  # Gives its defaults, unless another shipped recipe is named.
     epochs_per_day: bool = False  # If so, --epochs is part of the schedule and cannot be raised.
 
-    def load(self, part: Part) -> Any:
+    def load(self, part: Role) -> Any:
         if part not in self.parts:
             raise InputError(f"`{part}` does not cover {self.data}. The manual gives their needs.")
         return pkgutil.resolve_name(self.parts[part])
@@ -46,11 +46,13 @@ TASKS = {
         _holds_clicks,
         "`hpcrec prepare` makes a dataset.",
         {
-            "course": "hpcrec.training.click_course:ClickCourse",
-            "export": "hpcrec.inference.click_weights:of_run",
-            "scorer": "hpcrec.inference.click_scorer:ClickScorer",
-            "job": "hpcrec.inference.click_job:ClickJob",
-            "plan": "hpcrec.advice.plan:plan_clicks",
+            "training": "hpcrec.tasks.click.training_plan:ClickTrainingPlan",
+            "export": "hpcrec.tasks.click.export:of_run",
+            "scorer": "hpcrec.tasks.click.scorer:ClickScorer",
+            "job": "hpcrec.tasks.click.scorer:ClickJob",
+            "plan": "hpcrec.tools.plan.estimate:plan_clicks",
+            "from_torchrec": "hpcrec.tasks.click.export:of_torchrec",
+            "to_torchrec": "hpcrec.tasks.click.export:write_state_dict",
         },
         settings=(
             "pooling", "qr_threshold", "qr_collisions", "qr_operation", "mixed_dim_threshold",
@@ -64,10 +66,10 @@ TASKS = {
         "Give the folder above the days, with DAY/train.parquet and DAY/valid.parquet. "
         "`hpcrec prepare sessions` makes one.",
         {
-            "course": "hpcrec.training.session_course:SessionCourse",
-            "export": "hpcrec.inference.session_weights:of_run",
-            "scorer": "hpcrec.inference.session_scorer:SessionScorer",
-            "job": "hpcrec.inference.session_job:SessionJob",
+            "training": "hpcrec.tasks.next_item.training_plan:SessionTrainingPlan",
+            "export": "hpcrec.tasks.next_item.export:of_run",
+            "scorer": "hpcrec.tasks.next_item.scorer:SessionScorer",
+            "job": "hpcrec.tasks.next_item.predict_job:SessionJob",
         },
         sections=("sessions", "days"),
         recipe="yoochoose",

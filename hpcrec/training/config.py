@@ -9,16 +9,16 @@ from typing import Any, Literal, TypeVar
 
 from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.sessions.config import DaysConfig
-from hpcrec.durations import Duration
 from hpcrec.embedding.config import CacheConfig, Kernels, TableConfig
 from hpcrec.models.config import ModelConfig
 from hpcrec.models.registry import MODELS, config_class, default_model
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.options import Options, defaults_of, option, values_of
+from hpcrec.runtime.durations import Duration
 from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
-from hpcrec.training.init_config import InitConfig
-from hpcrec.training.optimizer_config import OptimizerConfig
-from hpcrec.training.schedule import ScheduleConfig
+from hpcrec.training.optim.config import OptimizerConfig
+from hpcrec.training.optim.schedule import ScheduleConfig
+from hpcrec.training.warm_start.config import InitConfig
 
 PrecisionName = Literal["fp32", "tf32", "bf16", "fp16"]
 Section = TypeVar("Section", bound=Options)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.batch import Batch
-from hpcrec.tasks.task import Figures
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.console import Console
-from hpcrec.training.course import Course
-from hpcrec.training.pauses import Pauses
-from hpcrec.training.progress import Progress
+from hpcrec.training.logs.console import Console
+from hpcrec.training.logs.progress import Progress
+from hpcrec.training.logs.tracing import traced
+from hpcrec.training.stop_coordinator import StopCoordinator
 from hpcrec.training.stopping import Ending, Position
-from hpcrec.training.tracing import traced
+from hpcrec.training.task import Metrics
 from hpcrec.training.trainer import Trainer
+from hpcrec.training.training_plan import TrainingPlan
 
 
 class Stopped(Exception):
@@ -24,13 +24,13 @@ class Stopped(Exception):
 
 def score(
     trainer: Trainer,
-    course: Course,
+    plan: TrainingPlan,
     split: str,
     epoch: int,
-    pauses: Pauses,
+    pauses: StopCoordinator,
     predictions: Path | None = None,
-) -> Figures:
-    reader, evaluation = course.reader(split, epoch), course.evaluation(split, epoch, predictions)
+) -> Metrics:
+    reader, evaluation = plan.reader(split, epoch), plan.evaluation(split, epoch, predictions)
     with trainer.reading(reader.batches()) as batches:
         figures = trainer.evaluate(pauses.until_pause(batches, saving=False), evaluation)
     if figures["samples"] + figures.get("skipped", 0) != reader.rows:
@@ -42,10 +42,10 @@ def score(
 class Epochs:
     config: TrainConfig
     trainer: Trainer
-    course: Course
+    plan: TrainingPlan
     position: Position
     progress: Progress
-    pauses: Pauses
+    pauses: StopCoordinator
     console: Console
     save: Callable[[], Any]
     _traced: bool = False
@@ -53,7 +53,7 @@ class Epochs:
     def run(self) -> Ending:
         position = self.position
         while not (ending := self._ending()):
-            reader = self.course.reader("train", position.epoch)
+            reader = self.plan.reader("train", position.epoch)
             if position.step == 0:
                 self.progress.start_epoch()
             with self.trainer.reading(reader.batches(position.epoch, position.step)) as batches:
@@ -65,16 +65,16 @@ class Epochs:
         return ending
 
     def _ending(self) -> Ending | None:
-        return self.position.ending(self.course.run, self.trainer.steps)
+        return self.position.ending(self.plan.run, self.trainer.steps)
 
     def _epoch_end(self) -> int:
-        steps = self.course.reader("train", self.position.epoch).steps
+        steps = self.plan.reader("train", self.position.epoch).steps
         return self.trainer.steps + steps - self.position.step
 
     def _next_validation(self) -> int:
         """Past the epoch's end, if there is none in this epoch."""
         run, steps = self.config.run, self.trainer.steps
-        due = self._epoch_end() + (not self.course.validates_after(self.position.epoch))
+        due = self._epoch_end() + (not self.plan.validates_after(self.position.epoch))
         if run.eval_every:
             earliest = max(steps, self.position.validated_step + 1)
             due = min(due, earliest + -earliest % run.eval_every)
@@ -117,9 +117,9 @@ class Epochs:
     def _validate(self) -> bool:
         """Returns whether this is the best step so far."""
         trainer, position = self.trainer, self.position
-        figures = score(trainer, self.course, "validation", position.epoch, self.pauses)
+        figures = score(trainer, self.plan, "validation", position.epoch, self.pauses)
         self.progress.validated(position.epoch, figures)
-        self.console.say("\n".join(self.course.result_lines("validation", figures)))
+        self.console.say("\n".join(self.plan.result_lines("validation", figures)))
         position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
         if trainer.steps == self._epoch_end():
             position.end_epoch(figures)

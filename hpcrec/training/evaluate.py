@@ -3,20 +3,19 @@
 import json
 from pathlib import Path
 
-from hpcrec.atomic import write_text
-from hpcrec.checkpoints.shelf import Shelf
+from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.models.registry import CODE
-from hpcrec.training import machine
-from hpcrec.training.assembly import open_trainer
+from hpcrec.storage.atomic import write_text
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.console import Console
-from hpcrec.training.course import TITLES
-from hpcrec.training.courses import open_course
-from hpcrec.training.identity import refuse_differences
-from hpcrec.training.resuming import final_checkpoint
-from hpcrec.training.run_folder import EVALUATION
+from hpcrec.training.logs.console import Console
+from hpcrec.training.setup import machine
+from hpcrec.training.setup.builder import open_trainer
+from hpcrec.training.state.fingerprint import refuse_differences
+from hpcrec.training.state.resuming import final_checkpoint
+from hpcrec.training.state.run_folder import EVALUATION
+from hpcrec.training.training_plan import TITLES, open_plan
 
 _VERSION = 1
 
@@ -24,25 +23,25 @@ _VERSION = 1
 def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> None:
     machine.use_huge_pages()
     say = Console(world.is_root).say
-    checkpoint = final_checkpoint(Shelf(run, world), say)
+    checkpoint = final_checkpoint(CheckpointManager(run, world), say)
     if checkpoint is None:
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
-    course = open_course(config, world, checkpoint.manifest.identity)
-    needed = course.for_scoring(identity := course.identity())
+    plan = open_plan(config, world, checkpoint.manifest.identity)
+    needed = plan.for_scoring(identity := plan.identity())
     if identity.get(CODE) != checkpoint.manifest.identity.get(CODE):
         say(f"Warning: {config.model.name} is not the code that the checkpoint was trained with.")
     advice = "Give a dataset that is encoded like the one it trained on."
     refuse_differences(checkpoint.manifest.identity, needed, run, advice)
 
     say(f"Scoring {checkpoint.folder}.")
-    last_epoch, figures = course.run.epochs or 1, {}
-    with open_trainer(config, course, checkpoint, world, say) as (trainer, _):
+    last_epoch, figures = plan.run.epochs or 1, {}
+    with open_trainer(config, plan, checkpoint, world, say) as (trainer, _):
         for split, title in TITLES.items():
-            batches = course.reader(split, last_epoch).batches()
-            figures[title] = trainer.evaluate(batches, course.evaluation(split, last_epoch, None))
-            say("\n".join(course.result_lines(split, figures[title])))
+            batches = plan.reader(split, last_epoch).batches()
+            figures[title] = trainer.evaluate(batches, plan.evaluation(split, last_epoch, None))
+            say("\n".join(plan.result_lines(split, figures[title])))
     if world.is_root:
         steps = checkpoint.manifest.state["progress"]["run"]["steps"]
         content = {"format_version": _VERSION, "ranks": world.size, "steps": steps, **figures}

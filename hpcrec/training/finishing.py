@@ -4,23 +4,23 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from hpcrec.checkpoints.shelf import Shelf
-from hpcrec.meter import Reading
-from hpcrec.training import report
-from hpcrec.training.assembly import open_trainer
+from hpcrec.checkpoints.manager import CheckpointManager
+from hpcrec.runtime.meter import MeterReading
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.course import TITLES, Course, Say
 from hpcrec.training.epochs import Stopped, score
-from hpcrec.training.pauses import Pause, Pauses
-from hpcrec.training.resuming import checkpoint_of
-from hpcrec.training.run_folder import RunFolder
+from hpcrec.training.logs import overview
+from hpcrec.training.setup.builder import open_trainer
+from hpcrec.training.state.resuming import checkpoint_of
+from hpcrec.training.state.run_folder import RunFolder
+from hpcrec.training.stop_coordinator import Pause, StopCoordinator
 from hpcrec.training.trainer import Trainer
+from hpcrec.training.training_plan import TITLES, Say, TrainingPlan
 
 
 @dataclass(frozen=True)
 class Trained:
     summary: dict[str, Any]  # The test adds its figures, and the peaks of memory.
-    timed: Reading
+    timed: MeterReading
     best_step: int | None  # With early stopping.
 
     @property
@@ -28,35 +28,47 @@ class Trained:
         return "test" in self.summary
 
     def test(
-        self, trainer: Trainer, course: Course, pauses: Pauses, folder: RunFolder, say: Say
+        self,
+        trainer: Trainer,
+        plan: TrainingPlan,
+        pauses: StopCoordinator,
+        folder: RunFolder,
+        say: Say,
     ) -> None:
         """Collective."""
         epoch = self.summary["val_by_step"][-1]["epoch"]
-        predicted = course.predicted_splits(epoch) if course.run.save_predictions else []
+        predicted = plan.predicted_splits(epoch) if plan.run.save_predictions else []
         for split in dict.fromkeys([*predicted, "test"]):
             with folder.predictions(TITLES[split], split in predicted) as path:
-                figures = score(trainer, course, split, epoch, pauses, path)
-        say("\n".join(course.result_lines("test", figures)))
-        resources = report.resource_figures(self.timed, trainer.device, trainer.world)
-        self.summary.update(test=figures, **course.test_details(), **resources)
+                figures = score(trainer, plan, split, epoch, pauses, path)
+        say("\n".join(plan.result_lines("test", figures)))
+        resources = overview.resource_figures(self.timed, trainer.device, trainer.world)
+        self.summary.update(test=figures, **plan.test_details(), **resources)
 
     def test_best(
-        self, config: TrainConfig, course: Course, folder: RunFolder, shelf: Shelf, say: Say
+        self,
+        config: TrainConfig,
+        plan: TrainingPlan,
+        folder: RunFolder,
+        manager: CheckpointManager,
+        say: Say,
     ) -> None:
         """Collective. A signal or the time limit leaves the run untested."""
         assert self.best_step is not None
-        world, best = shelf.world, checkpoint_of(self.best_step, shelf, say)
+        world, best = manager.world, checkpoint_of(self.best_step, manager, say)
         say(f"Scoring {best.folder}.")
-        with open_trainer(config, course, best, world, lambda _: None) as (trainer, _):
+        with open_trainer(config, plan, best, world, lambda _: None) as (trainer, _):
             # The run is saved, and scoring adds no rows.
-            pauses = Pauses(config.checkpoints, trainer.lookahead, lambda: 0, lambda: False, world)
+            pauses = StopCoordinator(
+                config.checkpoints, trainer.lookahead, lambda: 0, lambda: False, world
+            )
             try:
-                self.test(trainer, course, pauses, folder, say)
+                self.test(trainer, plan, pauses, folder, say)
             except Stopped:
                 say_stopped(pauses, self.summary["train"]["steps"], folder, say)
 
 
-def say_stopped(pauses: Pauses, steps: int, folder: RunFolder, say: Say) -> None:
+def say_stopped(pauses: StopCoordinator, steps: int, folder: RunFolder, say: Say) -> None:
     folder.note_time()
     why = "a signal" if pauses.reason == Pause.SIGNAL else "the time limit"
     say(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup, Request
-from hpcrec.meter import Meter
-from hpcrec.workers import Pending
+from hpcrec.runtime.meter import Meter
+from hpcrec.runtime.workers import Pending
 
 _Routed = Pending[tuple[Batch, Request] | None]  # None after the last batch.
 

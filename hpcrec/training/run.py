@@ -3,26 +3,26 @@
 import gc
 from pathlib import Path
 
-from hpcrec.checkpoints.shelf import Checkpoint, Shelf
+from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
 from hpcrec.comm.stalls import watching_for_stalls
 from hpcrec.comm.world import World
 from hpcrec.errors import STOPPED_EARLY
 from hpcrec.models.registry import CODE
 from hpcrec.tasks.registry import TASKS
-from hpcrec.training import machine, resuming
-from hpcrec.training.assembly import open_trainer
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.console import Console
-from hpcrec.training.course import Course, Start
-from hpcrec.training.courses import open_course
 from hpcrec.training.finishing import Trained
-from hpcrec.training.graphs import train_from_graphs
-from hpcrec.training.identity import Identity
-from hpcrec.training.init_from import find_origin
-from hpcrec.training.kept_code import with_one_code
-from hpcrec.training.launch import Launch
-from hpcrec.training.run_folder import RunFolder, open_run_folder
-from hpcrec.training.tracing import check_trace_folder
+from hpcrec.training.logs.console import Console
+from hpcrec.training.logs.tracing import check_trace_folder
+from hpcrec.training.setup import machine
+from hpcrec.training.setup.builder import open_trainer
+from hpcrec.training.setup.graphs import train_from_graphs
+from hpcrec.training.state import resuming
+from hpcrec.training.state.fingerprint import RunFingerprint
+from hpcrec.training.state.kept_code import with_one_code
+from hpcrec.training.state.run_folder import RunFolder, open_run_folder
+from hpcrec.training.training_job import TrainingJob
+from hpcrec.training.training_plan import Start, TrainingPlan, open_plan
+from hpcrec.training.warm_start.sources import find_origin
 
 
 def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> int:
@@ -33,17 +33,17 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         config = with_one_code(config, out, overwrite, world)
         origin = find_origin(config, out, overwrite, world)
         config = origin.config
-        course = open_course(config, world, origin.earlier)
-        course.check_trainable()
-        identity = course.identity() | origin.marks()
+        plan = open_plan(config, world, origin.earlier)
+        plan.check_trainable()
+        identity = plan.identity() | origin.marks()
         if config.run.profile_dir:
             check_trace_folder(config.run.profile_dir)
         with open_run_folder(out, overwrite, world) as folder:
-            shelf, start = Shelf(folder.path, world), None
-            if not resuming.wants_overwrite(overwrite, shelf):
+            manager, start = CheckpointManager(folder.path, world), None
+            if not resuming.wants_overwrite(overwrite, manager):
                 free = CODE if config.checkpoints.allow_code_change else None
                 same = {name: value for name, value in identity.items() if name != free}
-                point = resuming.starting_point(folder, shelf, same, course, console.say)
+                point = resuming.starting_point(folder, manager, same, plan, console.say)
                 if point == "finished":
                     more = "Raise --epochs, or whichever limit ended it, to train on, or give"
                     how = "Give" if TASKS[config.task].epochs_per_day else more
@@ -52,32 +52,32 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
                     )
                     return 0
                 start = point if isinstance(point, Checkpoint) else None
-            first = start or origin.initial(course, identity, folder.path, world, console.say)
-            trained = _launch(config, course, identity, folder, shelf, first, console)
+            first = start or origin.initial(plan, identity, folder.path, world, console.say)
+            trained = _launch(config, plan, identity, folder, manager, first, console)
             if trained is not None and not trained.is_tested:
                 gc.collect()  # The last step's tables make room for the best's.
-                trained.test_best(config, course, folder, shelf, console.say)
+                trained.test_best(config, plan, folder, manager, console.say)
             if trained is None or not trained.is_tested:
                 return STOPPED_EARLY
-            folder.finish(trained.summary, course.result_files(trained.summary))
-            shelf.tidy(config.checkpoints.keep_checkpoints, trained.best_step)
+            folder.finish(trained.summary, plan.result_files(trained.summary))
+            manager.tidy(config.checkpoints.keep_checkpoints, trained.best_step)
             return 0
 
 
 def _launch(
     config: TrainConfig,
-    course: Course,
-    identity: Identity,
+    plan: TrainingPlan,
+    identity: RunFingerprint,
     folder: RunFolder,
-    shelf: Shelf,
+    manager: CheckpointManager,
     start: Start,
     console: Console,
 ) -> Trained | None:
-    with open_trainer(config, course, start, shelf.world, console.say) as (trainer, setup):
+    with open_trainer(config, plan, start, manager.world, console.say) as (trainer, setup):
         if config.device.cuda_graphs:
             train_from_graphs(trainer, config)
         resumed = start if isinstance(start, Checkpoint) else None
-        launch = Launch(config, course, identity, trainer, folder, shelf, resumed, console)
+        launch = TrainingJob(config, plan, identity, trainer, folder, manager, resumed, console)
         try:
             return launch.run(setup)
         finally:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from hpcrec.tasks.task import Figures
 from hpcrec.training.config import RunConfig
+from hpcrec.training.task import Metrics
 
 Ending = Literal["target_auroc", "early_stopping", "max_steps", "epochs"]
 Validation = dict[str, Any]  # `step`, `epoch` and the figures.
@@ -28,7 +28,7 @@ class Position:
     epoch: int = 1
     step: int = 0  # Those done in this epoch. It ends with its validation.
     # Those that ended an epoch. None for an epoch that needed none.
-    validations: list[Figures | None] = field(default_factory=list)
+    validations: list[Metrics | None] = field(default_factory=list)
     history: list[Validation] = field(default_factory=list)  # All of them.
     watch: Watch = Watch()
 
@@ -48,7 +48,7 @@ class Position:
     def validated_step(self) -> int:
         return self.history[-1]["step"] if self.history else 0
 
-    def end_epoch(self, figures: Figures | None) -> None:
+    def end_epoch(self, figures: Metrics | None) -> None:
         self.validations.append(figures)
         self.epoch, self.step = self.epoch + 1, 0
 
@@ -76,5 +76,5 @@ class Position:
         return [one for one in watched if one.get(self.watch.metric) is not None]
 
 
-def figures_of(validation: Validation) -> Figures:
+def figures_of(validation: Validation) -> Metrics:
     return {name: value for name, value in validation.items() if name not in ("step", "epoch")}

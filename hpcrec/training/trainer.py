@@ -14,17 +14,17 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.comm.world import World
-from hpcrec.device import Device, Download
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup
 from hpcrec.errors import JobError
-from hpcrec.meter import Reading
-from hpcrec.tasks.task import Evaluation, Figures, Scores, Task
-from hpcrec.training.dense import DenseOptimizer
-from hpcrec.training.machine import return_freed_memory
+from hpcrec.runtime.device import Device, Download
+from hpcrec.runtime.meter import MeterReading
+from hpcrec.training.logs.progress import Step
+from hpcrec.training.optim.dense import DenseOptimizer
+from hpcrec.training.optim.precision import Precision
+from hpcrec.training.optim.update import Update
 from hpcrec.training.pipeline import Pipeline
-from hpcrec.training.precision import Precision
-from hpcrec.training.progress import Step
-from hpcrec.training.update import Update
+from hpcrec.training.setup.machine import return_freed_memory
+from hpcrec.training.task import Evaluation, Metrics, Scores, Task
 
 _SECONDS_BETWEEN_TRIMS = 30
 
@@ -49,7 +49,7 @@ class Trainer:
         self.precision.begin_pass(training=True)
         meter, pipeline = self.world.meter, self._pipeline(batches, self._training_keys)
         # A device's loss is read a step late, so that the host never waits for the step in hand.
-        unread: deque[tuple[Batch, Download, Reading]] = deque()
+        unread: deque[tuple[Batch, Download, MeterReading]] = deque()
         delay = 0 if self.device.is_host else 1
         meter.take()
         for batch, lookup in pipeline:
@@ -63,7 +63,7 @@ class Trainer:
         while unread:
             yield self._checked(*unread.popleft())
 
-    def evaluate(self, batches: Iterator[Batch], evaluation: Evaluation) -> Figures:
+    def evaluate(self, batches: Iterator[Batch], evaluation: Evaluation) -> Metrics:
         """Always in float32, since scores of lower precision would tie."""
         self.task.model.eval()
         self.precision.begin_pass(training=False)
@@ -139,7 +139,7 @@ class Trainer:
         lookups = self.engine.split(lookup, [len(self.task.keys(piece)) for piece in pieces])
         return list(zip(pieces, lookups, strict=True))
 
-    def _checked(self, batch: Batch, download: Download, reading: Reading) -> Step:
+    def _checked(self, batch: Batch, download: Download, reading: MeterReading) -> Step:
         self.steps += 1
         loss = float(self.device.collect(download)) / batch.global_size
         if not math.isfinite(loss):

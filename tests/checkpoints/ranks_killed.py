@@ -9,19 +9,19 @@ import signal
 import sys
 from itertools import count
 
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
 
 with heavy_imports():
     import numba
 
-    from hpcrec.checkpoints import manifest, parts, shelf
+    from hpcrec.checkpoints import manager, manifest, parts
     from hpcrec.cli.main import main
     from hpcrec.comm.launcher import launched_rank
+    from hpcrec.embedding.cache.planner import SlotPlanner
     from hpcrec.embedding.engine import EmbeddingEngine
-    from hpcrec.embedding.planner import SlotPlanner
     from hpcrec.embedding.stores.host import HostStore
-    from hpcrec.tasks.click import ClickTask
-    from hpcrec.training.run_folder import RunFolder
+    from hpcrec.tasks.click.task import ClickTask
+    from hpcrec.training.state.run_folder import RunFolder
 
 MOMENTS = {
     "update": (EmbeddingEngine, "update"),
@@ -29,8 +29,8 @@ MOMENTS = {
     "later rows": (HostStore, "items"),
     "tensors": (parts, "write_tensors"),
     "manifest": (manifest.Manifest, "write"),
-    "publishing": (shelf, "_sync"),
-    "removing": (shelf.shutil, "rmtree"),
+    "publishing": (manager, "_sync"),
+    "removing": (manager.shutil, "rmtree"),
     "restoring": (HostStore, "write"),
     "scoring": (ClickTask, "score"),
     "summary": (RunFolder, "finish"),

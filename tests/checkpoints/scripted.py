@@ -24,7 +24,7 @@ def run_script(ranks, folder, script):
 def signalling(method, rank, name, call):
     """One rank signals itself in that call of Trainer._step or ClickTask.score."""
     from hpcrec.comm.launcher import launched_rank
-    from hpcrec.tasks.click import ClickTask
+    from hpcrec.tasks.click.task import ClickTask
     from hpcrec.training.trainer import Trainer
 
     owner = {"_step": Trainer, "score": ClickTask}[method]

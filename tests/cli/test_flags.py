@@ -11,7 +11,7 @@ from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.errors import InputError
 from hpcrec.options import flag
-from hpcrec.training.recipe import format_recipe
+from hpcrec.training.state.config_file import format_recipe
 from tests.launch import run
 
 

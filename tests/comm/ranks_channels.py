@@ -19,11 +19,11 @@ import torch.distributed as dist
 
 from hpcrec.comm import group, trial
 from hpcrec.comm.job import mpi_job
-from hpcrec.device import Device
 from hpcrec.errors import JobError
-from hpcrec.training import machine
-from hpcrec.training.channels import open_channels
+from hpcrec.runtime.device import Device
 from hpcrec.training.config import DeviceConfig
+from hpcrec.training.setup import machine
+from hpcrec.training.setup.channels import open_channels
 
 FOLDER, CPU = Path(sys.argv[1]), torch.device("cpu")
 SHORT_LIMIT = 5.0

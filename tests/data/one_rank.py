@@ -6,9 +6,9 @@ import numpy as np
 
 from hpcrec.batch import join_samples
 from hpcrec.comm.world import World
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.dataset import open_dataset
-from hpcrec.data.reader import Reader
+from hpcrec.data.loader.reader import Reader
 
 WORLD = World.alone()
 SHUFFLED = ReaderConfig(global_batch_size=4, shuffle_batches=True)

@@ -9,8 +9,8 @@ import numpy as np
 import petastorm
 
 from hpcrec.comm.job import mpi_job
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig
-from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
 from tests.data.one_rank import SHUFFLED, rest_of_an_epoch
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.comm.job import mpi_job
-from hpcrec.data import order
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.dataset import open_dataset
-from hpcrec.data.reader import Reader
+from hpcrec.data.loader import order
+from hpcrec.data.loader.reader import Reader
 
 folder, out, ways = Path(sys.argv[1]), Path(sys.argv[2]), json.loads(sys.argv[3])
 order.WINDOW_ROWS = 25_000  # Several windows in a small dataset.

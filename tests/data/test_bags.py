@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data import frequencies
-from hpcrec.data.manifest import CategoricalFeature, DenseFeature, Manifest, Part
-from hpcrec.data.source import RandomSource
+from hpcrec.data.clicks import frequencies
+from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature, Manifest, Part
+from hpcrec.data.loader.source import RandomSource
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS, Schema
 from tests.data.one_rank import open_alone, read_all

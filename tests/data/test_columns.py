@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hpcrec.data.columns import Columns
+from hpcrec.data.clicks.columns import Columns
 from hpcrec.errors import InputError
 from hpcrec.schema import NO_ID, Schema
 

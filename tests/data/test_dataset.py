@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data import order
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.dataset import open_dataset
+from hpcrec.data.loader import order
 from hpcrec.errors import InputError
 from tests.data.one_rank import WORLD, batches, open_alone, read_all
 from tests.encoded import SIZES, make_table, with_value

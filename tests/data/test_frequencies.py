@@ -3,7 +3,7 @@ from collections import Counter
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data import frequencies
+from hpcrec.data.clicks import frequencies
 from tests.data.one_rank import open_alone
 from tests.encoded import SIZES, make_table
 

@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from hpcrec.data import npy
+from hpcrec.data.clicks import npy
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS
 from tests.data.one_rank import open_alone, read_all

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.dataset import open_dataset
 from hpcrec.errors import InputError
 from tests.data.one_rank import WORLD, open_alone, read_all
 from tests.encoded import make_table, with_value

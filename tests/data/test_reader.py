@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data import order
 from hpcrec.data.config import ReaderConfig
-from hpcrec.data.reader import Reader
+from hpcrec.data.loader import order
+from hpcrec.data.loader.reader import Reader
 from tests.data.one_rank import WORLD, open_alone
 from tests.encoded import make_table
 from tests.launch import run

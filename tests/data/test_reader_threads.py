@@ -9,11 +9,11 @@ import pytest
 
 from hpcrec.batch import sample_dtype
 from hpcrec.cli.parser import parse, train_config
-from hpcrec.data import order, read_ahead, reader
 from hpcrec.data.config import ReaderConfig
+from hpcrec.data.loader import order, read_ahead, reader
 from hpcrec.errors import InputError
 from hpcrec.schema import Schema
-from hpcrec.training.course import reader_config
+from hpcrec.training.training_plan import reader_config
 from tests.data.one_rank import WORLD, open_alone
 
 PIECE, WINDOW = 16, 300

@@ -7,8 +7,8 @@ import pytest
 
 from hpcrec.cli.main import main
 from hpcrec.comm.world import World
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.dataset import open_dataset
 from hpcrec.schema import NO_ID
 
 

@@ -10,16 +10,16 @@ import numpy as np
 import torch
 
 from hpcrec.checkpoints import parts
-from hpcrec.checkpoints.shelf import Shelf
+from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.transport import RowTransport
-from hpcrec.device import Device
+from hpcrec.embedding.builder import open_engine
 from hpcrec.embedding.config import CacheConfig, RowLayout
-from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
 from hpcrec.embedding.keys import by_table, pack_keys
-from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.embedding.opening import open_engine
 from hpcrec.embedding.table import Table
 from hpcrec.errors import JobError
+from hpcrec.runtime.device import Device
 
 WIDTH, STEPS, RATE = 7, 8, 0.1
 # Three ranks pad the slices of all three widths, and one rank has none of the narrowest.
@@ -45,7 +45,7 @@ def train_plainly(optimizer, ranks):
     """The last weights of every key, and each step's squared norm."""
     weights, norms = [], []
     for i, table in enumerate(TABLES):
-        first = FirstValues.of(TABLES, RowLayout(table.width, "sgd"), seed=3)
+        first = RowInitializer.of(TABLES, RowLayout(table.width, "sgd"), seed=3)
         weights.append(torch.tensor(first.make((i << 40) + np.arange(table.rows))))
         weights[i].requires_grad_()
     kind = {"adam": torch.optim.SparseAdam, "adagrad": torch.optim.Adagrad}[optimizer]
@@ -128,7 +128,7 @@ def check_full_disk(world, folder):
             patch.object(parts, "write_rows", side_effect=write),
             np.testing.assert_raises_regex(JobError, "No space"),
         ):
-            Shelf(folder, world).save(2, {}, {}, {}, engine.changed_rows())
+            CheckpointManager(folder, world).save(2, {}, {}, {}, engine.changed_rows())
 
 
 if __name__ == "__main__":

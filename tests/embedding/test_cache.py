@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrec.device import Device
-from hpcrec.embedding.cache import DeviceRows
+from hpcrec.embedding.cache.device_rows import DeviceRows
+from hpcrec.embedding.cache.resident import ResidentPlanner
 from hpcrec.embedding.config import CacheConfig, RowLayout
-from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.numba_kernels import NumbaKernels
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
+from hpcrec.embedding.kernels.torch_kernels import TorchKernels
 from hpcrec.embedding.keys import ID_BITS
-from hpcrec.embedding.resident import ResidentPlanner
 from hpcrec.embedding.stores.host import HostStore
-from hpcrec.embedding.torch_kernels import TorchKernels
 from hpcrec.errors import InputError
-from hpcrec.meter import Meter
-from hpcrec.workers import Workers
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
+from hpcrec.runtime.workers import Workers
 
-FIRST = FirstValues(RowLayout(3, "rowwise-adagrad"), np.ones(1, np.float32), seed=0)
+FIRST = RowInitializer(RowLayout(3, "rowwise-adagrad"), np.ones(1, np.float32), seed=0)
 CPU = torch.device("cpu")
 
 

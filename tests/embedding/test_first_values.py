@@ -2,14 +2,14 @@ import numpy as np
 from scipy.stats import kstest
 
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues, default_scales
+from hpcrec.embedding.initializer import RowInitializer, default_scales
 from hpcrec.embedding.keys import pack_keys
 
 KEYS = pack_keys(np.arange(2), np.arange(2000)[:, None]).T
 
 
 def make(keys, seed=0, optimizer="sgd"):
-    return FirstValues(RowLayout(16, optimizer), default_scales([4, 10_000]), seed).make(
+    return RowInitializer(RowLayout(16, optimizer), default_scales([4, 10_000]), seed).make(
         keys.copy()
     )
 

@@ -5,15 +5,15 @@ import pytest
 import torch
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
-from hpcrec.device import Device
-from hpcrec.embedding import fbgemm_kernels
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.kernel_choice import choose_kernels
-from hpcrec.embedding.kernels import put_index
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels import fbgemm_kernels
+from hpcrec.embedding.kernels.choice import choose_kernels
+from hpcrec.embedding.kernels.interface import put_index
+from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 from hpcrec.embedding.keys import pack_keys
-from hpcrec.embedding.triton_kernels import TritonKernels
 from hpcrec.errors import InputError
+from hpcrec.runtime.device import Device
 from tests.data.one_rank import WORLD
 
 CPU = torch.device("cpu")
@@ -101,7 +101,7 @@ def test_an_index_lists_each_rows_items_in_order(items):
 @pytest.mark.parametrize("seed", [0, 2**63 - 1])
 def test_first_values_in_the_slots_are_the_hosts(name, seed):
     layout, ranges = RowLayout(12, "adagrad"), np.array([[0.3, 1e-4], [0, 0.7]], np.float32)
-    first = FirstValues(layout, ranges[0], seed, ranges[1], first_column=24)
+    first = RowInitializer(layout, ranges[0], seed, ranges[1], first_column=24)
     keys = pack_keys(np.arange(200) % 2, np.arange(200) ** 5)
     table, slots = chosen(name, layout).table(300, layout, CPU), torch.randperm(300)[:200]
     table.initialize(slots, torch.from_numpy(keys), first)

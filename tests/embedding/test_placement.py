@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from hpcrec.data.raw.synth import KAGGLE_CARDINALITIES
+from hpcrec.data.synth.clicks import KAGGLE_CARDINALITIES
 from hpcrec.embedding.config import CacheConfig
 from hpcrec.embedding.placement import Placement
 from hpcrec.embedding.table import Table

@@ -3,10 +3,9 @@ from collections import Counter, deque
 import numpy as np
 import pytest
 
-from hpcrec.embedding.drift import DriftMeter
-from hpcrec.embedding.eviction import DatasetPolicy, LfuPolicy
-from hpcrec.embedding.history import ScoreHistory
-from hpcrec.embedding.planner import SlotPlanner
+from hpcrec.embedding.cache.eviction import DatasetPolicy, DriftMeter, LfuPolicy
+from hpcrec.embedding.cache.history import ScoreHistory
+from hpcrec.embedding.cache.planner import SlotPlanner
 
 
 def planner_of(slots, eviction="lfu"):

@@ -13,7 +13,7 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.stores.file import FileStore
 from hpcrec.embedding.stores.host import HostStore
 from hpcrec.errors import InputError, JobError
-from hpcrec.hashing import mix
+from hpcrec.jit.hashing import mix
 
 MIB = 1 << 20
 

@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrec import triton_launch
-from hpcrec.device import Device
-from hpcrec.embedding import triton_kernels
 from hpcrec.embedding.config import Optimizer, RowLayout
-from hpcrec.embedding.first_values import FirstValues
-from hpcrec.embedding.kernel_choice import choose_kernels
-from hpcrec.embedding.kernels import Index, put_index
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels import triton_kernels
+from hpcrec.embedding.kernels.choice import choose_kernels
+from hpcrec.embedding.kernels.interface import Index, put_index
+from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
+from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 from hpcrec.embedding.keys import ID_BITS
-from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.embedding.triton_kernels import TritonKernels
 from hpcrec.errors import InputError
+from hpcrec.jit import triton_launch
+from hpcrec.runtime.device import Device
 from tests.data.one_rank import WORLD
 from tests.triton_compiling import compile_launches
 
@@ -76,7 +76,7 @@ def test_a_sum_does_not_depend_on_its_neighbours():
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 1 << 31, (1 << 63) - 1])
 def test_first_values_are_the_hosts_bit_for_bit(seed):
     random, layout = np.random.default_rng(seed), RowLayout(131, "adagrad")
-    first = FirstValues(layout, RANGES[0], seed, RANGES[1], first_column=seed % 5)
+    first = RowInitializer(layout, RANGES[0], seed, RANGES[1], first_column=seed % 5)
     keys, slots = random.integers(3 << ID_BITS, size=300), torch.randperm(300)
     table = TRITON.table(300, layout, CPU)
     table.write(slots, torch.ones(300, layout.columns))
@@ -109,7 +109,7 @@ def test_the_kernels_compile_once_for_all_sizes(monkeypatch, capability):
             for dtype in (torch.int32, torch.int64)
         )
         places, table = Index(narrow, size, narrow, narrow), TRITON.table(9, layouts[0], META)
-        table.initialize(slots, slots, FirstValues(layouts[0], RANGES[0], size, None, offset))
+        table.initialize(slots, slots, RowInitializer(layouts[0], RANGES[0], size, None, offset))
         table.write(slots, table.read(slots))
         rows = TRITON.sum_by_index(table.lookup(slots, places), places)
         table.update(slots, places, TRITON.gather(rows, narrow), offset)
@@ -147,7 +147,7 @@ def test_a_gpu_on_which_triton_fails_takes_the_next_kernels(monkeypatch, error, 
     monkeypatch.setattr(triton_launch, "launch", fail)
     if error is None:
         monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.setattr("hpcrec.embedding.kernel_choice._try_fbgemm", lambda *_: NUMBA)
+    monkeypatch.setattr("hpcrec.embedding.kernels.choice._try_fbgemm", lambda *_: NUMBA)
     said, layout = [], RowLayout(8, "sgd")
     assert choose_kernels("auto", layout, META, WORLD, said.append) is NUMBA
     assert fix in said[0]

@@ -11,8 +11,8 @@ from unittest.mock import patch
 import torch
 
 from hpcrec.cli.main import main
+from hpcrec.embedding.cache.transfers import Transfers
 from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.embedding.transfers import Transfers
 from hpcrec.training.trainer import Trainer
 
 CYCLES = 50_000_000

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrec.device import Device
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues, default_scales
-from hpcrec.embedding.kernels import put_index
+from hpcrec.embedding.initializer import RowInitializer, default_scales
+from hpcrec.embedding.kernels.interface import put_index
+from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
 from hpcrec.embedding.keys import ID_BITS
-from hpcrec.embedding.numba_kernels import NumbaKernels
-from hpcrec.meter import Meter
 from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
-from hpcrec.models.fusion import using_triton
-from hpcrec.models.loss import click_loss
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.layers.fusion import using_triton
+from hpcrec.models.layers.loss import click_loss
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
 
 ROWS, ITEMS = 30_000, 100_000
 HOST = torch.device("cpu")
@@ -23,7 +23,7 @@ HOST = torch.device("cpu")
 @pytest.fixture
 def triton():
     pytest.importorskip("triton")
-    from hpcrec.embedding.triton_kernels import TritonKernels
+    from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 
     return TritonKernels()
 
@@ -37,7 +37,7 @@ def step(kernels, layout, target, first_slot=0):
     # Positive, so that no sum is near zero, where Adagrad's step would follow its rounding.
     gradients = device.put(random.random((ITEMS, layout.width)) + 0.1)
     table = kernels.table(first_slot + ROWS, layout, target)
-    table.initialize(slots, keys, FirstValues(layout, default_scales([10, 1000]), seed=7))
+    table.initialize(slots, keys, RowInitializer(layout, default_scales([10, 1000]), seed=7))
     results = [table.read(slots), table.lookup(slots, places)]
     results.append(kernels.sum_by_index(gradients, places))
     for number in (1, 2):

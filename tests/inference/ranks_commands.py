@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 from hpcrec.cli.main import main
-from hpcrec.inference import inputs, session_job
+from hpcrec.inference.predict import inputs
+from hpcrec.tasks.next_item import predict_job
 
 
 def _hpcrec(*arguments):
@@ -19,7 +20,7 @@ def _hpcrec(*arguments):
 
 
 def _small_blocks(size):
-    inputs._BLOCK_BYTES = session_job._BUCKET_BYTES = int(size)
+    inputs._BLOCK_BYTES = predict_job._BUCKET_BYTES = int(size)
 
 
 OTHERS = {

@@ -16,11 +16,11 @@ from sklearn.metrics import roc_auc_score
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 
 import hpcrec as package
-from hpcrec import spill
 from hpcrec.data import vocabulary_index
-from hpcrec.data.raw.cells import Cells
+from hpcrec.data.raw.text.cells import Cells
 from hpcrec.inference import checksums, sparse, tables
 from hpcrec.models.config import DlrmConfig
+from hpcrec.storage import spill
 from tests import launch
 from tests.inference.commands import hpcrec, predicted, refusal
 from tests.models.test_dlrm import torchrec_model

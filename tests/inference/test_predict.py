@@ -11,12 +11,12 @@ import pytest
 import hpcrec as package
 from hpcrec.data.raw.config import ColumnsConfig
 from hpcrec.data.raw.fields import choose_fields
-from hpcrec.data.raw.layout import Line
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.public_logs import AVAZU
+from hpcrec.data.raw.text.layout import Line
 from hpcrec.data.vocabulary_index import VocabularyIndex, write_index
-from hpcrec.inference import inputs
-from hpcrec.inference.misreading import HeaderCheck, refuse_lost_text
+from hpcrec.inference.predict import inputs
+from hpcrec.inference.predict.input_checks import HeaderCheck, refuse_lost_text
 from tests import launch
 from tests.inference.commands import hpcrec, predicted, refusal
 

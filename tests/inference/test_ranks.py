@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 
-from hpcrec.inference import inputs, session_job
+from hpcrec.inference.predict import inputs
+from hpcrec.tasks.next_item import predict_job
 from tests import launch
 from tests.inference.commands import predicted
 
@@ -32,7 +33,7 @@ def test_three_ranks_give_what_one_does(runs, model_of, raw_log, tmp_path, monke
     monkeypatch.setattr(inputs, "_BLOCK_BYTES", 200_000)
     assert predicted(tmp_path, clicks) == pq.read_table(tmp_path / "clicks.parquet")
     in_memory = predicted(tmp_path, sessions)
-    monkeypatch.setattr(session_job, "_BUCKET_BYTES", 20_000)
+    monkeypatch.setattr(predict_job, "_BUCKET_BYTES", 20_000)
     on_disk = predicted(tmp_path, sessions)
     assert on_disk == pq.read_table(tmp_path / "sessions.parquet")
     assert on_disk.drop_columns("scores") == in_memory.drop_columns("scores")

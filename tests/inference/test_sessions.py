@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import hpcrec as package
-from hpcrec.inference import buckets, inputs, session_job
+from hpcrec.inference.predict import buckets, inputs
+from hpcrec.tasks.next_item import predict_job
 from tests.inference.commands import hpcrec, predicted, refusal
 
 COLUMNS = ["session_id", "timestamp", "item_id", "category"]
@@ -34,8 +35,8 @@ def test_raw_clicks_rank_as_in_training(name, runs, model_of, histories, tmp_pat
     histories.to_csv(log := tmp_path / "log.dat", header=False, index=False)
     monkeypatch.setattr(inputs, "_BLOCK_BYTES", 10_000)
     monkeypatch.setattr(buckets, "_WAITING_BYTES", 20_000)
-    monkeypatch.setattr(session_job, "_BUCKET_BYTES", 15_000)
-    monkeypatch.setattr(session_job, "_BUCKET_CLICKS", 300)
+    monkeypatch.setattr(predict_job, "_BUCKET_BYTES", 15_000)
+    monkeypatch.setattr(predict_job, "_BUCKET_CLICKS", 300)
     found = predicted(tmp_path, model_of(name), log, "--keep timestamp").to_pandas()
     assert_as_saved(found, saved)
     last = histories.groupby("session_id", sort=False)["timestamp"].max()

@@ -4,8 +4,8 @@ from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTens
 from torchrec.models.dlrm import DLRM, DLRM_DCN, DLRM_Projection
 
 from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
-from hpcrec.models.torchrec_names import from_torchrec, to_torchrec
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.dlrm.torchrec_names import from_torchrec, to_torchrec
 
 INTERACTIONS = ["dot", "dcn", "projection"]
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hpcrec.models.interaction import DotInteraction
+from hpcrec.models.dlrm.interaction import DotInteraction
 
 
 def plain(dense, embedded):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from hpcrec.models.mlp import relu_layers
+from hpcrec.models.layers.mlp import relu_layers
 
 
 @pytest.mark.parametrize("threads", [1, 16])

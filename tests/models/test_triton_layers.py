@@ -7,14 +7,15 @@ import pytest
 import torch
 from torch import nn
 
-from hpcrec import triton_launch
-from hpcrec.models import triton_interaction, triton_mlp
+from hpcrec.jit import triton_launch
 from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
-from hpcrec.models.fusion import using_triton
-from hpcrec.models.interaction import DotInteraction
-from hpcrec.models.loss import click_loss
-from hpcrec.models.mlp import Mlp, relu_layers
+from hpcrec.models.dlrm import triton_interaction
+from hpcrec.models.dlrm.interaction import DotInteraction
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.layers import triton_mlp
+from hpcrec.models.layers.fusion import using_triton
+from hpcrec.models.layers.loss import click_loss
+from hpcrec.models.layers.mlp import Mlp, relu_layers
 from tests.triton_compiling import compile_launches
 
 cross_entropy = nn.functional.binary_cross_entropy_with_logits
@@ -139,7 +140,7 @@ def test_a_dlrms_gradients_are_those_of_float32(dtype, tolerance, dense_features
 )
 def test_the_kernels_compile_once_for_all_batches(monkeypatch, capability, dtype):
     compiled = compile_launches(monkeypatch, capability)
-    monkeypatch.setattr("hpcrec.models.mlp.product_dtype", lambda _: dtype)
+    monkeypatch.setattr("hpcrec.models.layers.mlp.product_dtype", lambda _: dtype)
     sizes = {"dense_arch_layer_sizes": (128,), "over_arch_layer_sizes": (256, 1)}
     with torch.device("meta"):
         model = Dlrm(13, 26, DlrmConfig(embedding_dim=128, **sizes))

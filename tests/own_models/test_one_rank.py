@@ -12,13 +12,13 @@ import hpcrec
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.comm.world import World
-from hpcrec.device import Device
 from hpcrec.errors import InputError
-from hpcrec.meter import Meter
 from hpcrec.models.arguments import Constructor, as_pairs
 from hpcrec.models.config import ModelConfig
 from hpcrec.models.factory import ModelFactory
-from hpcrec.tasks.replica import Replica
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
+from hpcrec.training.replica import Replica
 from tests.inference.commands import hpcrec as command
 from tests.inference.commands import refusal
 from tests.launch import ROOT, summary
@@ -216,7 +216,7 @@ def test_a_sweep_varies_arguments_and_runs_its_own_copy(prepared, tmp_path, caps
         (tmp_path / "net.py").write_text("edited while the jobs were queued")
         return {trial.name: main(["train", *trial.flags(out)]) for trial in trials}
 
-    monkeypatch.setattr("hpcrec.experiments.sweep.run_here", run_here)
+    monkeypatch.setattr("hpcrec.tools.sweep.driver.run_here", run_here)
     flags = "sweep --out", tmp_path / "s", QUICK, "--path", prepared, "--vary hidden 3 4 --model"
     command(*flags, written(tmp_path, FINE))
     assert "model hidden" in capsys.readouterr().out

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hpcrec
-from hpcrec.checkpoints.shelf import Shelf
+from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
 from tests.checkpoints.scripted import run_script
 from tests.inference.commands import hpcrec as command
@@ -58,7 +58,7 @@ def lab(prepared, tmp_path_factory):
 
 
 def tensors(run):
-    return Shelf(run, World.alone()).newest_whole(print).tensors()
+    return CheckpointManager(run, World.alone()).newest_whole(print).tensors()
 
 
 @pytest.mark.parametrize(("whole", "resumed"), [("whole", "resumed"), ("gru", "gru_resumed")])

@@ -11,9 +11,9 @@ from threadpoolctl import threadpool_limits
 
 from hpcrec.cli.main import main
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
-from tests.data.preparing.checking import assert_equals_pandas, prepare_to
 from tests.inference.commands import hpcrec, predicted
 from tests.launch import ROOT, SMALL_MODEL, summary, train_many
+from tests.prepare.checking import assert_equals_pandas, prepare_to
 from tests.real_data.samples import criteo_samples
 
 SAMPLES = criteo_samples()

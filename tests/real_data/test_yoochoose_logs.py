@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.data.preparing.sessions.reference import check, prepare, read_log
 from tests.launch import losses, train_many
+from tests.prepare.sessions.reference import check, prepare, read_log
 from tests.real_data.samples import criteo_samples
 
 SAMPLES = criteo_samples().parent

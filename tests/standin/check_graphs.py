@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from hpcrec.errors import JobError
-from hpcrec.training.graphs import graphed
+from hpcrec.training.setup.graphs import graphed
 from tests.standin import install
 from tests.training.graph_checks import *  # noqa: F403
 

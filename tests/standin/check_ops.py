@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from hpcrec.models import fusion
 from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.layers import fusion
 from tests.standin import install
 
 device = install()

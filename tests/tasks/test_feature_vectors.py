@@ -4,10 +4,10 @@ import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
 
 from hpcrec.embedding.config import TableConfig
-from hpcrec.models.fusion import using_triton
+from hpcrec.models.layers.fusion import using_triton
 from hpcrec.schema import Schema
-from hpcrec.tasks.feature_tables import FeatureTables
-from hpcrec.tasks.feature_vectors import FeatureVectors
+from hpcrec.tasks.click.feature_tables import FeatureTables
+from hpcrec.tasks.click.feature_vectors import FeatureVectors
 
 NAMES, SIZES = ("a", "b", "c"), (9, 1001, 70)
 BAGS = Schema((), NAMES, SIZES, (3, 4, 1))

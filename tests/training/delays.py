@@ -4,7 +4,7 @@ import random
 import time
 
 from hpcrec.comm.launcher import launched_rank
-from hpcrec.workers import Worker
+from hpcrec.runtime.workers import Worker
 
 _random = random.Random(launched_rank())
 

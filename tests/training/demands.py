@@ -6,8 +6,8 @@ import numpy as np
 
 from hpcrec.cli.parser import parse, train_config
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, Schema
-from hpcrec.tasks.feature_tables import FeatureTables
-from hpcrec.training.footprint import click_demand
+from hpcrec.tasks.click.demand import click_demand
+from hpcrec.tasks.click.feature_tables import FeatureTables
 
 
 def job(flags, table_sizes, ranks=1, samples=10**12):

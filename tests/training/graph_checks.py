@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from hpcrec.errors import JobError
-from hpcrec.training.graphs import graphed
+from hpcrec.training.setup.graphs import graphed
 
 FULL = 8
 

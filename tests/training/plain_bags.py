@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import torch
 from torch import nn
 
-from hpcrec.data.manifest import CategoricalFeature, DenseFeature, Manifest, Part
+from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature, Manifest, Part
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues
+from hpcrec.embedding.initializer import RowInitializer
 
 SIZES, BAG_SIZES = (7, 900, 300), (2, 4, 3)
 ROWS = {"train": 301, "validation": 20, "test": 60}  # The last batch leaves a rank empty.
@@ -50,7 +50,7 @@ class PlainBags(nn.Module):
             self.projections[1], self.projections[2] = (nn.Linear(4, 8, False) for _ in range(2))
         self.tables = nn.ParameterList()
         for i, (rows, width) in enumerate(shapes):
-            first = FirstValues(RowLayout(width, "sgd"), np.array(scales, np.float32), 0)
+            first = RowInitializer(RowLayout(width, "sgd"), np.array(scales, np.float32), 0)
             self.tables.append(torch.from_numpy(first.make((i << 40) + np.arange(rows))))
 
     def forward(self, rows):

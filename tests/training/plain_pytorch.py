@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues, default_scales
+from hpcrec.embedding.initializer import RowInitializer, default_scales
 
 
 class PlainDlrm(nn.Module):
@@ -18,7 +18,7 @@ class PlainDlrm(nn.Module):
         torch.manual_seed(seed)
         shapes = [(13, 512), (512, 256), (256, 64), (415, 512), (512, 512), (512, 256), (256, 1)]
         self.layers = nn.ModuleList(nn.Linear(*shape) for shape in shapes)
-        first = FirstValues(RowLayout(64, "sgd"), default_scales(sizes), seed)
+        first = RowInitializer(RowLayout(64, "sgd"), default_scales(sizes), seed)
         rows = [first.make(np.arange(size) + (table << 40)) for table, size in enumerate(sizes)]
         self.tables = nn.ParameterList(torch.from_numpy(table) for table in rows)
 

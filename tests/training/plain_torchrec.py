@@ -6,9 +6,9 @@ import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 
 from hpcrec.embedding.config import RowLayout
-from hpcrec.embedding.first_values import FirstValues, default_scales
-from hpcrec.models.dlrm import Dlrm
-from hpcrec.models.torchrec_names import to_torchrec
+from hpcrec.embedding.initializer import RowInitializer, default_scales
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.dlrm.torchrec_names import to_torchrec
 from tests.models.test_dlrm import torchrec_model
 
 NAMES = [f"cat_{i}" for i in range(26)]
@@ -25,7 +25,7 @@ def first_model(sizes, config, seed):
     model = torchrec_model(tables, 13, config)
     torch.manual_seed(seed)
     model.load_state_dict(to_torchrec(Dlrm(13, 26, config).state_dict(), config), strict=False)
-    first = FirstValues(RowLayout(dim, "sgd"), default_scales(sizes), seed)
+    first = RowInitializer(RowLayout(dim, "sgd"), default_scales(sizes), seed)
     for table, rows in enumerate(tables.parameters()):
         rows.data.copy_(torch.from_numpy(first.make(np.arange(len(rows)) + (table << 40))))
     return model

@@ -7,7 +7,7 @@ import torch
 from hpcrec.cli.main import main
 from hpcrec.comm.launcher import launched_rank
 from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.training import precision
+from hpcrec.training.optim import precision
 from hpcrec.training.trainer import Trainer
 
 BAD_STEP = 3

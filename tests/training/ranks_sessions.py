@@ -13,7 +13,7 @@ import torch
 
 from hpcrec.cli.main import main
 from hpcrec.comm.launcher import launched_rank, launched_size
-from hpcrec.training import machine
+from hpcrec.training.setup import machine
 from tests.standin import install
 
 if launched_size() == 1:

@@ -18,12 +18,12 @@ import torch
 from hpcrec.cli.main import main
 from hpcrec.comm import group, horovod
 from hpcrec.comm.launcher import launched_rank
-from hpcrec.device import Device
-from hpcrec.embedding.cache import DeviceRows
+from hpcrec.embedding.cache.device_rows import DeviceRows
+from hpcrec.embedding.cache.transfers import Transfers
 from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.embedding.transfers import Transfers
-from hpcrec.models import fusion
-from hpcrec.training import machine
+from hpcrec.models.layers import fusion
+from hpcrec.runtime.device import Device
+from hpcrec.training.setup import machine
 from hpcrec.training.trainer import Trainer
 from tests.standin import install
 

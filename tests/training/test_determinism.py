@@ -4,7 +4,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from hpcrec.training.determinism import deterministic
+from hpcrec.training.setup.determinism import deterministic
 
 
 def test_it_warns_fills_nothing_keeps_a_users_values_and_ends():

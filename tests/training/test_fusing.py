@@ -4,13 +4,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from hpcrec import triton_launch
 from hpcrec.errors import InputError
+from hpcrec.jit import triton_launch
 from hpcrec.models.config import DlrmConfig
-from hpcrec.models.dlrm import Dlrm
-from hpcrec.models.fusion import triton_is_on
-from hpcrec.training.fusing import fused_layers, try_kernels
-from hpcrec.training.precision import Precision
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.layers.fusion import triton_is_on
+from hpcrec.training.optim.precision import Precision
+from hpcrec.training.setup.fusing import fused_layers, try_kernels
 from tests.data.one_rank import WORLD
 from tests.launch import run
 
@@ -83,5 +83,7 @@ def test_a_failure_in_a_backward_pass_is_found_too(monkeypatch, model):
 
 
 def test_triton_is_not_imported_until_it_is_chosen():
-    script = "import sys, hpcrec.training.assembly, hpcrec.tasks.click, hpcrec.library.tables\n"
+    script = (
+        "import sys, hpcrec.training.setup.builder, hpcrec.tasks.click.task, hpcrec.api.tables\n"
+    )
     run([sys.executable, "-c", script + "assert 'triton' not in sys.modules"])

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
-from hpcrec.data.frequencies import SAVED_COUNTS
-from hpcrec.lock import output_folder
+from hpcrec.data.clicks.frequencies import SAVED_COUNTS
+from hpcrec.storage.lock import output_folder
 from tests.encoded import SIZES_FLAG
 from tests.launch import (
     HPCREC,

@@ -8,10 +8,10 @@ import torch
 
 from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
-from hpcrec.training.identity import refuse_differences
-from hpcrec.training.recipe import format_recipe
-from hpcrec.training.report import idle_lines, schedule_warnings
-from hpcrec.training.schedule import ScheduleConfig
+from hpcrec.training.logs.overview import idle_lines, schedule_warnings
+from hpcrec.training.optim.schedule import ScheduleConfig
+from hpcrec.training.state.config_file import format_recipe
+from hpcrec.training.state.fingerprint import refuse_differences
 from hpcrec.training.stopping import Position
 from tests.cli.test_flags import config
 

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from benchmarks.workload import TERABYTE
-from hpcrec.training import sizing
-from hpcrec.training.sizing import Room, size_for
+from hpcrec.training.memory import sizing
+from hpcrec.training.memory.sizing import Room, size_for
 from tests.training.demands import job
 
 GB, ROWS = 10**9, sum(TERABYTE)

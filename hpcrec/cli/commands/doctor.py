@@ -1,5 +1,5 @@
 from hpcrec.cli.command import Command, Values
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
 
 
 def _run(values: Values) -> int:
@@ -7,7 +7,7 @@ def _run(values: Values) -> int:
 
     with mpi_job() as world:
         with heavy_imports():
-            from hpcrec.advice.doctor import doctor
+            from hpcrec.tools.doctor import doctor
 
         return doctor(world)
 

@@ -5,7 +5,7 @@ from typing import Any
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path
 from hpcrec.cli.settings import evaluate_config, on_every_rank
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
 from hpcrec.training.config import SECTIONS
 
 

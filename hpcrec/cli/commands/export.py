@@ -6,8 +6,8 @@ from hpcrec.cli.recipe_files import KINDS
 from hpcrec.cli.settings import evaluate_config
 from hpcrec.data.config import DatasetConfig
 from hpcrec.errors import InputError
-from hpcrec.imports import heavy_imports
 from hpcrec.inference.config import ExportConfig
+from hpcrec.runtime.imports import heavy_imports
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -33,7 +33,7 @@ def _run(values: Values) -> None:
     given = {name: values[name] for name in ("run", "dataset_dir") if values[name]}
     settings = build(DatasetConfig, given) if source.is_file() else evaluate_config(given)
     with heavy_imports():
-        from hpcrec.inference.export import export
+        from hpcrec.inference.export.writer import export
 
     export(source, settings, values["out"], config)
 

@@ -1,8 +1,8 @@
-from hpcrec.advice.config import PlanConfig
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, build
 from hpcrec.cli.settings import add_train_flags, train_config
-from hpcrec.imports import heavy_imports
+from hpcrec.runtime.imports import heavy_imports
+from hpcrec.tools.plan.config import PlanConfig
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -13,7 +13,7 @@ def _add_arguments(parser: Parser) -> None:
 def _run(values: Values) -> None:
     config, job = train_config(values, print), build(PlanConfig, values)
     with heavy_imports():
-        from hpcrec.advice.plan import plan
+        from hpcrec.tools.plan.estimate import plan
 
     print("\n".join(plan(config, job)))
 

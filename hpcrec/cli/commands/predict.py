@@ -3,8 +3,8 @@ from contextlib import nullcontext
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.comm import launcher
-from hpcrec.imports import heavy_imports
 from hpcrec.inference.config import PredictConfig, SpellingConfig
+from hpcrec.runtime.imports import heavy_imports
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -31,8 +31,8 @@ def _run(values: Values) -> None:
 
         from hpcrec.comm.job import mpi_job
         from hpcrec.comm.world import World
-        from hpcrec.inference.predict import predict
-        from hpcrec.training.determinism import deterministic
+        from hpcrec.inference.predict.driver import predict
+        from hpcrec.training.setup.determinism import deterministic
 
     on_gpu = configs[0].device != "cpu" and torch.cuda.is_available()
     with (

@@ -5,13 +5,12 @@ from pathlib import Path
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.comm import launcher
-from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig
-from hpcrec.data.raw.session_config import SessionLogConfig
+from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, SessionLogConfig
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
-from hpcrec.imports import heavy_imports
 from hpcrec.options import flag
-from hpcrec.signals import noting_signals
+from hpcrec.runtime.imports import heavy_imports
+from hpcrec.runtime.signals import noting_signals
 
 _SESSION_LAYOUTS = ("yoochoose", "sessions")
 _LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
@@ -36,10 +35,10 @@ def _run(values: Values) -> int:
         with heavy_imports():
             from hpcrec.comm.job import mpi_job
             from hpcrec.comm.world import World
-            from hpcrec.data.preparing.click_stages import ClickStages
-            from hpcrec.data.preparing.driver import prepare
-            from hpcrec.data.preparing.sessions.stages import SessionStages
-            from hpcrec.data.preparing.stages import PrepareRequest
+            from hpcrec.prepare.clicks.stages import ClickStages
+            from hpcrec.prepare.driver import prepare
+            from hpcrec.prepare.sessions.stages import SessionStages
+            from hpcrec.prepare.stages import PrepareRequest
 
         request = PrepareRequest(layout, inputs, values["out"], config, columns, log, job_config)
         # Login nodes may refuse to start MPI.

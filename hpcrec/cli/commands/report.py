@@ -1,6 +1,6 @@
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
-from hpcrec.experiments.config import ReportConfig
+from hpcrec.tools.config import ReportConfig
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -11,7 +11,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(values: Values) -> None:
-    from hpcrec.experiments.report import report
+    from hpcrec.tools.report.driver import report
 
     report(values["runs"], build(ReportConfig, values))
 

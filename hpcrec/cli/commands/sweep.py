@@ -1,10 +1,10 @@
-from hpcrec.advice.config import PlanConfig
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, as_text, build, listing
 from hpcrec.cli.grids import make_trials, read_axes
 from hpcrec.cli.settings import add_settings
-from hpcrec.experiments.config import GRIDS, SweepConfig
 from hpcrec.options import flag
+from hpcrec.tools.config import GRIDS, SweepConfig
+from hpcrec.tools.plan.config import PlanConfig
 
 
 def _add_arguments(parser: Parser) -> None:
@@ -44,7 +44,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(values: Values) -> int:
-    from hpcrec.experiments.sweep import sweep
+    from hpcrec.tools.sweep.driver import sweep
 
     config, job = build(SweepConfig, values), build(PlanConfig, values)
     own = {"command", "out", "vary", "grid", "sbatch", *vars(config), *vars(job)}

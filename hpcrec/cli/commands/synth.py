@@ -12,7 +12,7 @@ def _add_arguments(parser: Parser) -> None:
 
 
 def _run(values: Values) -> None:
-    from hpcrec.data.raw.synth import synth
+    from hpcrec.data.synth.clicks import synth
 
     config = build(SynthConfig, values)
     synth(values["layout"], values["file"], config)

@@ -3,8 +3,8 @@ from functools import partial
 
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.settings import add_train_flags, on_every_rank, train_config
-from hpcrec.imports import heavy_imports
-from hpcrec.signals import noting_signals
+from hpcrec.runtime.imports import heavy_imports
+from hpcrec.runtime.signals import noting_signals
 
 logger = logging.getLogger(__name__)
 

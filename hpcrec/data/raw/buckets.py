@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.manifest import RESERVED_IDS
-from hpcrec.data.raw.cells import Cells
-from hpcrec.hashing import mix
+from hpcrec.data.clicks.manifest import RESERVED_IDS
+from hpcrec.data.raw.text.cells import Cells
 from hpcrec.jit import kernel
+from hpcrec.jit.hashing import mix
 
 
 def bucket_names(values: Cells, table_size: int) -> pa.Array:

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
 from hpcrec.data.config import MAX_BAG_SIZE
-from hpcrec.data.raw.cells import Cells, Spelling, as_hex, lowered
-from hpcrec.data.raw.lists import split_lists
 from hpcrec.data.raw.pieces import Column, RawBlock
+from hpcrec.data.raw.text.cells import Cells, Spelling, as_hex, lowered
+from hpcrec.data.raw.text.lists import split_lists
 from hpcrec.errors import InputError
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -20,13 +20,13 @@ _EXACT_FLOATS = {16: 1 << 11, 32: 1 << 24, 64: 1 << 53}
 _BOOLEANS = pa.array(["false", "true"], pa.large_string())
 
 
-class Bags(NamedTuple):
+class RawLists(NamedTuple):
     values: Cells
     sizes: Array
 
-    def take(self, rows: Array) -> "Bags":
+    def take(self, rows: Array) -> "RawLists":
         kept = np.isin(np.arange(len(self.sizes)), rows)
-        return Bags(self.values.take(np.repeat(kept, self.sizes)), self.sizes[rows])
+        return RawLists(self.values.take(np.repeat(kept, self.sizes)), self.sizes[rows])
 
 
 class BlockReader:
@@ -88,7 +88,7 @@ class BlockReader:
             )
         return self._values(index, column, None)
 
-    def bags(self, index: int, separator: str | None, most: int | None) -> Bags:
+    def bags(self, index: int, separator: str | None, most: int | None) -> RawLists:
         """Without missing values, and with at most the `most` first ones."""
         column, rows = self._column(index), len(self._block.row_lines)
         if isinstance(column, Cells) or not pa.types.is_nested(column.type):
@@ -102,9 +102,9 @@ class BlockReader:
         if most is None:
             problem = f", over the limit of {MAX_BAG_SIZE:,} values. Cut it with --max-bag-size."
             self.refuse(index, np.flatnonzero(sizes > MAX_BAG_SIZE), problem)
-            return Bags(values.take(kept), sizes)
+            return RawLists(values.take(kept), sizes)
         places = np.arange(len(kept)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        return Bags(values.take(kept[places < most]), np.minimum(sizes, most))
+        return RawLists(values.take(kept[places < most]), np.minimum(sizes, most))
 
     def _column(self, index: int) -> Column:
         column = self._block.columns[index]

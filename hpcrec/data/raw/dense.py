@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.data.manifest import DenseFeature
+from hpcrec.data.clicks.manifest import DenseFeature
 from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 

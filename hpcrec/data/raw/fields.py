@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpcrec.data.manifest import Manifest
+from hpcrec.data.clicks.manifest import Manifest
 from hpcrec.data.raw.config import MISSING_VALUES, ColumnsConfig
-from hpcrec.data.raw.layout import Finder, find_layout
 from hpcrec.data.raw.own_tables import NameFinder, matching
 from hpcrec.data.raw.public_logs import (
     AVAZU,
@@ -17,6 +16,7 @@ from hpcrec.data.raw.public_logs import (
     CRITEO,
     PublicFinder,
 )
+from hpcrec.data.raw.text.layout import Finder, find_layout
 from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL

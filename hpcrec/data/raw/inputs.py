@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+from hpcrec.data.clicks.manifest import VOCABULARY
 from hpcrec.data.folders import list_files
-from hpcrec.data.manifest import VOCABULARY
 from hpcrec.errors import InputError
 
 _DAY = re.compile(r"day_(\d+)(\..*)?", re.IGNORECASE)

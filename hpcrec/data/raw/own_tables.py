@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NoReturn
 
-from hpcrec.data.raw.layout import Line
+from hpcrec.data.raw.text.layout import Line
 from hpcrec.errors import InputError
 
 _NAMES_SHOWN = 40

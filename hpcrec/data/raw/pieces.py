@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.parquet import reading
-from hpcrec.data.raw import blocks
-from hpcrec.data.raw.cells import Cells
-from hpcrec.data.raw.layout import Layout
-from hpcrec.data.raw.lines import Lines, split_lines
+from hpcrec.data.clicks.parquet import reading
+from hpcrec.data.raw.text import blocks
+from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.raw.text.layout import Layout
+from hpcrec.data.raw.text.lines import Lines, split_lines
 
 Column: TypeAlias = Cells | pa.Array
 

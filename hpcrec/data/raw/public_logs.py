@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hpcrec.data.raw.layout import NUMBER, Found, Line, below_titles
+from hpcrec.data.raw.text.layout import NUMBER, Found, Line, below_titles
 from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 

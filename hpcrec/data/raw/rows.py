@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.cells import Cells, Spelling
-from hpcrec.data.raw.columns import Bags, BlockReader
+from hpcrec.data.raw.columns import BlockReader, RawLists
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.errors import InputError
 
 
@@ -17,7 +17,7 @@ class RawRows:
     labels: Array | None  # None if the log has none.
     dense: Array  # [features, rows], NaN where missing
     categorical: list[Cells]  # Empty where missing
-    multi_hot: list[Bags]
+    multi_hot: list[RawLists]
     faults: dict[int, str]  # By line of the block
 
     def __len__(self) -> int:

@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.cells import Cells, Spelling, string_buffers
 from hpcrec.data.raw.columns import BlockReader
 from hpcrec.data.raw.dense import scale
-from hpcrec.data.raw.layout import Finder
 from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import Column, RawBlock
-from hpcrec.data.raw.times import NO_TIME, parse_times, stored_times, why_no_time
+from hpcrec.data.raw.text.cells import Cells, Spelling, string_buffers
+from hpcrec.data.raw.text.layout import Finder
+from hpcrec.data.raw.text.times import NO_TIME, parse_times, stored_times, why_no_time
 from hpcrec.data.raw.yoochoose import YoochooseFinder
-from hpcrec.data.session_features import Clicks
-from hpcrec.data.session_manifest import SessionFields
+from hpcrec.data.sessions.features import Clicks
+from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.errors import InputError
-from hpcrec.hashing import mix
 from hpcrec.jit import kernel
+from hpcrec.jit.hashing import mix
 
 _SESSION, _TIME, _ITEM = range(3)
 _MISSING = (

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.columns import is_list
-from hpcrec.data.raw.cells import Cells, Spelling
+from hpcrec.data.clicks.columns import is_list
 from hpcrec.data.raw.columns import BlockReader
 from hpcrec.data.raw.config import MISSING_VALUES
 from hpcrec.data.raw.fields import Fields
-from hpcrec.data.raw.layout import NUMBER, Found, Line, find_layout
 from hpcrec.data.raw.pieces import cut_into_pieces, read_piece
 from hpcrec.data.raw.rows import refuse_faults
-from hpcrec.data.session_manifest import SessionFields
+from hpcrec.data.raw.text.cells import Cells, Spelling
+from hpcrec.data.raw.text.layout import NUMBER, Found, Line, find_layout
+from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.errors import InputError
 
 _BLOCK_BYTES = 1 << 22

@@ -2,7 +2,7 @@
 
 import re
 
-from hpcrec.data.raw.layout import NUMBER, Found, Line
+from hpcrec.data.raw.text.layout import NUMBER, Found, Line
 from hpcrec.errors import InputError
 
 COLUMNS = ("session_id", "timestamp", "item_id", "category")

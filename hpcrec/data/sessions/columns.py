@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
-from hpcrec.data.session_manifest import ITEM
 from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.data.sessions.manifest import ITEM
 from hpcrec.errors import InputError
 
 SCORING = -1  # The `step` of a sample that is not being trained on.

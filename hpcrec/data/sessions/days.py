@@ -1,6 +1,6 @@
 """Opens a session dataset: its columns, its table sizes, and which day follows which."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -9,18 +9,20 @@ from pathlib import Path
 import pyarrow as pa
 
 from hpcrec.comm.world import World
+from hpcrec.data.clicks.manifest import RESERVED_IDS
+from hpcrec.data.clicks.parquet import open_parquet, reading
 from hpcrec.data.config import DatasetConfig
 from hpcrec.data.digests import digests, session_encoding_of
-from hpcrec.data.manifest import RESERVED_IDS
-from hpcrec.data.parquet import open_parquet, reading
-from hpcrec.data.session_manifest import SessionManifest, read_session_manifest
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords, find_columns
 from hpcrec.data.sessions.config import DaysConfig
-from hpcrec.data.sessions.doubts import LARGEST_UNSTATED_ID, doubts_about
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, day_folders
+from hpcrec.data.sessions.manifest import SessionManifest, read_session_manifest
 from hpcrec.data.sessions.source import SessionSource, files_of, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
+
+LARGEST_UNSTATED_ID = 100_000_000  # Larger ones are more likely a shop's own numbers, or times.
+_LARGEST_NORMALIZED = 1000
 
 
 @dataclass(frozen=True)
@@ -156,3 +158,24 @@ def _table_sizes(
                 f"{name} has ids up to {least - 1}, outside a table of {size} rows. {fix}"
             )
     return sizes
+
+
+def doubts_about(columns: SessionColumns, bounds: Mapping[str, Sequence[float]]) -> Iterator[str]:
+    """`bounds` has each column's least and largest value among others."""
+    items, *sides = columns.names
+    if 0 in bounds[items]:
+        yield f"{items} holds 0, which is dropped as padding. If it is an item, add 1 to all ids."
+    largest = {name: max(map(abs, bounds[name]), default=0) for name in sides}
+    limits = dict.fromkeys(columns.categorical, LARGEST_UNSTATED_ID)
+    raw = [name for name in sides if largest[name] > limits.get(name, _LARGEST_NORMALIZED)]
+    others = ",".join(name for name in sides if name not in raw) or "none"
+    for name in raw:
+        problem = (
+            "and each gets a row of its own, as an id. Encode it"
+            if name in columns.categorical
+            else "which drown the items. Normalize it"
+        )
+        yield (
+            f"{name} has values up to {largest[name]:,.0f}, {problem}, or leave it out with "
+            f"--side-columns {others}."
+        )

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
+from hpcrec.data.clicks.parquet import is_parquet, open_parquet, reading
 from hpcrec.data.folders import list_files
-from hpcrec.data.parquet import is_parquet, open_parquet, reading
-from hpcrec.data.session_manifest import SESSION_ID
+from hpcrec.data.loader.source import PIECE_ROWS
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
-from hpcrec.data.source import PIECE_ROWS
+from hpcrec.data.sessions.manifest import SESSION_ID
 from hpcrec.errors import InputError
 
 

@@ -9,7 +9,7 @@ from hpcrec.embedding.stores.copying import gather, scatter
 from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.team import Team
 from hpcrec.jit import kernel
-from hpcrec.prefetch import AHEAD, prefetch
+from hpcrec.jit.prefetch import AHEAD, prefetch
 
 
 class Records(Protocol):

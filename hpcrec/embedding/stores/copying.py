@@ -5,7 +5,7 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.jit import kernel
-from hpcrec.prefetch import ROWS_AHEAD, prefetch
+from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
 
 LEAST_WORDS = 1 << 15  # That are worth a thread.
 

@@ -17,7 +17,7 @@ from hpcrec.embedding.stores.record_file import RecordFile
 from hpcrec.embedding.stores.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
 from hpcrec.embedding.stores.team import Team
 from hpcrec.errors import InputError, JobError
-from hpcrec.keymap import MISSING
+from hpcrec.jit.keymap import MISSING
 
 _PIECE = 4096  # Keys worked on at a time, which bounds the temporaries.
 _SWEPT_ROW_MEMORY = SWEPT_RECORD_MEMORY + 8  # With its key.

@@ -5,9 +5,9 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.cached_records import CachedRecords, Records, frame_bytes
 from hpcrec.embedding.stores.team import Team
-from hpcrec.hashing import mix
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING
+from hpcrec.jit.hashing import mix
+from hpcrec.jit.keymap import MISSING
 
 _ENTRIES = 16  # In a bucket. Each is (key + 1, place), and they fill from the front.
 _BUCKET_WORDS = 4 * _ENTRIES

@@ -10,10 +10,10 @@ from numba.extending import intrinsic
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.team import Team, in_parts
-from hpcrec.hashing import mix
 from hpcrec.jit import kernel
-from hpcrec.keymap import MISSING
-from hpcrec.prefetch import AHEAD, prefetch
+from hpcrec.jit.hashing import mix
+from hpcrec.jit.keymap import MISSING
+from hpcrec.jit.prefetch import AHEAD, prefetch
 
 _MAX_LOAD = 0.75
 _MOVED_PER_KEY = 16  # Entries, so an outgrown table's load rises by at most 1/16.

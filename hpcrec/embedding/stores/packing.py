@@ -9,7 +9,7 @@ from hpcrec.embedding.config import RowLayout, StorePrecision
 from hpcrec.embedding.stores.copying import LEAST_WORDS, gather, scatter
 from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.jit import kernel
-from hpcrec.prefetch import ROWS_AHEAD, prefetch
+from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
 
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # Between the exponents of float32 and float16.

@@ -11,7 +11,7 @@ from numba import types
 from hpcrec.arrays import Array
 from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.jit import kernel
-from hpcrec.prefetch import ROWS_AHEAD, prefetch
+from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
 
 # Linux caches a long write as one large page, and then each small write into it is slow.
 _LONGEST_WRITE = 1 << 14

@@ -11,7 +11,7 @@ from hpcrec.embedding.stores.record_file import RecordFile
 from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.embedding.stores.team import Team
 from hpcrec.jit import kernel
-from hpcrec.prefetch import AHEAD, prefetch
+from hpcrec.jit.prefetch import AHEAD, prefetch
 
 MOST_SWEPT = 1 << 31
 SWEPT_RECORD_MEMORY = 10  # Bytes in the two maps.

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
 from hpcrec.jit import kernel
-from hpcrec.models.sessions.chance import places_in
+from hpcrec.models.sessions.rng import places_in
+from hpcrec.runtime.device import Device
 
 
-class Seats(NamedTuple):
+class BinPositions(NamedTuple):
     """Where some of the tokens sit."""
 
     tokens: torch.Tensor | None  # None for all.
@@ -23,8 +23,8 @@ class Seats(NamedTuple):
 
 
 class Bins(NamedTuple):
-    everyone: Seats
-    queries: Seats
+    everyone: BinPositions
+    queries: BinPositions
     barred: torch.Tensor  # [bins, 1, span, span]: whom each seat may not attend to.
 
 
@@ -39,10 +39,10 @@ def lay_out(lengths: Array, queries: Array, span: int, causal: bool, device: Dev
     if causal:
         barred = barred | barred.new_ones(span, span).triu(1)
 
-    def seated(tokens: torch.Tensor | None, taken: Array) -> Seats:
+    def seated(tokens: torch.Tensor | None, taken: Array) -> BinPositions:
         occupants = np.zeros(count * span, np.int64)
         occupants[taken] = np.arange(len(taken))
-        return Seats(tokens, device.put_index(occupants), device.put_index(taken))
+        return BinPositions(tokens, device.put_index(occupants), device.put_index(taken))
 
     everyone = seated(None, seats)
     if len(queries) == len(seats):

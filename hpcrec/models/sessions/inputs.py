@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
-from hpcrec.models.sessions.chance import Draw, places_in
+from hpcrec.models.sessions.rng import Draw, places_in
+from hpcrec.runtime.device import Device
 
 
 @dataclass(frozen=True, kw_only=True)

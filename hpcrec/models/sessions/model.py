@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.sessions import chance
+from hpcrec.models.sessions import rng
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
-from hpcrec.models.sessions.prompts import Prompt, Seen
+from hpcrec.models.sessions.prompts import ModelInput, Seen
+from hpcrec.runtime.device import Device
 
 _FIRST_ROW_STD = 0.05  # Transformers4Rec's.
 _FIRST_BOUND_FOR_COSINES = 0.03
@@ -74,7 +74,7 @@ class NextItemModel(nn.Module):
         return nn.functional.normalize(rows, dim=-1) if self.config.cosine_scale else rows
 
     def forward(
-        self, prompt: Prompt, rows: torch.Tensor, device: Device, draw: chance.Draw | None = None
+        self, prompt: ModelInput, rows: torch.Tensor, device: Device, draw: rng.Draw | None = None
     ) -> Answers:
         """`rows` is [shown events, tables, embedding dimension]. Dropout needs a `draw`."""
         items = self.comparable(rows[:, 0])
@@ -96,7 +96,7 @@ class NextItemModel(nn.Module):
         return self._with_own(vectors, by_distance, items, prompt.shown.ids[:, 0], seen, device)
 
     def _tokens(
-        self, prompt: Prompt, items: torch.Tensor, sides: torch.Tensor, device: Device
+        self, prompt: ModelInput, items: torch.Tensor, sides: torch.Tensor, device: Device
     ) -> torch.Tensor:
         # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
         deviation = items.shape[1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD

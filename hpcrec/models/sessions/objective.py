@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
-from hpcrec.models.sessions.chance import Draw, hidden_events, places_in
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel
-from hpcrec.models.sessions.prompts import Prompt, Sessions
+from hpcrec.models.sessions.prompts import ModelInput, Sessions
+from hpcrec.models.sessions.rng import Draw, hidden_events, places_in
 from hpcrec.models.sessions.softmax import Candidates, cross_entropies
+from hpcrec.runtime.device import Device
 
 
 def count_targets(sessions: Sessions, config: SessionConfig, first_item: int, draw: Draw) -> int:
@@ -28,9 +28,9 @@ def summed_loss(
     """Over the targets. `rows` is [events, tables, embedding dimension]."""
     asked = _asked(sessions, model.config, draw)
     if model.config.objective == "masked":
-        shown, prompt = ~asked, Prompt.masked(sessions, asked)
+        shown, prompt = ~asked, ModelInput.masked(sessions, asked)
     else:
-        shown, prompt = np.roll(asked, -1), Prompt.every_next(sessions.without_last())
+        shown, prompt = np.roll(asked, -1), ModelInput.every_next(sessions.without_last())
     shown_rows = rows.index_select(0, device.put_index(np.flatnonzero(shown)))
     answers = model(prompt, shown_rows, device, draw)
     targets = sessions.ids[asked, 0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.jit import kernel
-from hpcrec.models.sessions.chance import places_in
+from hpcrec.models.sessions.rng import places_in
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Seen(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Prompt:
+class ModelInput:
     """A hidden event is not in here at all, so none of its features can leak."""
 
     shown: Sessions
@@ -55,23 +55,23 @@ class Prompt:
     causal: bool
 
     @staticmethod
-    def masked(sessions: Sessions, hidden: Array) -> "Prompt":
+    def masked(sessions: Sessions, hidden: Array) -> "ModelInput":
         shown = sessions.only(~hidden)
-        return Prompt(shown, sessions.lengths, hidden, np.flatnonzero(hidden), causal=False)
+        return ModelInput(shown, sessions.lengths, hidden, np.flatnonzero(hidden), causal=False)
 
     @staticmethod
-    def every_next(histories: Sessions) -> "Prompt":
+    def every_next(histories: Sessions) -> "ModelInput":
         tokens = len(histories.ids)
         masks = np.zeros(tokens, np.bool_)
-        return Prompt(histories, histories.lengths, masks, np.arange(tokens), causal=True)
+        return ModelInput(histories, histories.lengths, masks, np.arange(tokens), causal=True)
 
     @staticmethod
-    def next_item(histories: Sessions, causal: bool) -> "Prompt":
+    def next_item(histories: Sessions, causal: bool) -> "ModelInput":
         """One query for each history, none of which may be empty."""
         lengths = histories.lengths + (not causal)
         masks, last = np.zeros(lengths.sum(), np.bool_), np.cumsum(lengths) - 1
         masks[last] = not causal
-        return Prompt(histories, lengths, masks, last, causal)
+        return ModelInput(histories, lengths, masks, last, causal)
 
     def seen(self, first_item: int) -> Seen:
         """Leaves out ids below `first_item`, which stand for no one item."""

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel
-from hpcrec.models.sessions.prompts import Prompt, Sessions
+from hpcrec.models.sessions.prompts import ModelInput, Sessions
 from hpcrec.models.sessions.softmax import strike
+from hpcrec.runtime.device import Device
 
 NO_ITEM = -1
 PIECE_ITEMS = 1 << 14
@@ -88,7 +88,7 @@ class Recommender:
         `rows` is [their events, tables, embedding dimension].
         """
         model, device = self._model, self._device
-        prompt = Prompt.next_item(histories, causal=model.config.objective == "causal")
+        prompt = ModelInput.next_item(histories, causal=model.config.objective == "causal")
         answers = model(prompt, rows.detach().double(), device)
         own, own_scores = answers.own_items, self._get(answers.own_scores)
         vectors = self._get(answers.vectors)

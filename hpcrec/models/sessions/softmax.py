@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.device import Device
 from hpcrec.models.sessions.model import Answers
+from hpcrec.runtime.device import Device
 
 _MOST_SCORES = 1 << 24  # At a time.
 

@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from hpcrec.errors import InputError
-from hpcrec.models.sessions.bins import Bins, Seats, lay_out
-from hpcrec.models.sessions.chance import Dropout, dropout_pool, dropout_starts
+from hpcrec.models.sessions.bins import BinPositions, Bins, lay_out
 from hpcrec.models.sessions.config import XlnetConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
+from hpcrec.models.sessions.rng import Dropout, dropout_pool, dropout_starts
 
 INNER_RATIO = 4
 NORM_EPSILON = 0.03  # Transformers4Rec's.
@@ -65,7 +65,12 @@ class _Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width, NORM_EPSILON)
 
     def forward(
-        self, tokens: torch.Tensor, sinusoids: torch.Tensor, bins: Bins, asked: Seats, drop: Dropout
+        self,
+        tokens: torch.Tensor,
+        sinusoids: torch.Tensor,
+        bins: Bins,
+        asked: BinPositions,
+        drop: Dropout,
     ) -> torch.Tensor:
         own = tokens if asked.tokens is None else tokens.index_select(0, asked.tokens)
         attended = self.output(self._attend(own, tokens, sinusoids, bins, asked, drop))
@@ -79,13 +84,13 @@ class _Layer(nn.Module):
         tokens: torch.Tensor,
         sinusoids: torch.Tensor,
         bins: Bins,
-        asked: Seats,
+        asked: BinPositions,
         drop: Dropout,
     ) -> torch.Tensor:
         count, _, span, _ = bins.barred.shape
         width, size = own.shape[1], own.shape[1] // self.heads
 
-        def binned(values: torch.Tensor, seats: Seats) -> torch.Tensor:
+        def binned(values: torch.Tensor, seats: BinPositions) -> torch.Tensor:
             """[heads, bins, span, a head's share of the values]"""
             shape = count, span, self.heads, values.shape[1] // self.heads
             return values.index_select(0, seats.occupants).view(shape).permute(2, 0, 1, 3)

@@ -15,12 +15,12 @@ from hpcrec.data.sessions.config import CUTOFFS, DaysConfig
 from hpcrec.data.sessions.days import Days
 from hpcrec.embedding.keys import owners_of
 from hpcrec.errors import JobError
-from hpcrec.meter import Meter
-from hpcrec.models.sessions.counting import BASELINES, Counting
+from hpcrec.models.sessions.baselines import BASELINES, Counting
+from hpcrec.runtime.meter import Meter
 from hpcrec.tasks.next_item.predictions import PredictionWriter
 from hpcrec.tasks.next_item.records import unpack
-from hpcrec.tasks.task import Figures
 from hpcrec.text_table import aligned
+from hpcrec.training.task import Metrics
 
 DEPTH = max(CUTOFFS)
 _NAMES = ("model", *BASELINES)
@@ -83,7 +83,7 @@ class _Sums:
     def merge(self, other: "_Sums") -> "_Sums":
         return _Sums(*map(operator.add, astuple(self), astuple(other)))
 
-    def metrics(self, name: str) -> Figures:
+    def metrics(self, name: str) -> Metrics:
         hits = self.hits[_NAMES.index(name)]
         sums = (float(hits[:k] @ gain[:k]) for gain in _GAINS.values() for k in CUTOFFS)
         means = (total / self.samples if self.samples else None for total in sums)
@@ -123,7 +123,7 @@ class _Evaluation:
         if self._saved:
             self._saved.add(scores, global_size)
 
-    def finish(self) -> Figures:
+    def finish(self) -> Metrics:
         if self._saved:
             self._saved.flush()
         if self._writer is not None:
@@ -137,7 +137,7 @@ class _Evaluation:
         self._writer.add(self._rows_written + scored, scores[scored])
         self._rows_written += len(scores)
 
-    def _figures(self, sums: _Sums) -> Figures:
+    def _figures(self, sums: _Sums) -> Metrics:
         return {
             "day": self._day,
             "samples": sums.samples,
@@ -148,7 +148,7 @@ class _Evaluation:
         }
 
 
-def result_lines(split: str, figures: Figures) -> list[str]:
+def result_lines(split: str, figures: Metrics) -> list[str]:
     title, skipped = f"Day {figures['day']}, {split} set", figures["skipped"]
     short = f", and {skipped:,} of under two items left out" if skipped else ""
     if not figures["samples"]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.session_manifest import SESSION_ID
+from hpcrec.data.sessions.manifest import SESSION_ID
 from hpcrec.models.sessions.ranking import NO_ITEM
 
 

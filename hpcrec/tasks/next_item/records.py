@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.models.sessions.chance import places_in
 from hpcrec.models.sessions.prompts import Sessions
+from hpcrec.models.sessions.rng import places_in
 
 
 def unpack(samples: Array) -> Sessions:

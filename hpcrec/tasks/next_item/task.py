@@ -1,27 +1,37 @@
 """Next-item prediction behind the loop's interface."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.sessions.columns import SCORING
-from hpcrec.device import Device
 from hpcrec.embedding.engine import EmbeddingEngine
-from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.keys import owners_of, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.sessions import chance
+from hpcrec.models.sessions import rng
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape, first_row_bound
 from hpcrec.models.sessions.objective import count_targets, summed_loss
 from hpcrec.models.sessions.prompts import Sessions
-from hpcrec.models.sessions.ranking import ArrayCatalogue, Catalogue, Recommender, histories_of
+from hpcrec.models.sessions.ranking import (
+    PIECE_ITEMS,
+    ArrayCatalogue,
+    Catalogue,
+    Recommender,
+    Scan,
+    Shortlist,
+    histories_of,
+    id_pieces,
+)
 from hpcrec.models.sessions.softmax import Candidates
-from hpcrec.tasks.next_item.catalogue import PartitionedCatalogue
+from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.records import score_dtype, unpack
-from hpcrec.tasks.replica import Replica
-from hpcrec.tasks.task import Scores
+from hpcrec.training.replica import Replica
+from hpcrec.training.task import Scores
 
 
 def engine_tables(shape: Shape, config: SessionConfig) -> list[Table]:
@@ -36,7 +46,7 @@ def mark_for_training(
 ) -> None:
     """Collective. The weight turns the loop's mean over sessions into one over targets."""
     samples["step"] = step
-    draw = chance.Draw(seed, step, samples["position"])
+    draw = rng.Draw(seed, step, samples["position"])
     own = len(samples), count_targets(unpack(samples), config, first_item, draw)
     sessions, targets = np.sum(world.allgather(own), axis=0)
     samples["weight"] = sessions / max(targets, 1)
@@ -96,7 +106,7 @@ class NextItemTask:
         else:
             ids = np.arange(self._shape.first_item, len(model.items))
             candidates = Candidates(ids, model.comparable(model.items[self._shape.first_item :]))
-        draw = chance.Draw(self._seed, int(samples["step"][0]), samples["position"])
+        draw = rng.Draw(self._seed, int(samples["step"][0]), samples["position"])
         loss = summed_loss(model, sessions, rows, candidates, draw, self._device)
         return float(samples["weight"][0]) * loss
 
@@ -112,7 +122,7 @@ class NextItemTask:
         records["target"][scored] = targets
         records["loss"][scored] = ranking.log_totals - ranking.score_of(targets)
         records["items"][scored], records["scores"][scored] = ranking.ids, ranking.scores
-        owners, places = chance.places_in(histories.lengths)
+        owners, places = rng.places_in(histories.lengths)
         ages = histories.lengths[owners] - 1 - places
         records["history"][scored[owners], ages] = histories.ids[:, 0]
         return lambda: records
@@ -126,7 +136,7 @@ class NextItemTask:
     def _negatives(self, samples: Array) -> tuple[Array, Array]:
         step, shape = int(samples["step"][0]), self._shape
         draws = self._config.negatives
-        return chance.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0])
+        return rng.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0])
 
     def _rows(self, sessions: Sessions, embedded: torch.Tensor) -> torch.Tensor:
         events, tables = len(sessions.ids), len(self._cached_tables)
@@ -141,3 +151,33 @@ class NextItemTask:
             return self._partitioned
         table = self._device.collect(self._device.download(self._model.items.detach()))
         return ArrayCatalogue(table.numpy(), self._shape.first_item)
+
+
+class PartitionedCatalogue:
+    """Collective. Queries travel and rows stay: each rank scores its own items for all ranks.
+
+    The items are table 0, so their ids are their keys.
+    """
+
+    def __init__(self, engine: EmbeddingEngine, shape: Shape, world: World) -> None:
+        self._engine, self._shape, self._world = engine, shape, world
+
+    def rows(self, ids: Array) -> Array:
+        return self._engine.read(ids)
+
+    def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
+        world = self._world
+        all_vectors, all_struck = zip(*world.allgather((vectors, struck)), strict=True)
+        found = scan(self._own_pieces(), np.concatenate(all_vectors), np.concatenate(all_struck))
+        exchange = world.agree_on(np.array([len(part) for part in all_vectors]))
+        ids, scores, totals = (
+            np.split(world.alltoall(column, exchange), world.size) for column in found
+        )
+        return Shortlist(np.hstack(ids), np.hstack(scores), np.logaddexp.reduce(totals))
+
+    def _own_pieces(self) -> Iterator[tuple[Array, Array]]:
+        world, shape = self._world, self._shape
+        for ids in id_pieces(shape.first_item, shape.table_sizes[0], PIECE_ITEMS * world.size):
+            own = ids[owners_of(ids, world.size) == world.rank]
+            world.meter.beat()
+            yield own, self.rows(own)

@@ -5,9 +5,9 @@ import numpy as np
 from hpcrec.comm.world import World
 from hpcrec.data.raw.config import ColumnsConfig
 from hpcrec.data.raw.fields import choose_fields
-from hpcrec.data.raw.layout import find_layouts
 from hpcrec.data.raw.pieces import cut_into_pieces, read_piece
 from hpcrec.data.raw.rows import RowReader, refuse_faults
+from hpcrec.data.raw.text.layout import find_layouts
 
 BLOCK_BYTES = 1 << 20
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data.raw import blocks
+from hpcrec.data.raw.text import blocks
 from hpcrec.errors import InputError
 from tests.data.raw import reading
 from tests.data.raw.reading import each_cell, text

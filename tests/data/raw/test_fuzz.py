@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hpcrec.data.raw import blocks
-from hpcrec.data.raw.cells import Cells, Spelling
 from hpcrec.data.raw.config import MISSING_VALUES
-from hpcrec.data.raw.layout import NUMBER
-from hpcrec.data.raw.lines import split_lines
-from hpcrec.data.raw.lists import split_lists
+from hpcrec.data.raw.text import blocks
+from hpcrec.data.raw.text.cells import Cells, Spelling
+from hpcrec.data.raw.text.layout import NUMBER
+from hpcrec.data.raw.text.lines import split_lines
+from hpcrec.data.raw.text.lists import split_lists
 
 CELL = r' *"([^"]|"")*" *| *([^", ][^,]*)?'
 SPELLING = Spelling(MISSING_VALUES, decimal_comma=False)

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hpcrec.data.raw.layout import find_layout
 from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import cut_into_pieces, read_piece
+from hpcrec.data.raw.text.layout import find_layout
 from hpcrec.errors import InputError
 from tests.data.raw.reading import parse
 

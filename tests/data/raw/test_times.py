@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from hpcrec.data.raw.cells import Cells
-from hpcrec.data.raw.times import NO_TIME, parse_times, stored_times
+from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.raw.text.times import NO_TIME, parse_times, stored_times
 from hpcrec.errors import InputError
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 import torch
 
-from hpcrec.device import Device
-from hpcrec.meter import Meter
 from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.bins import lay_out
-from hpcrec.models.sessions.chance import Dropout
 from hpcrec.models.sessions.config import SessionConfig, XlnetConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape
 from hpcrec.models.sessions.prompts import Sessions
+from hpcrec.models.sessions.rng import Dropout
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
 
 CPU = Device(torch.device("cpu"), Meter())
 SPAN, FIRST_ITEM = 6, 2

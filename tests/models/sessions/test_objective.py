@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from hpcrec.models.sessions import chance, softmax
-from hpcrec.models.sessions.chance import Draw
+from hpcrec.models.sessions import rng, softmax
 from hpcrec.models.sessions.objective import count_targets, summed_loss
+from hpcrec.models.sessions.rng import Draw
 from hpcrec.models.sessions.softmax import Candidates
 from tests.models.sessions.small import (
     CPU,
@@ -31,7 +31,7 @@ def test_loss_and_gradients_equal_torchs_cross_entropy(objective, settings, monk
     monkeypatch.setattr(softmax, "_MOST_SCORES", 100)  # Several parts.
     model = small_model(objective=objective, mask_probability=0.4, **settings).double()
     sessions, draw = random_sessions(9), Draw(3, 5, np.arange(9))
-    masks = np.split(chance.hidden_events(draw, sessions.lengths, 0.4), sessions.lengths.cumsum())
+    masks = np.split(rng.hidden_events(draw, sessions.lengths, 0.4), sessions.lengths.cumsum())
     losses = []
     for session, hidden in zip(one_by_one(sessions), masks, strict=False):
         causal = objective == "causal"
@@ -64,8 +64,8 @@ def test_masks_and_dropout_follow_the_sample_and_not_its_batch(objective):
 
 
 def test_dropout_drops_its_share_anew_for_each_token_and_site():
-    starts = chance.dropout_starts(Draw(0, 1, np.arange(100)), np.full(100, 4))
-    drop = chance.Dropout(chance.dropout_pool(0, 0.25, 500, CPU), torch.from_numpy(starts))
+    starts = rng.dropout_starts(Draw(0, 1, np.arange(100)), np.full(100, 4))
+    drop = rng.Dropout(rng.dropout_pool(0, 0.25, 500, CPU), torch.from_numpy(starts))
     first, second = (drop(torch.ones(400, 500), None) for _ in range(2))
     assert first.unique().tolist() == pytest.approx([0, 4 / 3])
     assert float(first.mean()) == pytest.approx(1, abs=0.01)
@@ -76,8 +76,8 @@ def test_dropout_drops_its_share_anew_for_each_token_and_site():
 @pytest.mark.parametrize("probability", [0, 0.15, 1])
 def test_every_session_hides_an_item_and_shows_one(probability):
     lengths = np.tile([2, 0, 3, 60], 500)
-    hidden = chance.hidden_events(Draw(0, 1, np.arange(2000)), lengths, probability)
-    counts = np.bincount(chance.places_in(lengths)[0], hidden, 2000)
+    hidden = rng.hidden_events(Draw(0, 1, np.arange(2000)), lengths, probability)
+    counts = np.bincount(rng.places_in(lengths)[0], hidden, 2000)
     assert ((counts > 0) & (counts < lengths))[lengths > 0].all()
     assert counts[3::4].mean() / 60 == pytest.approx(probability, abs=0.02)
     assert hidden[::65].mean() == pytest.approx(0.5, abs=0.07)  # The first of two.
@@ -86,7 +86,7 @@ def test_every_session_hides_an_item_and_shows_one(probability):
 def test_negatives_are_drawn_with_the_chances_that_they_state():
     counts, stated = np.zeros(40), np.zeros(40)
     for step in range(3000):
-        ids, log_chances = chance.negatives(1, step, 12, FIRST_ITEM, 40)
+        ids, log_chances = rng.negatives(1, step, 12, FIRST_ITEM, 40)
         counts[ids] += 1
         stated[ids] = np.exp(log_chances)
     assert not counts[:FIRST_ITEM].any() and counts[FIRST_ITEM:].all()
@@ -96,7 +96,7 @@ def test_negatives_are_drawn_with_the_chances_that_they_state():
 def test_the_log_q_correction_makes_sampled_softmax_estimate_the_full_one():
     model = small_model(items=3000, objective="causal", session_items=True, layers=1)
     sessions, draw = random_sessions(4), Draw(0, 1, np.arange(4))
-    samples = [chance.negatives(0, step, 500, FIRST_ITEM, 3000) for step in range(20)]
+    samples = [rng.negatives(0, step, 500, FIRST_ITEM, 3000) for step in range(20)]
     with torch.no_grad():
         full = float(loss_of(model, sessions, draw))
         corrected = [loss_of(model, sessions, draw, i, torch.tensor(q)) for i, q in samples]

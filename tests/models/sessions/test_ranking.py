@@ -4,7 +4,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from hpcrec.models.sessions import counting, ranking
+from hpcrec.models.sessions import baselines as counting
+from hpcrec.models.sessions import ranking
 from hpcrec.models.sessions.ranking import NO_ITEM, ArrayCatalogue, Recommender, histories_of
 from tests.models.sessions.small import (
     CPU,

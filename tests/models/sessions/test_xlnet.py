@@ -6,9 +6,9 @@ import torch
 from transformers import XLNetConfig, XLNetModel
 
 from hpcrec.models.sessions.bins import lay_out
-from hpcrec.models.sessions.chance import Dropout
 from hpcrec.models.sessions.config import XlnetConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures
+from hpcrec.models.sessions.rng import Dropout
 from hpcrec.models.sessions.xlnet import NORM_EPSILON, XLNet
 from tests.models.sessions.small import CPU
 

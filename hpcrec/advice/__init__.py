@@ -1,1 +1,0 @@
-"""What to know before the queue: whether the machine works, and what a job will need. Private."""

@@ -1,0 +1,191 @@
+"""A run's checkpoints. Each appears whole or not at all. Every method is collective."""
+
+import os
+import re
+import shutil
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints import parts
+from hpcrec.checkpoints.manifest import Manifest, read_manifest
+from hpcrec.comm.world import World
+from hpcrec.errors import InputError, JobError
+
+Rows = Iterable[tuple[Array, Array]]
+
+# Numbered in order of saving, since two may be of one step: before and after its validation.
+_WHOLE = re.compile(r"(\d+)_step_\d+")
+_UNFINISHED = ".unfinished_"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    manifest: Manifest
+
+    def tensors(self) -> dict[str, Array]:
+        return parts.read_tensors(self.folder / self.manifest.tensors.name, self.manifest.layouts)
+
+    def rows(self, world: World) -> Iterator[tuple[Array, Array]]:
+        """This rank's share of the files. Their rows may belong to any rank, and vary in width."""
+        files = list(zip(self.manifest.rows, self.manifest.columns, strict=True))
+        for part, columns in files[world.rank :: world.size]:
+            yield from parts.read_rows(self.folder / part.name, columns)
+
+
+class CheckpointManager:
+    HOW_TO_START_AGAIN = "with `hpcrec train --overwrite`"
+    AFTER_A_FAILED_SAVE = (
+        "run the same command again. --keep-checkpoints 0 leaves out the one at the end"
+    )
+
+    def __init__(self, run: Path, world: World) -> None:
+        self._folder = run / "checkpoints"
+        self.world = world
+        self._damaged: list[Path] = []
+
+    def newest_manifest(self) -> Manifest | None:
+        """Of those that can be read. Quick, as it checks no other file."""
+
+        def find() -> Manifest | None:
+            manifests = map(read_manifest, reversed(self._list()))
+            return next((one for one in manifests if isinstance(one, Manifest)), None)
+
+        return self.world.from_root(find)
+
+    def newest_whole(
+        self, say: Callable[[str], None], step: int | None = None
+    ) -> Checkpoint | None:
+        problems: list[str] = []
+        for folder in reversed(self.world.from_root(lambda: self._list(step))):
+            found = self._checked(folder)
+            if isinstance(found, Checkpoint):
+                for problem in problems:
+                    say(f"{problem}. Taking {folder.name} instead.")
+                return found
+            self._damaged.append(folder)
+            problems.append(f"The checkpoint {folder} is damaged: {found}")
+        if problems:
+            raise InputError(
+                f"no checkpoint is whole. {'. '.join(problems)}. Restore one from a copy, or "
+                f"start again {self.HOW_TO_START_AGAIN}."
+            )
+        return None
+
+    def save(
+        self,
+        step: int,
+        identity: dict[str, Any],
+        state: dict[str, Any],
+        tensors: Mapping[str, Array],
+        rows: Rows,
+    ) -> Checkpoint:
+        """All but the rows are taken from rank 0. Rows of one width should come together."""
+        world = self.world
+        folder = world.from_root(lambda: self._folder / f"{_UNFINISHED}{uuid.uuid4().hex[:8]}")
+        self._on_all(folder, lambda: folder.mkdir(parents=True) if world.is_root else None)
+        files = list(chain(*self._on_all(folder, lambda: self._write_rows(folder, rows))))
+        columns, row_parts = [columns for columns, _ in files], [part for _, part in files]
+
+        def publish() -> Checkpoint:
+            layouts = parts.layouts_of(tensors)
+            tensor_part = parts.write_tensors(folder / "tensors.bin", tensors)
+            manifest = Manifest(identity, state, layouts, tensor_part, columns, row_parts)
+            manifest.write(folder)
+            _sync(folder)
+            number = max(map(_number, self._list()), default=0) + 1
+            published = folder.rename(self._folder / f"{number:04d}_step_{step}")
+            _sync(self._folder)
+            return Checkpoint(published, manifest)
+
+        saved: Checkpoint = self._on_all(folder, publish if world.is_root else lambda: None)[0]
+        return saved
+
+    def tidy(self, keep: int | None = None, spared_step: int | None = None) -> None:
+        """Sets damaged ones aside, and removes unfinished ones and all but the newest `keep`.
+
+        The newest one of `spared_step` stays too.
+        """
+
+        def tidy_up() -> None:
+            for folder in self._damaged:
+                folder.rename(folder.with_name(f"damaged_{folder.name}_{uuid.uuid4().hex[:4]}"))
+            whole = self._list()
+            spared = [] if spared_step is None else self._list(spared_step)[-1:]
+            for folder in [] if keep is None else whole[: max(0, len(whole) - keep)]:
+                if folder not in spared:
+                    folder.rename(folder.with_name(_UNFINISHED + uuid.uuid4().hex[:8]))
+            for folder in self._folder.glob(f"{_UNFINISHED}*"):
+                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                self._folder.rmdir()  # Only if it is empty.
+
+        self.world.from_root(tidy_up)
+        self._damaged = []
+
+    def _list(self, step: int | None = None) -> list[Path]:
+        pattern = "*" if step is None else f"*_step_{step}"
+        whole = (path for path in self._folder.glob(pattern) if _WHOLE.fullmatch(path.name))
+        return sorted(whole, key=_number)
+
+    def _checked(self, folder: Path) -> Checkpoint | str:
+        world = self.world
+        manifest = world.from_root(lambda: read_manifest(folder))
+        if isinstance(manifest, str):
+            return manifest
+        own = [*manifest.rows, manifest.tensors][world.rank :: world.size]
+        found = (parts.damage(folder, part, world.meter.beat) for part in own)
+        return world.first_problem(next(filter(None, found), None)) or Checkpoint(folder, manifest)
+
+    def _write_rows(self, folder: Path, rows: Rows) -> list[tuple[int, parts.RowFile]]:
+        """A file for each width, with its columns."""
+        files: list[tuple[int, parts.RowFile]] = []
+        pieces = self._beating(rows)
+        try:
+            for columns, alike in groupby(pieces, lambda piece: piece[1].shape[1]):
+                name = f"rows_{self.world.rank}" + (f"_{len(files)}" if files else "")
+                files.append((columns, parts.write_rows(folder / f"{name}.bin", alike)))
+        except OSError:
+            deque(pieces, maxlen=0)  # The other ranks may need this one to make their rows.
+            raise
+        return files
+
+    def _beating(self, rows: Rows) -> Rows:
+        for piece in rows:
+            self.world.meter.beat()
+            yield piece
+
+    def _on_all(self, folder: Path, write: Callable[[], Any]) -> list[Any]:
+        """Every rank's result. If one fails, all wait until the disk is as it was."""
+        result, problem = None, None
+        try:
+            result = write()
+        except OSError as error:
+            problem = error.strerror or str(error)
+        if problem := self.world.first_problem(problem):
+            self.world.from_root(lambda: shutil.rmtree(folder, ignore_errors=True))
+            raise JobError(
+                f"a checkpoint could not be written to {self._folder}: {problem}. Earlier ones "
+                f"are untouched. Free some space or quota, and {self.AFTER_A_FAILED_SAVE}."
+            )
+        return self.world.allgather(result)
+
+
+def _number(folder: Path) -> int:
+    return int(folder.name.partition("_")[0])
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some cluster file systems refuse this for folders.
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

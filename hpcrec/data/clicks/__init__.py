@@ -1,0 +1,1 @@
+"""Encoded click data, in each of its layouts. Private."""

@@ -1,0 +1,114 @@
+"""The layout of a prepared dataset, and the manifest that describes it."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hpcrec.errors import InputError
+from hpcrec.schema import SPLITS, Schema
+from hpcrec.storage.versioned import Format
+
+MANIFEST = "manifest.json"
+VOCABULARY = "vocabulary"
+BAD_ROWS = "bad_rows.jsonl"
+STAGING = ".preparing"  # Where `prepare` works, and what marks a dataset as unfinished.
+
+NULL_ID, UNKNOWN_ID = 0, 1
+RESERVED_IDS = 2
+
+PREPARE_AGAIN = "Prepare the dataset again, or move the file away if another tool wrote it."
+
+_FORMAT = Format("hpcrec-dataset", 2, PREPARE_AGAIN)
+_SINCE_VERSION_2 = ("reading", "hash_buckets", "extends", "statistics")
+
+
+@dataclass(frozen=True)
+class DenseFeature:
+    name: str
+    mean: float
+    std: float
+    column: str | None = None  # In the raw log, if the layout does not fix it.
+
+
+@dataclass(frozen=True)
+class CategoricalFeature:
+    name: str
+    size: int
+    column: str | None = None
+    bag_size: int | None = None  # Of a multi-hot feature, stored as lists: the longest.
+
+
+@dataclass(frozen=True)
+class Part:
+    file: str
+    rows: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: str  # The raw layout, which also fixes how raw text becomes values.
+    dense_transform: list[str]
+    dense: list[DenseFeature]
+    categorical: list[CategoricalFeature]
+    freq_threshold: int
+    max_size: int | None
+    splits: dict[str, list[Part]]
+    reading: dict[str, Any] = field(default_factory=dict)  # How to read more rows of the log.
+    hash_buckets: int | None = None
+    # The table sizes of each dataset that this one extends, oldest first. If there are any, ids
+    # no longer go by falling count.
+    extends: list[list[int]] = field(default_factory=list)
+    statistics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def schema(self) -> Schema:
+        bags = [feature.bag_size for feature in self.categorical]
+        return Schema(
+            dense=tuple(feature.name for feature in self.dense),
+            categorical=tuple(feature.name for feature in self.categorical),
+            table_sizes=tuple(feature.size for feature in self.categorical),
+            bag_sizes=tuple(size or 1 for size in bags) if any(bags) else (),
+        )
+
+    def write(self, folder: Path) -> None:
+        _FORMAT.write(folder / MANIFEST, self)
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None for a folder that `prepare` never wrote to."""
+    return _FORMAT.read(folder / MANIFEST, _restored) if is_prepared(folder, MANIFEST) else None
+
+
+def is_prepared(folder: Path, manifest: str) -> bool:
+    """Refuses a folder that `prepare` has not finished."""
+    if not (found := (folder / manifest).exists()) and (folder / STAGING).exists():
+        raise InputError(f"{folder} is only half prepared. Run `hpcrec prepare` again.")
+    return found
+
+
+def _restored(content: dict[str, Any]) -> Manifest:
+    return Manifest(
+        source=content["source"],
+        dense_transform=content["dense_transform"],
+        dense=[DenseFeature(**feature) for feature in content["dense"]],
+        categorical=[CategoricalFeature(**feature) for feature in content["categorical"]],
+        freq_threshold=content["freq_threshold"],
+        max_size=content["max_size"],
+        splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
+        **{name: content[name] for name in _SINCE_VERSION_2 if name in content},
+    )
+
+
+def vocabulary_path(folder: Path, feature: str) -> Path:
+    return folder / VOCABULARY / f"{feature}.parquet"
+
+
+def in_numeric_order(paths: list[Path]) -> list[Path]:
+    """part_2 before part_10."""
+
+    def key(path: Path) -> list[str | int]:
+        pieces = re.split(r"(\d+)", str(path))
+        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
+
+    return sorted(paths, key=key)

@@ -1,0 +1,1 @@
+"""From a source of any kind to batches. Private."""

@@ -1,0 +1,1 @@
+"""Which rows are on a rank's device. Private."""

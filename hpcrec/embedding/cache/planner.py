@@ -1,0 +1,106 @@
+"""The cache's bookkeeping on the host: which key is in which slot, and what has to move."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.embedding.cache.eviction import Policy
+from hpcrec.embedding.cache.slots import Slots
+
+
+@dataclass(frozen=True)
+class CachePlan:
+    """The write-backs come first, since the loads reuse their slots."""
+
+    slots: Array
+    write_keys: Array
+    write_slots: Array
+    load_keys: Array
+    load_slots: Array
+
+
+class SlotPlanner:
+    """A planned batch pins its rows until it is released, and pinned rows are never evicted.
+
+    So a victim's last update is always done, and no write-back can race with one.
+    """
+
+    def __init__(self, capacity: int, policy: Policy) -> None:
+        self.capacity = capacity
+        self.peak_rows = 0
+        self.peak_needed = 0  # The least capacity that would never have borrowed.
+        self.evictions = 0
+        self._policy = policy
+        self._slots = Slots(capacity)
+        self._rows = 0
+        self._pinned = 0
+        self._never_used = 0  # The first slot that has not yet held a row.
+        self._spare = np.empty(0, np.int64)  # Emptied when borrowed rows were given back.
+
+    @property
+    def allocated(self) -> int:
+        return len(self._slots)
+
+    def warm_up(self, keys: Array, counts: Array, rows: int) -> tuple[Array, Array]:
+        """Takes keys by falling count, and places the first `rows`. Returns keys and slots."""
+        self._policy.learn(keys, counts)
+        slots = self._place(keys[:rows], self._policy.on_load(keys[:rows]))
+        self._slots.unpin(slots[::-1].copy(), changed=False)
+        return keys[:rows], slots
+
+    def plan(self, keys: Array, may_borrow: bool) -> CachePlan | None:
+        """Pins a slot for each distinct key. None if they do not fit beside the pinned rows."""
+        slots, missed, idle_hits = self._slots.find(keys)
+        pinned = self._pinned + idle_hits + len(missed)
+        if pinned > self.capacity and not may_borrow:
+            return None
+        self.peak_needed = max(self.peak_needed, pinned if may_borrow else len(keys))
+        self._pinned = pinned
+
+        scoring = self._policy.on_step(keys, len(missed))
+        self._slots.pin(slots, scoring)
+        load_keys = keys.take(missed)
+        scores = np.minimum(self._policy.on_load(load_keys) + scoring.gain, scoring.ceiling)
+        excess = self._rows + len(missed) - max(self.capacity, pinned)
+        write_keys, write_slots = self._evict(max(excess, 0))
+        slots[missed] = load_slots = self._place(load_keys, scores)
+        return CachePlan(slots, write_keys, write_slots, load_keys, load_slots)
+
+    def release(self, slots: Array, changed: bool) -> None:
+        self._pinned -= self._slots.unpin(slots, changed)
+
+    def find(self, keys: Array) -> Array:
+        """Each key's slot, or -1."""
+        return self._slots.find(keys)[0]
+
+    def changed_in(self, span: slice) -> tuple[Array, Array]:
+        """The keys and slots of the rows that are newer than the store's."""
+        slots = np.arange(span.start, span.stop)
+        changed, keys = self._slots.changed_among(slots)
+        return keys, slots[changed]
+
+    def holds_changed(self, keys: Array) -> Array:
+        return self._slots.changed_among(self.find(keys))[0]
+
+    def _evict(self, count: int) -> tuple[Array, Array]:
+        """Empties `count` slots. Returns the keys and slots of the rows to write back."""
+        slots, keys, scores, changed = self._slots.evict(count)
+        self._rows -= count
+        self._policy.on_evict(keys, scores)
+        self._spare = np.concatenate([slots, self._spare])
+        self.evictions += count
+        return keys[changed], slots[changed]
+
+    def _place(self, keys: Array, scores: Array) -> Array:
+        """Pins an empty slot for each key."""
+        reused, self._spare = self._spare[: len(keys)], self._spare[len(keys) :]
+        end = self._never_used + len(keys) - len(reused)
+        slots = np.concatenate([reused, np.arange(self._never_used, end)])
+        self._never_used = end
+        if end > self.allocated:
+            self._slots.grow(end + end // 8 - self.allocated)
+        self._rows += len(keys)
+        self._slots.fill(slots, keys, scores)
+        self.peak_rows = max(self.peak_rows, self._rows)
+        return slots

@@ -1,0 +1,232 @@
+"""Each slot's key, score and pins, found by key and given up in order of score."""
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.embedding.cache.eviction import Scoring
+from hpcrec.jit import kernel
+from hpcrec.jit.hashing import mix
+from hpcrec.jit.prefetch import AHEAD, aligned_zeros, prefetch
+
+_SLOT = np.dtype(
+    [
+        ("key", np.int64),
+        ("score", np.float32),
+        ("pins", np.int32),
+        ("next_in_chain", np.int32),
+        ("next_in_queue", np.int32),
+        ("queued", np.bool_),
+        ("used", np.bool_),  # Since it was queued.
+        ("changed", np.bool_),
+    ],
+    align=True,
+)
+_CHAINS_PER_SLOT = 4
+_LEVEL_SHIFT = 19  # A level is the top of a score's bits: 16 to each doubling.
+_LEVELS = 1 << (31 - _LEVEL_SHIFT)
+_FIRST, _LAST = 0, 1
+_NONE = -1
+
+
+class Slots:
+    """Hash chains and eviction queues both run through the records, so a hit touches only its own.
+
+    There is one queue per level of score. A use only raises a score, so the slot can stay in its
+    queue, and moves when it reaches the front.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._records = aligned_zeros(count, _SLOT)
+        self._chains = np.full(_CHAINS_PER_SLOT * max(count, 1), _NONE, np.int32)
+        self._queues = np.full((_LEVELS, 2), _NONE, np.int32)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def grow(self, extra: int) -> None:
+        old, self._records = self._records, aligned_zeros(len(self) + extra, _SLOT)
+        self._records[: len(old)] = old
+        filled = np.flatnonzero(old["queued"] | (old["pins"] > 0))
+        self._chains = np.full(_CHAINS_PER_SLOT * len(self), _NONE, np.int32)
+        _link(self._records, self._chains, filled, old["key"][filled])
+
+    def find(self, keys: Array) -> tuple[Array, Array, int]:
+        """Each key's slot or -1, where the -1s are, and how many of the slots have no pin."""
+        return _find(self._records, self._chains, keys)
+
+    def pin(self, slots: Array, scoring: Scoring) -> None:
+        """Scores a use of each slot and pins it. Skips -1."""
+        if scoring.rescale != 1:
+            self._records["score"] *= scoring.rescale
+            self._queues[:] = _NONE
+            _enqueue(self._records, self._queues, np.flatnonzero(self._records["queued"]))
+        _pin(self._records, slots, scoring.gain, scoring.ceiling)
+
+    def fill(self, slots: Array, keys: Array, scores: Array) -> None:
+        """The slots must be empty, and are left pinned."""
+        _fill(self._records, slots, keys, scores)
+        _link(self._records, self._chains, slots, keys)
+
+    def unpin(self, slots: Array, changed: bool) -> int:
+        """Returns how many lost their last pin."""
+        return _unpin(self._records, self._queues, slots, changed)
+
+    def changed_among(self, slots: Array) -> tuple[Array, Array]:
+        """Which of these hold a changed row, and those rows' keys. -1 holds none."""
+        records = self._records[slots[slots >= 0]]
+        changed = np.zeros(len(slots), np.bool_)
+        changed[slots >= 0] = held = records["changed"] & (
+            records["queued"] | (records["pins"] > 0)
+        )
+        return changed, records["key"][held]
+
+    def evict(self, count: int) -> tuple[Array, Array, Array, Array]:
+        """Empties unpinned slots, of which there must be `count`.
+
+        Returns them with their keys, their scores and whether their rows changed.
+        """
+        slots, keys, scores, changed = _dequeue(self._records, self._queues, count)
+        _unlink(self._records, self._chains, slots, keys)
+        return slots, keys, scores, changed
+
+
+@kernel
+def _chains_of(chains: Array, keys: Array) -> Array:
+    homes = np.empty(len(keys), np.uint32)
+    for i in range(len(keys)):
+        homes[i] = (mix(keys[i]) >> np.uint64(32)) * np.uint64(len(chains)) >> np.uint64(32)
+    return homes
+
+
+@kernel
+def _find(records: Array, chains: Array, keys: Array) -> tuple[Array, Array, int]:
+    """Goes down all chains a link at a time, since hits and misses would defeat any branch."""
+    homes = _chains_of(chains, keys)
+    slots = np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        prefetch(chains, homes[min(i + 2 * AHEAD, len(keys) - 1)])
+        slots[i] = chains[homes[i]]
+    searching, idle = _where(slots >= 0), 0
+    while len(searching):
+        goes_on = np.empty(len(searching), np.bool_)
+        for turn in range(len(searching)):
+            prefetch(records, slots[searching[min(turn + AHEAD, len(searching) - 1)]])
+            i = searching[turn]
+            record = records[slots[i]]
+            other = record["key"] != keys[i]
+            idle += (record["pins"] == 0) > other
+            slots[i] += other * (record["next_in_chain"] - slots[i])
+            goes_on[turn] = other & (record["next_in_chain"] != _NONE)
+        searching = searching[_where(goes_on)]
+    return slots, _where(slots < 0), idle
+
+
+@kernel
+def _where(mask: Array) -> Array:
+    """`np.flatnonzero` without a branch."""
+    places, count = np.empty(len(mask), np.uint32), np.uint64(0)
+    for i in range(len(mask)):
+        places[count] = i
+        count += np.uint64(mask[i])
+    return places[:count]
+
+
+@kernel
+def _link(records: Array, chains: Array, slots: Array, keys: Array) -> None:
+    homes = _chains_of(chains, keys)
+    for i in range(len(slots)):
+        prefetch(chains, homes[min(i + AHEAD, len(slots) - 1)])
+        records[slots[i]]["next_in_chain"] = chains[homes[i]]
+        chains[homes[i]] = slots[i]
+
+
+@kernel
+def _unlink(records: Array, chains: Array, slots: Array, keys: Array) -> None:
+    homes = _chains_of(chains, keys)
+    for i in range(len(slots)):
+        prefetch(chains, homes[min(i + AHEAD, len(slots) - 1)])
+        before, after = chains[homes[i]], records[slots[i]]["next_in_chain"]
+        if before == slots[i]:
+            chains[homes[i]] = after
+        else:
+            while records[before]["next_in_chain"] != slots[i]:
+                before = records[before]["next_in_chain"]
+            records[before]["next_in_chain"] = after
+
+
+@kernel
+def _pin(records: Array, slots: Array, gain: float, ceiling: float) -> None:
+    hits = _where(slots >= 0)
+    for i in range(len(hits)):
+        prefetch(records, slots[hits[min(i + AHEAD, len(hits) - 1)]])
+        record = records[slots[hits[i]]]
+        record["score"] = min(record["score"] + gain, ceiling)
+        record["pins"] += 1
+        record["used"] = True
+
+
+@kernel
+def _fill(records: Array, slots: Array, keys: Array, scores: Array) -> None:
+    for i in range(len(slots)):
+        prefetch(records, slots[min(i + AHEAD, len(slots) - 1)])
+        record = records[slots[i]]
+        record["key"], record["score"] = keys[i], scores[i]
+        record["pins"], record["changed"] = 1, False
+
+
+@kernel
+def _unpin(records: Array, queues: Array, slots: Array, changed: bool) -> int:
+    unqueued, idle = np.empty(len(slots), np.bool_), 0
+    for i in range(len(slots)):
+        prefetch(records, slots[min(i + AHEAD, len(slots) - 1)])
+        record = records[slots[i]]
+        pins = record["pins"] - 1
+        record["pins"] = pins
+        record["changed"] |= changed
+        idle += pins == 0
+        unqueued[i] = (pins == 0) > record["queued"]
+    _enqueue(records, queues, slots[_where(unqueued)])
+    return idle
+
+
+@kernel
+def _enqueue(records: Array, queues: Array, slots: Array) -> None:
+    for i in range(len(slots)):
+        prefetch(records, slots[min(i + AHEAD, len(slots) - 1)])
+        record = records[slots[i]]
+        record["next_in_queue"], record["queued"], record["used"] = _NONE, True, False
+        level = np.float32(record["score"]).view(np.int32) >> _LEVEL_SHIFT
+        if queues[level, _FIRST] == _NONE:
+            queues[level, _FIRST] = slots[i]
+        else:
+            records[queues[level, _LAST]]["next_in_queue"] = slots[i]
+        queues[level, _LAST] = slots[i]
+
+
+@kernel
+def _dequeue(records: Array, queues: Array, count: int) -> tuple[Array, Array, Array, Array]:
+    slots, keys = np.empty(count, np.int64), np.empty(count, np.int64)
+    scores, changed = np.empty(count, np.float32), np.empty(count, np.bool_)
+    moving = np.empty(count, np.int64)
+    found = moved = level = 0
+    while found < count:
+        slot = queues[level, _FIRST]
+        if moved and (slot == _NONE or moved == count):
+            _enqueue(records, queues, moving[:moved])
+            moved = 0
+        elif slot == _NONE:
+            level += 1
+        else:
+            record = records[slot]
+            queues[level, _FIRST], record["queued"] = record["next_in_queue"], False
+            if record["pins"]:
+                continue  # Its last release queues it again.
+            if record["used"]:
+                moving[moved] = slot
+                moved += 1
+            else:
+                slots[found], keys[found] = slot, record["key"]
+                scores[found], changed[found] = record["score"], record["changed"]
+                found += 1
+    _enqueue(records, queues, moving[:moved])
+    return slots, keys, scores, changed

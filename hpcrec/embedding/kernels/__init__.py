@@ -1,0 +1,1 @@
+"""Gathers, sums and updates rows. Private."""

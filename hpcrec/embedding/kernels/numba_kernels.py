@@ -1,0 +1,117 @@
+"""Row kernels for the CPU."""
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.embedding.config import RowLayout
+from hpcrec.embedding.initializer import RowInitializer
+from hpcrec.embedding.kernels.interface import Index, RowTable
+from hpcrec.embedding.kernels.numba_optimizers import update_rows
+from hpcrec.embedding.kernels.streaming import gather_streaming, worth_streaming
+from hpcrec.jit import kernel
+from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
+
+
+class NumbaKernels:
+    name = "numba"
+    sorts = False
+
+    def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
+        return _Table(slots, layout)
+
+    def gather(self, rows: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        source, gathered = rows.numpy(), _empty(len(targets), rows.shape[1])
+        gather = gather_streaming if worth_streaming(source, gathered.numpy()) else _gather
+        gather(source, targets.numpy(), gathered.numpy())
+        return gathered
+
+    def sum_by_index(self, rows: torch.Tensor, index: Index) -> torch.Tensor:
+        sums = _empty(index.count, rows.shape[1])
+        _sum_by_index(rows.contiguous().numpy(), index.targets.numpy(), sums.numpy())
+        return sums
+
+
+class _Table:
+    def __init__(self, slots: int, layout: RowLayout) -> None:
+        self._rows = _empty(slots, layout.columns).numpy()
+        self._layout = layout
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, slots: torch.Tensor) -> torch.Tensor:
+        return _gathered(self._rows, slots.numpy(), self._layout.columns)
+
+    def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None:
+        _scatter(self._rows, slots.numpy(), rows.numpy())
+
+    def initialize(self, slots: torch.Tensor, keys: torch.Tensor, first: RowInitializer) -> None:
+        first.fill(self._rows, slots.numpy(), keys.numpy())
+
+    def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
+        sources = slots.numpy() if places is None else slots.numpy().take(places.targets.numpy())
+        return _gathered(self._rows, sources, self._layout.width)
+
+    def update(
+        self,
+        slots: torch.Tensor,
+        places: Index | None,
+        gradients: torch.Tensor,
+        rate: float,
+        step: int = 0,
+    ) -> None:
+        own = np.arange(len(slots), dtype=np.int32) if places is None else places.targets.numpy()
+        update_rows(self._rows, slots.numpy(), own, gradients.numpy(), self._layout, rate, step)
+
+    def retune(self, layout: RowLayout) -> None:
+        self._layout = layout
+
+
+def _empty(rows: int, columns: int) -> torch.Tensor:
+    """By torch: matrix products round differently at other alignments. Its defaults may change."""
+    return torch.empty(rows, columns, dtype=torch.float32, device="cpu")
+
+
+def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
+    rows = _empty(len(index), columns)
+    _gather(table, index, rows.numpy())
+    return rows
+
+
+@kernel
+def _gather(table: Array, index: Array, rows: Array) -> None:
+    for i in range(len(index)):
+        prefetch(table, index[min(i + ROWS_AHEAD, len(index) - 1)])
+        source = np.uint64(index[i])
+        for column in range(rows.shape[1]):
+            rows[i, column] = table[source, column]
+
+
+@kernel
+def _scatter(table: Array, index: Array, rows: Array) -> None:
+    for i in range(len(index)):
+        prefetch(table, index[min(i + ROWS_AHEAD, len(index) - 1)])
+        target = np.uint64(index[i])
+        for column in range(rows.shape[1]):
+            table[target, column] = rows[i, column]
+
+
+@kernel
+def _sum_by_index(rows: Array, index: Array, sums: Array) -> None:
+    """A row's first term is copied, which spares a pass to clear the sums."""
+    started = np.zeros(len(sums), np.bool_)
+    for i in range(len(index)):
+        prefetch(sums, index[min(i + ROWS_AHEAD, len(index) - 1)])
+        prefetch(rows, i + ROWS_AHEAD)  # The processor's own guesses end at each page.
+        target = np.uint64(index[i])
+        if started[target]:
+            for column in range(rows.shape[1]):
+                sums[target, column] += rows[i, column]
+        else:
+            started[target] = True
+            for column in range(rows.shape[1]):
+                sums[target, column] = rows[i, column]
+    for unused in range(len(sums)):
+        if not started[unused]:
+            sums[unused] = 0

@@ -1,1 +1,0 @@
-"""Sweeps over the flags of `train`, and reports that compare runs. Private."""

@@ -1,0 +1,157 @@
+"""`export`: writes a model's folder in bounded memory. It appears whole or not at all."""
+
+import logging
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from hpcrec import __version__
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.manager import CheckpointManager
+from hpcrec.comm.world import World
+from hpcrec.data.config import DatasetConfig
+from hpcrec.data.vocabulary_index import write_index
+from hpcrec.embedding.config import TableConfig
+from hpcrec.errors import InputError
+from hpcrec.inference.checksums import add_checksums
+from hpcrec.inference.config import ExportConfig
+from hpcrec.inference.description import DENSE, DESCRIPTION, STAGING, TABLES, VOCABULARY, index_path
+from hpcrec.inference.export.quantizing import quantize
+from hpcrec.inference.export.weights import OWN_DATASET, Weights, finite
+from hpcrec.inference.predict.output import refuse_to_replace
+from hpcrec.models.code import FOLDER as CODE_FOLDER
+from hpcrec.models.config import DlrmConfig
+from hpcrec.storage.lock import output_folder
+from hpcrec.storage.tensor_files import Streamed, write_tensors
+from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.state.resuming import final_checkpoint
+
+logger = logging.getLogger(__name__)
+
+
+def export(
+    source: Path, settings: TrainConfig | DatasetConfig, out: Path, config: ExportConfig
+) -> None:
+    """The source is a run with its settings, or a TorchRec state dict with a dataset's."""
+    if config.format == "torchrec":
+        _check_state_file(out, source, config.overwrite)
+    else:
+        _check_folder(out, config.overwrite)
+    if isinstance(settings, DatasetConfig):
+        tables = TableConfig(pooling=config.pooling or "sum")
+        weights = TASKS[DEFAULT_TASK].load("from_torchrec")(source, settings, tables)
+    elif config.pooling:
+        raise InputError("--pooling is for a TorchRec state dict. A run knows its own.")
+    else:
+        weights = _of_run(source, settings, config.format == "torchrec")
+    model = settings.model if isinstance(settings, TrainConfig) else DlrmConfig()
+    weights.description.source.update(name=source.resolve().name, hpcrec_version=__version__)
+    if config.format == "torchrec":
+        if not isinstance(model, DlrmConfig):
+            raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
+        with _staging(out.with_name(f".{out.name}.parts")) as staging:
+            _write(weights, staging, copies=2)
+            TASKS[DEFAULT_TASK].load("to_torchrec")(staging, out)
+    else:
+        with _staging(out) as staging:
+            _write(weights, staging, copies=2 if config.quantize == "int8" else 1)
+            for name, (path, size) in weights.vocabularies.items():
+                write_index(path, size, index_path(staging, name))
+            weights.write_more(staging)
+            if model.code:
+                model.code.keep(staging)  # To be read. Opening the model never runs it.
+            if config.quantize == "int8":
+                quantize(staging, weights, config.check_rows, model.model)
+            add_checksums(staging)
+            _publish(staging, out)
+    size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
+    logger.info(f"Wrote {out}: {size:,} bytes.")
+    if model.code:
+        logger.info(f"`hpcrec predict` needs the class {model.code.class_name} again, in --model.")
+    if weights.description.encoding is None and config.format == "hpcrec":
+        logger.info(
+            "It has no vocabularies, so it takes encoded rows like those that it trained on."
+        )
+
+
+def _of_run(run: Path, config: TrainConfig, every_row: bool) -> Weights:
+    checkpoint = final_checkpoint(CheckpointManager(run, World.alone()), logger.info)
+    if checkpoint is None:
+        raise InputError(
+            f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
+        )
+    if isinstance(folder := config.dataset.location, Path) and not folder.exists():
+        raise InputError(f"{folder} does not exist. {OWN_DATASET}")
+    logger.info(f"Exporting {checkpoint.folder}.")
+    task = TASKS[checkpoint.manifest.identity.get("task", DEFAULT_TASK)]
+    weights: Weights = task.load("export")(config, checkpoint, run, every_row)
+    weights.description.source["steps"] = checkpoint.manifest.state["progress"]["run"]["steps"]
+    return weights
+
+
+def _is_state_file(path: Path) -> bool:
+    return path.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin")
+
+
+def _check_state_file(out: Path, source: Path, overwrite: bool) -> None:
+    if not _is_state_file(out):
+        raise InputError("--format torchrec writes one file. End --out in .safetensors or .pt.")
+    refuse_to_replace(out, [source], overwrite)
+
+
+def _check_folder(out: Path, overwrite: bool) -> None:
+    if _is_state_file(out) and not out.is_dir():
+        raise InputError(f"a model is a folder. For the one file {out}, add --format torchrec.")
+    if (out / DESCRIPTION).exists() and any((out / name).exists() for name in (DENSE, TABLES)):
+        if not overwrite:
+            raise InputError(f"{out} holds a model. Give --overwrite, or another --out.")
+    elif out.is_dir() and not (out / STAGING).exists():
+        for path in out.glob("[!.]*"):
+            raise InputError(f"{out} holds other files, such as {path.name}. Give a new folder.")
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    with output_folder(folder):
+        shutil.rmtree(folder / STAGING, ignore_errors=True)
+        (folder / STAGING / VOCABULARY).mkdir(parents=True)
+        try:
+            yield folder / STAGING
+        finally:
+            shutil.rmtree(folder / STAGING, ignore_errors=True)
+
+
+def _write(weights: Weights, folder: Path, copies: int) -> None:
+    shapes = weights.description.tables
+    needed = copies * sum(4 * rows * width for rows, width in shapes.values())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"the tables need {needed:,} bytes, and the disk of --out has {free:,}. Give an --out "
+            "on a larger one."
+        )
+    dense = {name: Streamed.of(value) for name, value in weights.dense.items()}
+    write_tensors(folder / DENSE, dense)
+    tables = weights.tables(folder)
+
+    def next_table() -> Iterable[Array]:
+        yield from map(finite, next(tables))
+
+    streamed = {
+        name: Streamed(np.float32, (*shape,), next_table()) for name, shape in shapes.items()
+    }
+    write_tensors(folder / TABLES, streamed)
+    next(tables, None)  # Lets go of its temporary files.
+    weights.description.write(folder)
+
+
+def _publish(staging: Path, out: Path) -> None:
+    """A `predict` that is running keeps the files that it has mapped."""
+    (out / DESCRIPTION).unlink(missing_ok=True)
+    for folder in (VOCABULARY, CODE_FOLDER):
+        shutil.rmtree(out / folder, ignore_errors=True)
+    for path in sorted(staging.iterdir(), key=lambda path: path.name == DESCRIPTION):
+        path.replace(out / path.name)

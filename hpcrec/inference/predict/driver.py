@@ -1,0 +1,111 @@
+"""`predict`: ranks take units of the input in turn, and rank 0 writes their scores in order."""
+
+import logging
+import shutil
+import time
+import uuid
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+from hpcrec.comm.world import World
+from hpcrec.data.raw.inputs import list_inputs
+from hpcrec.errors import InputError
+from hpcrec.inference.config import PredictConfig, SpellingConfig
+from hpcrec.inference.model import open_job, open_scorer
+from hpcrec.inference.predict import inputs, output
+from hpcrec.inference.predict.input_checks import check_prepared
+from hpcrec.inference.scorer import Scored, Task, UnseenCounts
+from hpcrec.training.setup import machine
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+def predict(
+    model: Path,
+    given: list[Path],
+    out: Path,
+    config: PredictConfig,
+    spelling: SpellingConfig,
+    world: World,
+) -> None:
+    """Collective."""
+    paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
+    target = machine.choose_device(config.device, world)
+    opened = open_scorer(model, target, config.model, logger.warning)
+    job = open_job(opened, config, spelling)
+    world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
+    source = inputs.of_files(paths, given, job, world)
+    threads, tally = machine.size_thread_pool(world), UnseenCounts()
+    started = said = time.monotonic()
+    scratch = world.from_root(lambda: out.with_name(f".{uuid.uuid4().hex[:8]}.sessions"))
+    own = islice(job.tasks(source, scratch, world), world.rank, None, world.size)
+    with ExitStack() as stack:
+        if world.is_root:
+            write = stack.enter_context(output.writing(out, job.schema(source)))
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        results = stack.enter_context(closing(_in_threads(own, threads)))
+        while world.largest((result := next(results, None)) is not None):
+            for scored in filter(None, world.collect(result)):
+                write(scored.table)
+                tally.add(scored.tally)
+            if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
+                logger.info(f"{tally.rows:,} rows so far.")
+                said = time.monotonic()
+        world.from_root(lambda: _refuse_only_faults(tally))
+    seconds = time.monotonic() - started
+    logger.info(f"Wrote {out} from {tally.rows:,} rows, at {tally.rows / seconds:,.0f} rows/s.")
+    for note in _notes(tally, source.header_lines):
+        logger.info(note)
+
+
+def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> list[Path]:
+    output.is_csv(out)
+    paths = list_inputs(given, allow_missing_days=True)
+    output.refuse_to_replace(out, paths, overwrite)
+    if not any(path.is_dir() for path in given):
+        return given  # `prepare` would sort days, but scores keep the order of their rows.
+    for folder in given:
+        if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"--out {out} would become a part of {folder}. Write it elsewhere.")
+    return [path for one in given for path in list_inputs([one], allow_missing_days=True)]
+
+
+def _refuse_only_faults(tally: UnseenCounts) -> None:
+    if tally.skipped and not tally.rows:
+        raise InputError(f"every row is faulty. In the first, {tally.first_fault}")
+
+
+def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, None]:
+    """Each thread does a whole task alone, so that reading scales too and no sum changes."""
+    pending: deque[Future[Scored]] = deque()
+    torch.set_num_threads(1)
+    pool = ThreadPoolExecutor(threads, "scorer", torch.set_num_threads, (1,))
+    try:
+        for task in tasks:
+            pending.append(pool.submit(task))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
+
+
+def _notes(tally: UnseenCounts, header_lines: int) -> Iterator[str]:
+    unseen = [f"{name} {count:,}" for name, count in tally.unseen.most_common() if count]
+    if tally.unseen:
+        by_column = f" By column: {', '.join(unseen)}." if unseen else ""
+        yield f"{tally.unseen.total():,} values were unseen or rare in training.{by_column}"
+    if tally.skipped:
+        yield f"Skipped {tally.skipped:,} faulty rows. In the first, {tally.first_fault}"
+    if (blank := tally.blank_lines - header_lines) > 0:
+        yield f"{blank:,} lines have no score, as they hold no value or repeat the header."

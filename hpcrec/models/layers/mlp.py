@@ -1,0 +1,111 @@
+"""Linear layers with ReLU."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.autograd.function import once_differentiable
+
+from hpcrec.jit import kernel
+from hpcrec.models.layers.fusion import (
+    Floats,
+    aligned_matrix,
+    as_array,
+    kernels_apply,
+    product_dtype,
+    triton_is_on,
+)
+
+
+class Mlp(nn.Sequential):
+    """`relu_layers`, and perhaps a last linear layer with one output. Triton takes them whole."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__(*layers)
+        self._linears = [layer for layer in self if isinstance(layer, nn.Linear)]
+        self._hidden = sum(isinstance(layer, LinearRelu) for layer in self._linears)
+        self._workspaces: dict[tuple[torch.device, torch.dtype], Any] = {}
+
+    @property
+    def fused_inputs(self) -> int:
+        """The width of its input, or 0 if it has nothing to fuse."""
+        return self._linears[0].in_features if self._hidden else 0
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        # Evaluation keeps torch's ReLU, which is sure to pass NaN on, so that it is reported.
+        if not (triton_is_on() and torch.is_grad_enabled() and self.fused_inputs and len(inputs)):
+            return super().forward(inputs)
+        from hpcrec.models.layers.triton_mlp import TritonMlp, Workspace
+
+        parameters = [tensor for layer in self._linears for tensor in (layer.weight, layer.bias)]
+        kind = inputs.device, product_dtype(inputs.device)
+        if kind not in self._workspaces:
+            self._workspaces[kind] = Workspace(parameters, self._hidden, kind[1])
+        return TritonMlp.apply(inputs, self._workspaces[kind], *parameters)
+
+
+def relu_layers(sizes: Sequence[int]) -> list[nn.Module]:
+    # The Identity holds the place of the ReLU, so parameters have the usual names: 0, 2, 4...
+    return [
+        layer
+        for inputs, outputs in pairwise(sizes)
+        for layer in (LinearRelu(inputs, outputs), nn.Identity())
+    ]
+
+
+class LinearRelu(nn.Linear):
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """[batch, in features] to [batch, out features]."""
+        if kernels_apply(inputs, self.weight):
+            return _FusedLinearRelu.apply(inputs, self.weight, self.bias)
+        return super().forward(inputs).relu_()
+
+
+class _FusedLinearRelu(torch.autograd.Function):
+    """Handles the bias and the ReLU in one pass over the outputs, each way."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    ) -> torch.Tensor:
+        outputs = torch.mm(inputs, weight.T)
+        _add_bias_and_clamp(as_array(outputs), as_array(bias))
+        ctx.save_for_backward(inputs, weight, outputs)
+        return outputs
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        inputs, weight, outputs = ctx.saved_tensors
+        masked, bias_gradient = torch.empty_like(outputs), weight.new_zeros(len(weight))
+        _mask_and_sum(*map(as_array, (upstream, outputs, masked, bias_gradient)))
+        return (
+            _aligned_product(masked, weight) if ctx.needs_input_grad[0] else None,
+            _aligned_product(masked.T, inputs) if ctx.needs_input_grad[1] else None,
+            bias_gradient,
+        )
+
+
+def _aligned_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return torch.mm(left, right, out=aligned_matrix(left, len(left), right.shape[1]))
+
+
+@kernel
+def _add_bias_and_clamp(outputs: Floats, bias: Floats) -> None:
+    for sample in range(len(outputs)):
+        for unit in range(len(bias)):
+            value = outputs[sample, unit] + bias[unit]
+            outputs[sample, unit] = np.float32(0) if value < 0 else value
+
+
+@kernel
+def _mask_and_sum(upstream: Floats, outputs: Floats, masked: Floats, total: Floats) -> None:
+    for sample in range(len(outputs)):
+        for unit in range(len(total)):
+            value = upstream[sample, unit]
+            value = np.float32(0) if outputs[sample, unit] <= 0 else value
+            masked[sample, unit] = value
+            total[unit] += value

@@ -1,0 +1,128 @@
+"""A chunk of a click log: its rows, with values as codes into the chunk's own sorted values."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.data.raw.buckets import bucket_names
+from hpcrec.data.raw.dense import scale
+from hpcrec.data.raw.fields import Fields
+from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.raw.rows import RowReader
+from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.raw.text.layout import Layout
+from hpcrec.jit import kernel
+from hpcrec.prepare.moments import Moments
+from hpcrec.prepare.pack import Pack, PackWriter, narrowed
+from hpcrec.prepare.vocabulary.interner import Interner
+from hpcrec.prepare.vocabulary.sorting import sorted_distinct
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that decides how a raw row becomes a stored one, but for what the rows teach."""
+
+    fields: Fields
+    dense_steps: list[str]
+    hash_buckets: int | None
+    freq_threshold: int
+    max_size: int | None
+
+
+class ClickCollector:
+    def __init__(self, encoding: Encoding, layout: Layout) -> None:
+        self._encoding, fields = encoding, encoding.fields
+        self._reader = RowReader(fields, None if layout.header else layout.places)
+        self._interners = [Interner() for _ in fields.tables]
+        self._labels: list[Array] = []
+        self._dense: list[Array] = []
+        self._codes: list[list[Array]] = [[] for _ in fields.tables]
+        self._bag_sizes: list[list[Array]] = [[] for _ in fields.multi_hot]
+        self._row_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._row_bytes + sum(interner.nbytes for interner in self._interners)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._labels
+
+    def add(self, block: RawBlock) -> dict[int, str]:
+        rows = self._reader.read(block)
+        assert rows.labels is not None
+        values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
+        arrays = [
+            rows.labels,
+            scale(rows.dense, self._encoding.dense_steps),
+            *map(Interner.encode, self._interners, values),
+            *(bags.sizes for bags in rows.multi_hot),
+        ]
+        for held, array in zip(
+            (self._labels, self._dense, *self._codes, *self._bag_sizes), arrays, strict=True
+        ):
+            held.append(array)
+            self._row_bytes += array.nbytes + 128
+        return rows.faults
+
+    def write(self, pack: PackWriter) -> tuple[int, Any]:
+        labels, notes = np.concatenate(self._labels), _empty_notes()
+        pack.add("labels", labels)
+        notes["clicks"] = int(labels.sum(dtype=np.int64))
+        for feature in range(len(self._encoding.fields.dense)):
+            pack.add("dense", numbers := np.concatenate([block[feature] for block in self._dense]))
+            notes["moments"].append(Moments.of(numbers))
+        while self._interners:
+            values = self._interners.pop(0).values()
+            if buckets := self._encoding.hash_buckets:
+                values = bucket_names(Cells.of(values), buckets).cast(values.type)
+            values, places = sorted_distinct(values)
+            codes = np.concatenate(self._codes.pop(0))
+            counts = _renumber_and_count(codes, places, len(values))
+            pack.add("codes", narrowed(codes, len(values)))
+            pack.add_strings("values", values)
+            pack.add("counts", narrowed(counts, len(codes)))
+            notes["values"].append((len(values), values.nbytes))
+        for sizes in map(np.concatenate, self._bag_sizes):
+            pack.add("bag ends", np.cumsum(np.concatenate([[0], sizes])))
+            notes["longest_bags"].append(int(sizes.max(initial=0)))
+            notes["empty_bags"].append(int((sizes == 0).sum()))
+            notes["bag_values"] += int(sizes.sum())
+        return len(labels), notes
+
+
+@kernel
+def _renumber_and_count(codes: Array, places: Array, distinct: int) -> Array:
+    counts = np.zeros(distinct, np.uint32)
+    for row in range(len(codes)):
+        codes[row] = place = places[np.uint32(codes[row])]
+        counts[np.uint32(place)] += 1
+    return counts
+
+
+def tally_head(chunk: Path, rows: int, notes: Any, tally: PackWriter) -> None:
+    """For the chunk in which the training rows end: the same counts, of its first rows only."""
+    head = _empty_notes()
+    with Pack(chunk) as pack:
+        for feature in range(pack.count("dense")):
+            head["moments"].append(Moments.of(pack.read("dense", feature, 0, rows)))
+        for table, (distinct, _) in enumerate(notes["values"]):
+            codes, sizes = read_codes(pack, table, 0, rows)
+            tally.add("counts", np.bincount(codes.astype(np.int64), minlength=distinct))
+            head["empty_bags"] += [] if sizes is None else [int((sizes == 0).sum())]
+    tally.add_json("notes", head)
+
+
+def read_codes(pack: Pack, table: int, start: int, end: int) -> tuple[Array, Array | None]:
+    """Of these rows; for a multi-hot feature also the size of each bag."""
+    if (bag := table - pack.count("codes") + pack.count("bag ends")) < 0:
+        return pack.read("codes", table, start, end), None
+    ends = pack.read("bag ends", bag, start, end + 1)
+    return pack.read("codes", table, ends[0], ends[-1]), np.diff(ends)
+
+
+def _empty_notes() -> dict[str, Any]:
+    return {"moments": [], "values": [], "longest_bags": [], "empty_bags": [], "bag_values": 0}

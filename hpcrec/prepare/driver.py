@@ -1,0 +1,91 @@
+"""`prepare` for any kind of log: parse it once, run its own stages, and publish the dataset."""
+
+import dataclasses
+import logging
+from contextlib import closing
+from typing import Any
+
+import pyarrow as pa
+
+from hpcrec.comm.world import World
+from hpcrec.data.raw.config import DEFAULT_MEMORY, JobConfig
+from hpcrec.data.raw.inputs import list_inputs
+from hpcrec.data.raw.pieces import text_bytes
+from hpcrec.data.raw.text.layout import Layout, find_layouts
+from hpcrec.errors import STOPPED_EARLY, InputError
+from hpcrec.prepare.budget import PROGRAM_BYTES, Budget
+from hpcrec.prepare.destination import SCRATCH, Destination, digest_of, stamp_of
+from hpcrec.prepare.estimate import estimate
+from hpcrec.prepare.parsing import Parser, write_bad_rows
+from hpcrec.prepare.stages import PrepareRequest, Stages
+from hpcrec.prepare.work import Stopped, Work
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> int:
+    """Collective. Returns the exit status."""
+    config, job, out = request.config, request.job, request.out
+    paths = world.from_root(lambda: list_inputs(request.inputs, config.allow_missing_days))
+    stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
+    layouts = find_layouts(paths, stages.finder(), request.inputs, world)
+    if job.dry_run:
+        logger.info(world.from_root(lambda: estimate(layouts, stages, out)))
+        return 0
+
+    budget = _budget(layouts, job, world)
+    inputs = [layout.path for layout in layouts]
+    inputs += [config.extend / kind.MANIFEST] if config.extend else []
+    settings = stages.settings, dataclasses.asdict(config)
+    identity = world.from_root(
+        lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
+    )
+    destination = Destination(out, kind.MANIFEST, kind.is_content)
+    pa.set_cpu_count(1)
+    try:
+        with destination.staged(inputs, identity, job.overwrite, world) as check_lock:
+            if check_lock is not None:
+                scratch = destination.staging / SCRATCH
+                with closing(Work(scratch, budget, world, check_lock)) as work:
+                    _build(stages, layouts, work, job)
+    except Stopped:
+        logger.info("Stopped by a signal. To go on, run the same command.")
+        return STOPPED_EARLY
+    if world.is_root:
+        logger.info(kind.describe(kind.read_manifest(out), out))
+    return 0
+
+
+def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: JobConfig) -> None:
+    parser = Parser(stages.collector, stages.parser_settings, job.bad_rows == "skip")
+    parsed = parser.parse(layouts, stages.READING_SHARE, work)
+    skipped_rows = sum(chunk.skipped for chunk in parsed)
+    if manifest := stages.encode([chunk for chunk in parsed if chunk.rows], skipped_rows, work):
+        if first_fault := write_bad_rows(parsed, stages.folder):
+            logger.info(f"The first skipped row is {first_fault}")
+        manifest.write(stages.folder)
+
+
+def _extended_manifest(kind: type[Stages[Any]], request: PrepareRequest) -> Any:
+    folder = request.config.extend
+    if folder is None:
+        return None
+    if folder.resolve() == request.out.resolve():
+        raise InputError("--extend leaves its dataset as it is. Give another folder as --out.")
+    if (manifest := kind.read_manifest(folder)) is None:
+        command = f"hpcrec prepare {request.source or ''}".strip()
+        raise InputError(
+            f"--extend {folder} has no {kind.MANIFEST}. Give the --out of `{command}`."
+        )
+    return manifest
+
+
+def _budget(layouts: list[Layout], job: JobConfig, world: World) -> Budget:
+    memory = DEFAULT_MEMORY if job.memory is None else job.memory
+    budget = world.from_root(lambda: Budget.of(memory, sum(map(text_bytes, layouts))))
+    if memory < PROGRAM_BYTES + budget.bytes:
+        logger.info(
+            f"--memory cannot be held: the program itself takes up to {PROGRAM_BYTES >> 20}M. "
+            f"Data is kept within {budget.bytes / (1 << 20):.3g}M."
+        )
+    return budget

@@ -1,0 +1,1 @@
+"""Counts each feature's values and gives them ids. Private."""

@@ -1,0 +1,103 @@
+"""Counts one range of a feature's values, and gives them their ids.
+
+Ids go by falling count and then by value. Ranges go by value too, so a range needs to know no more
+of the others than how many of their values have each count.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hpcrec.arrays import Array
+from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID
+from hpcrec.data.raw.text.cells import string_buffers
+from hpcrec.errors import InputError
+from hpcrec.prepare.pack import Pack, PackWriter, narrowed
+from hpcrec.prepare.vocabulary.runs import Run
+from hpcrec.prepare.vocabulary.sorting import sorted_distinct
+
+_MOST_IDS = (1 << 31) - 1
+
+
+def count_range(runs: Sequence[Run], cuts: Array, threshold: int, out: PackWriter) -> None:
+    slices, counts, known = [pa.array([], pa.large_binary())], [np.empty(0, np.int64)], []
+    position = 0
+    for run, (start, end) in zip(runs, cuts.tolist(), strict=True):
+        if start == end:
+            continue
+        with Pack(run.path) as pack:
+            slices.append(pack.strings("values", run.index, start, end))
+            if pack.count("ids"):
+                known.append((position, pack.read("ids", run.index, start, end)))
+        counts.append(_counts(run, start, end))
+        position += end - start
+    values, places = sorted_distinct(pa.concat_arrays(slices))
+    totals = np.zeros(len(values), np.int64)
+    np.add.at(totals, places, np.concatenate(counts))
+
+    ids = np.full(len(values), UNKNOWN_ID, np.int32)
+    for position, earlier in known:
+        ids[places[position : position + len(earlier)]] = earlier
+    if len(values) and not values[0].as_py():
+        ids[0] = NULL_ID
+    new = np.flatnonzero((ids == UNKNOWN_ID) & (totals >= max(threshold, 1)))
+    new = new[np.argsort(-totals[new], kind="stable")]
+    levels, sizes = np.unique(-totals[new], return_counts=True)
+    out.add_strings("values", values)
+    arrays = {"places": places, "counts": totals, "ids": ids, "new": narrowed(new, len(values))}
+    for name, array in (arrays | {"levels": levels, "level sizes": sizes}).items():
+        out.add(name, array)
+
+
+def number_range(
+    counted: Sequence[Path], own: int, first_id: int, max_size: int | None, out: PackWriter
+) -> None:
+    with Pack(counted[own]) as pack:
+        ids, counts, new, sizes = map(pack.read, ("ids", "counts", "new", "level sizes"))
+        values, places = pack.strings("values"), pack.read("places")
+    starts = first_id + _level_starts(counted, own) - (np.cumsum(sizes) - sizes)
+    new_ids = np.repeat(starts, sizes) + np.arange(len(new))
+    fits = new_ids < (max_size or np.inf)
+    if new_ids[fits].max(initial=0) > _MOST_IDS:
+        raise InputError("a column has over 2 billion values. Give --max-size or --hash-buckets.")
+    ids[new[fits]] = new_ids[fits]
+    kept = np.flatnonzero(ids > UNKNOWN_ID)
+    kept = kept[np.argsort(ids[kept])]
+    out.add("ids of runs", ids[places])
+    out.add("ids", ids[kept])
+    out.add("counts", counts[kept])
+    out.add_strings("values", values := values.take(kept))
+    seen = counts[(ids != NULL_ID) & (counts > 0)]
+    figures = {
+        "kept": len(kept),
+        "values": counts.sum(),
+        "nulls": counts[ids == NULL_ID].sum(),
+        "rare": counts[ids == UNKNOWN_ID].sum(),
+        "distinct": len(seen),
+        "seen_once": (seen == 1).sum(),
+    }
+    out.add_json("figures", {name: int(figure) for name, figure in figures.items()})
+    out.add_json("longest", int(np.diff(string_buffers(values)[0]).max(initial=0)))
+
+
+def _counts(run: Run, start: int, end: int) -> Array:
+    if run.counts is None:
+        return np.zeros(end - start, np.int64)
+    with Pack(run.counts) as pack:
+        return pack.read("counts", run.index, start, end).astype(np.int64)
+
+
+def _level_starts(counted: Sequence[Path], own: int) -> Array:
+    """For each count in this range: how many values of all ranges come before its first."""
+    with Pack(counted[own]) as pack:
+        levels = pack.read("levels")
+    starts = np.zeros(len(levels), np.int64)
+    for other, path in enumerate(counted):
+        with Pack(path) as pack:
+            before = np.concatenate([[0], np.cumsum(pack.read("level sizes"))])
+            starts += before[
+                np.searchsorted(pack.read("levels"), levels, "right" if other < own else "left")
+            ]
+    return starts

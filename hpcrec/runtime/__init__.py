@@ -1,0 +1,1 @@
+"""A rank's device, threads, memory and signals. Private."""

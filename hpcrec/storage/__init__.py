@@ -1,0 +1,1 @@
+"""Files that appear whole, are locked, carry a version or exceed memory. Private."""

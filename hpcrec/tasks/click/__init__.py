@@ -1,0 +1,1 @@
+"""Click prediction, from training to scoring. Private."""

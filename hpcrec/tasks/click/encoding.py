@@ -1,0 +1,141 @@
+"""A block of a click log as a model's numbers and ids, exactly as `prepare` would store them."""
+
+import copy
+import dataclasses
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.batch import sample_dtype
+from hpcrec.data.clicks.manifest import UNKNOWN_ID, DenseFeature
+from hpcrec.data.config import MAX_BAG_SIZE
+from hpcrec.data.raw.columns import BlockReader
+from hpcrec.data.raw.config import MISSING_VALUES
+from hpcrec.data.raw.dense import scale, standardize
+from hpcrec.data.raw.fields import Fields
+from hpcrec.data.raw.own_tables import NameFinder
+from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.raw.rows import RowReader
+from hpcrec.data.raw.text.cells import Spelling
+from hpcrec.data.raw.text.layout import Finder
+from hpcrec.data.vocabulary_index import VocabularyIndex
+from hpcrec.inference.config import SpellingConfig
+from hpcrec.inference.description import index_path
+from hpcrec.inference.predict.input_checks import HeaderCheck, refuse_lost_text
+from hpcrec.options import restored
+from hpcrec.schema import LABEL, NO_ID, Schema
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A block's rows, without the faulty ones."""
+
+    dense: Array  # [features, rows]
+    ids: list[Array]  # Of each feature. Bags lie end to end.
+    borders: list[Array | None]  # Of each feature's bags, if it has any.
+    faults: dict[int, str]
+    unseen: Counter[str]
+
+    def __len__(self) -> int:
+        return self.dense.shape[1]
+
+    def samples(self, schema: Schema, start: int, end: int) -> tuple[Array, Schema]:
+        """Also gives their schema, whose bags fit these rows and not those of training."""
+        sizes = [None if b is None else np.diff(b[start : end + 1]) for b in self.borders]
+        if schema.bag_sizes:
+            longest = (1 if own is None else int(own.max(initial=1)) for own in sizes)
+            schema = dataclasses.replace(schema, bag_sizes=tuple(longest))
+        ids = np.full((len(schema.id_tables), end - start), NO_ID)
+        for feature, columns in enumerate(schema.id_columns):
+            bags, own = ids[columns], self.ids[feature]
+            if (borders := self.borders[feature]) is None or (size := sizes[feature]) is None:
+                bags[0] = own[start:end]
+            else:
+                bags.T[np.arange(len(bags)) < size[:, None]] = own[borders[start] : borders[end]]
+        samples = np.zeros(end - start, sample_dtype(schema))
+        samples["dense"], samples["ids"] = self.dense[:, start:end].T, ids.T
+        return samples, schema
+
+
+class RawEncoder:
+    def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
+        self._fields = restored(Fields, encoding["reading"])
+        self.finder: Finder = HeaderCheck(self._fields.finder(needs_label=False), self._fields)
+        self._steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
+        self.scaling = [DenseFeature(**feature) for feature in encoding["dense"]]
+        self._indexes = [
+            VocabularyIndex(index_path(folder, name), encoding["hash_buckets"])
+            for name in schema.categorical
+        ]
+
+    def spelled_as(self, spelling: SpellingConfig) -> Self:
+        other = copy.copy(self)
+        other._fields = spelling.applied_to(self._fields)
+        return other
+
+    def encode(self, block: RawBlock, places: tuple[int | None, ...] | None) -> Encoded:
+        """`places` name the columns of a log without a header."""
+        unlabelled = dataclasses.replace(block, columns=[None, *block.columns[1:]])
+        rows = RowReader(self._fields, places).read(unlabelled)
+        first, hexadecimal = 1 + len(self.scaling), self._fields.source == "criteo"
+        for table, name in enumerate(() if self._is_hashed else self._fields.categorical):
+            refuse_lost_text(block, first + table, name, self._indexes[table], hexadecimal)
+        values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
+        ids = list(map(VocabularyIndex.ids_of, self._indexes, values))
+        unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
+        return Encoded(
+            standardize(scale(rows.dense, self._steps), self.scaling),
+            ids,
+            [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in rows.multi_hot)],
+            rows.faults,
+            Counter(dict(zip(self._fields.tables, unseen, strict=True))),
+        )
+
+
+class IdReader:
+    """For rows that are encoded already."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._names = [LABEL, *schema.dense, *schema.categorical]
+        self.finder: Finder = NameFinder(tuple(self._names), LABEL, optional=(LABEL,))
+        self._spelling = Spelling(MISSING_VALUES, decimal_comma=False)
+
+    def encode(self, block: RawBlock, places: tuple[int | None, ...] | None) -> Encoded:
+        schema, reader = self._schema, BlockReader(block, self._names, self._spelling)
+        rows = np.arange(len(block.row_lines))
+        dense = np.empty((len(schema.dense), len(rows)))
+        for column, numbers in enumerate(dense, 1):
+            numbers[:] = reader.numbers(column)
+            reader.refuse(column, rows[np.isnan(numbers)], f", not a number. {_ENCODED}")
+        found = []
+        for column, size in enumerate(schema.table_sizes, 1 + len(dense)):
+            if schema.bag_sizes:
+                values, sizes = reader.bags(column, None, MAX_BAG_SIZE + 1)
+                problem = f", over the limit of {MAX_BAG_SIZE:,} ids. Cut the list."
+                reader.refuse(column, rows[sizes > MAX_BAG_SIZE], problem)
+            else:
+                values, sizes = reader.values(column), np.ones_like(rows)
+            ids, owners = self._spelling.numbers(values), np.repeat(rows, sizes)
+            outside = ~((ids >= 0) & (ids < size) & (ids == np.floor(ids)))
+            reader.refuse(column, owners[outside], f", not an id below {size}. {_ENCODED}")
+            found.append((ids, owners, sizes))
+        good = ~np.isin(block.row_lines, list(reader.faults))
+        return Encoded(
+            dense[:, good].astype(np.float32),
+            [ids[good[owners]].astype(np.int64) for ids, owners, _ in found],
+            [_borders(sizes[good]) if schema.bag_sizes else None for _, _, sizes in found],
+            reader.faults,
+            Counter(),
+        )
+
+
+_ENCODED = "Here the model takes encoded rows, like those that it trained on."
+
+
+def _borders(sizes: Array) -> Array:
+    return np.append(0, np.cumsum(sizes))

@@ -1,0 +1,77 @@
+"""From the rows of a batch's keys to one vector for each feature: combined, pooled, projected."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from hpcrec.arrays import Array
+from hpcrec.embedding.kernels.differentiable import GatherRows, SumRows
+from hpcrec.embedding.kernels.interface import RowKernels, put_index
+from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
+from hpcrec.embedding.kernels.torch_kernels import TorchKernels
+from hpcrec.models.layers.fusion import triton_is_on
+from hpcrec.runtime.device import Device
+from hpcrec.runtime.meter import Meter
+from hpcrec.tasks.click.feature_tables import FeatureTables
+
+
+class FeatureVectors(nn.Module):
+    def __init__(self, tables: FeatureTables) -> None:
+        super().__init__()
+        self._tables = tables
+        self.projections = nn.ModuleDict(
+            {
+                str(feature): nn.Linear(table.width, tables.dimension, bias=False)
+                for feature, table in enumerate(tables.tables[: tables.features])
+                if table.width < tables.dimension
+            }
+        )
+
+    def forward(
+        self,
+        ids: Array,
+        rows: torch.Tensor,
+        device: Device | None = None,
+        tables: FeatureTables | None = None,
+    ) -> torch.Tensor:
+        """[samples, columns] and [keys, dimension] to [samples, features, dimension].
+
+        The rows are those of `tables.keys(ids)`. Narrower ones may be padded with any numbers.
+        Other `tables` than its own may differ only in the sizes of their bags.
+        """
+        tables = tables or self._tables
+        if tables.split or not tables.one_hot:
+            rows = self._pooled(tables, ids, rows, device or Device(rows.device, Meter()))
+        vectors = rows.view(len(ids), tables.features, tables.dimension)
+        if not self.projections:
+            return vectors
+        each = list(vectors.unbind(1))
+        for name, projection in self.projections.items():
+            narrow = each[int(name)][:, : tables.tables[int(name)].width]
+            each[int(name)] = projection(narrow).float()
+        return torch.stack(each, 1)
+
+    @staticmethod
+    def _pooled(
+        tables: FeatureTables, ids: Array, rows: torch.Tensor, device: Device
+    ) -> torch.Tensor:
+        config, count = tables.config, len(ids) * tables.features
+        order, split, bags = tables.bags(ids)
+        kernels = _kernels_for(device)
+        if order is not None:
+            runs = GatherRows.apply(rows, put_index(order, len(rows), kernels, device), kernels)
+            whole, quotients, remainders = runs.split([len(bags) - split, split, split])
+            join = torch.mul if config.qr_operation == "mult" else torch.add
+            rows = torch.cat([whole, join(quotients, remainders)])
+        sums = SumRows.apply(rows, put_index(bags, count, kernels, device), kernels)
+        if config.pooling == "sum":
+            return sums
+        return sums / device.put(np.bincount(bags, minlength=count).clip(1))[:, None]
+
+
+def _kernels_for(device: Device) -> RowKernels:
+    if triton_is_on():
+        from hpcrec.embedding.kernels.triton_kernels import TritonKernels
+
+        return TritonKernels()
+    return NumbaKernels() if device.is_host else TorchKernels()

@@ -1,0 +1,150 @@
+"""An exported click model. Any number of threads may score with it."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.comm.world import World
+from hpcrec.data.clicks.multi_hot import MultiHot
+from hpcrec.data.raw.rows import refuse_faults
+from hpcrec.embedding.config import TableConfig
+from hpcrec.errors import InputError
+from hpcrec.inference.config import PredictConfig, SpellingConfig
+from hpcrec.inference.description import Description
+from hpcrec.inference.predict.inputs import InputSource, Unit
+from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Task, UnseenCounts, load_dense, on_device
+from hpcrec.inference.sparse import SPARSE, SparseTables
+from hpcrec.inference.tables import MappedTables
+from hpcrec.metrics import Auroc
+from hpcrec.models.factory import ModelFactory
+from hpcrec.models.inputs import Inputs
+from hpcrec.options import restored
+from hpcrec.schema import Schema
+from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
+from hpcrec.tasks.click.feature_tables import FeatureTables
+from hpcrec.tasks.click.task import click_model
+
+BATCH_ROWS = 1024
+
+
+class ClickScorer:
+    def __init__(
+        self,
+        folder: Path,
+        description: Description,
+        factory: ModelFactory,
+        target: torch.device | None = None,
+    ) -> None:
+        """Opens every file now, since a later export may replace them."""
+        self._description, settings = description, description.settings
+        self.schema = schema = restored(Schema, description.features)
+        self._width = factory.config.embedding_dim
+        self._table_config = restored(TableConfig, settings)
+        self._made_bags = None
+        if sizes := settings.get("multi_hot_sizes"):
+            self._made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
+        self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
+        self._tables = (
+            SparseTables(folder, description, self._features.tables)
+            if SPARSE in description.features
+            else MappedTables(folder, description)
+        )
+        encoding = description.encoding
+        self._encoder = None if encoding is None else RawEncoder(folder, schema, encoding)
+        self.scaling = None if self._encoder is None else self._encoder.scaling
+        self._device = on_device(target)
+        with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
+            built = click_model(factory, schema, self._features, self._device.target)
+        self.model, self._vectors = built
+        load_dense(self.model, folder, self._device)
+
+    def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
+        if encoded or self._encoder is None:
+            spelling.applied_to(None)
+            return IdReader(self.schema)
+        return self._encoder.spelled_as(spelling)
+
+    def probabilities(self, rows: Encoded) -> Array:
+        """In float64, as training saves them."""
+        logits = np.empty(len(rows))
+        for start in range(0, len(rows), BATCH_ROWS):
+            end = min(start + BATCH_ROWS, len(rows))
+            samples, schema = rows.samples(self.schema, start, end)
+            samples = self._made_bags.expand(samples) if self._made_bags else samples
+            features = self._features_of(schema) if schema.bag_sizes else self._features
+            logits[start:end] = self._logits(samples, features)
+        if np.isnan(logits).any():
+            raise InputError(
+                "some scores are NaN, as numbers in the input are far larger than any in training. "
+                "Check the numeric columns."
+            )
+        return np.exp(-np.logaddexp(0, -logits))
+
+    def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
+        auroc, rows = Auroc(), 0
+        for piece in pieces:
+            batches = np.split(piece, range(BATCH_ROWS, len(piece), BATCH_ROWS))
+            logits = [self._logits(batch, self._features) for batch in batches]
+            auroc.add(np.concatenate(logits), piece["label"])
+            rows += len(piece)
+        return "AUROC", rows, auroc.compute() if rows else None
+
+    def vectors_of(self, feature: int, pieces: Iterable[Array]) -> Iterator[Array]:
+        """What pieces of one feature's ids stand for, once they are joined and projected."""
+        join = np.multiply if self._table_config.qr_operation == "mult" else np.add
+        for ids in pieces:
+            keys, _ = self._features.keys_of_features(np.full(len(ids), feature), ids)
+            rows = self._tables.rows(keys, self._features.tables[feature].width)
+            rows = join(*np.split(rows, 2)) if len(keys) > len(ids) else rows
+            if str(feature) in self._vectors.projections:
+                rows = self._vectors.projections[str(feature)](torch.from_numpy(rows)).numpy()
+            yield rows
+
+    def _features_of(self, schema: Schema) -> FeatureTables:
+        first_sizes = self._description.features.get("first_table_sizes", ())
+        return FeatureTables(schema, self._width, self._table_config, first_sizes)
+
+    def _logits(self, samples: Array, features: FeatureTables) -> Array:
+        device, ids = self._device, samples["ids"]
+        rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
+        vectors = self._vectors(ids, device.upload(rows), device, features)
+        logits = self.model(Inputs(dense=device.put(samples["dense"]), embeddings=vectors))
+        return device.collect(device.download(logits)).numpy()
+
+
+class ClickJob:
+    columns = pa.schema({"probability": pa.float64()})
+    scores_each_row = True
+    keep_if_there: tuple[str, ...] = ()
+
+    def __init__(
+        self, scorer: ClickScorer, config: PredictConfig, spelling: SpellingConfig
+    ) -> None:
+        if config.top_k is not None:
+            raise InputError("--top-k is for session models, and this one scores clicks. Drop it.")
+        self._scorer, self._config = scorer, config
+        self._encoder = scorer.encoder(config.encoded, spelling)
+        self.finder, self.keep = self._encoder.finder, config.keep
+
+    def schema(self, source: InputSource) -> pa.Schema:
+        return pa.schema([*source.kept, *self.columns])
+
+    def tasks(self, source: InputSource, scratch: Path | None, world: World) -> Iterator[Task]:
+        return (partial(self._score, source, unit) for unit in source.units())
+
+    def _score(self, source: InputSource, unit: Unit) -> Scored:
+        tables, tally = [self.schema(source).empty_table()], UnseenCounts()
+        for block in unit.blocks():
+            rows = self._encoder.encode(block, unit.places)
+            if self._config.bad_rows == "fail":
+                refuse_faults(block, rows.faults, SKIP_ADVICE)
+            columns = [*source.kept_columns(block, rows.faults), self._scorer.probabilities(rows)]
+            tables.append(pa.table(columns, schema=tables[0].schema))
+            tally.add(UnseenCounts.of(block, len(rows), rows.faults))
+            tally.unseen.update(rows.unseen)
+        return Scored(pa.concat_tables(tables), tally)

@@ -1,0 +1,183 @@
+"""Click data: every epoch takes the same training rows, and ends with a validation."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.comm.transport import RowTransport
+from hpcrec.comm.world import World
+from hpcrec.data.clicks.dataset import Dataset, open_dataset
+from hpcrec.data.loader.reader import Reader
+from hpcrec.embedding.keys import deduplicate
+from hpcrec.errors import InputError
+from hpcrec.metrics import METRICS
+from hpcrec.models.factory import ModelFactory
+from hpcrec.runtime.device import Device
+from hpcrec.tasks.click.demand import click_demand
+from hpcrec.tasks.click.details import ClickDetails
+from hpcrec.tasks.click.feature_tables import FeatureTables
+from hpcrec.tasks.click.task import ClickEvaluation, ClickTask
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.logs import overview
+from hpcrec.training.memory.guard import check_fit
+from hpcrec.training.memory.sizing import Sizing, size_here
+from hpcrec.training.setup.tables import open_tables
+from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_training
+from hpcrec.training.stopping import Validation, Watch
+from hpcrec.training.task import Evaluation, Metrics, Task
+from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
+from hpcrec.training.warm_start.origin import FIRST_ROWS, FirstRows
+
+_WATCHED = "auroc"
+
+
+class ClickTrainingPlan:
+    dense_table: int | None
+    sizing: Sizing
+
+    def __init__(self, config: TrainConfig, world: World, earlier: RunFingerprint) -> None:
+        """Collective."""
+        self._world, self._details = world, ClickDetails()
+        self._factory = ModelFactory(config.model)
+        self._dataset = _open_dataset(config, earlier, world)
+        self._config = config
+        training = reader_config(config, config.step_batch(world.size), world)
+        scoring = reader_config(config, config.reader.global_batch(world.size), world)
+        self._readers = {
+            split: Reader(
+                source, split, training if split == "train" else scoring, config.run.seed, world
+            )
+            for split, source in self._dataset.splits.items()
+        }
+        self.schema = schema = self._dataset.schema
+        self._first = first = FirstRows.inherited(earlier, config.run.seed, schema.table_sizes)
+        self._features = FeatureTables(
+            schema, config.model.embedding_dim, config.tables, first.table_sizes
+        )
+        self.tables, self.dense_table = self._features.tables, None
+        self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
+        self.run, watched = config.run, METRICS[_WATCHED]
+        self.watch = Watch(_WATCHED, watched.title, watched.higher_is_better)
+        self.total_steps = config.run.most_steps(self._readers["train"].steps)
+        self.table_rows = self._features.rows
+
+    def identity(self) -> RunFingerprint:
+        dataset = self._dataset
+        return {
+            "task": self._config.task,
+            **self._factory.settings(),
+            **self._config.tables.identity(),
+            **of_training(self._config, self._world.size),
+            "table_sizes": list(dataset.schema.table_sizes),
+            "training_rows": int(dataset.splits["train"].group_rows.sum()),
+            **dataset.digests(),
+        }
+
+    def for_scoring(self, whole: RunFingerprint) -> RunFingerprint:
+        return self._factory.for_scoring() | self._config.tables.identity() | for_scoring(whole)
+
+    def check_trainable(self) -> None:
+        config, splits = self._config, self._dataset.splits
+        if not splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
+            raise InputError(f"{config.dataset.location} has no training rows. Check its files.")
+        if config.run.keeps_best and not self._readers["validation"].rows:
+            raise InputError(
+                "--early-stopping-patience needs validation rows, and there are none. Check "
+                "--limit-val-batches, or prepare the dataset with a --split that has some."
+            )
+
+    @contextmanager
+    def open_task(
+        self, start: Start, transport: RowTransport, device: Device, say: Say
+    ) -> Iterator[Opened]:
+        schema, world = self._dataset.schema, self._world
+        demand = click_demand(self._config, self._dataset, self._features, world.size)
+        self.sizing = size_here(self._config, demand, device, world)
+        config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
+        check_fit(config, demand, not device.is_host, world, say)
+        task = ClickTask(self._factory, schema, self._features, config.run.seed, world, device)
+        tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
+        with tables(start, transport, world, device, say) as (engine, chosen):
+            yield task, engine, chosen
+
+    def reader(self, split: str, epoch: int) -> Reader:
+        return self._readers[split]
+
+    def rows_decoded(self) -> int:
+        return self._readers["train"].rows_decoded
+
+    def rate_factor(self, step: int) -> float:
+        return self._config.schedule.factor(step, self.total_steps)
+
+    def validates_after(self, epoch: int) -> bool:
+        return True
+
+    def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
+        self._details = ClickDetails()
+        return ClickEvaluation(predictions, self._details if split == "test" else None, self._world)
+
+    def predicted_splits(self, epoch: int) -> list[str]:
+        return ["test"]
+
+    def opening_lines(self, task: Task) -> list[str]:
+        dataset = self._config.dataset
+        name = f" ({dataset.dataset_name})" if dataset.dataset_name else ""
+        rows = ", ".join(f"{reader.rows:,} {split}" for split, reader in self._readers.items())
+        return [
+            f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
+            f"Model: {task.describe()}",
+            f"Tables: {self._features.describe()}, "
+            + overview.held(self.sizing.config, self.table_rows),
+            *self.sizing.lines,
+            *overview.update_lines(self._config, self.total_steps, self._world.size),
+            *overview.idle_lines(self._config),
+            *overview.schedule_warnings(self._config.schedule, self.total_steps),
+        ]
+
+    def result_lines(self, split: str, figures: Metrics) -> list[str]:
+        if not figures["samples"]:
+            return [f"The {TITLES[split]} set has no samples to score."]
+        return [
+            f"{metric.title} over {TITLES[split]} set: {_shown(figures[name])}."
+            for name, metric in METRICS.items()
+        ]
+
+    def results(self, history: list[Validation]) -> dict[str, Any]:
+        return {}
+
+    def result_files(self, summary: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def test_details(self) -> dict[str, Any]:
+        return self._details.for_summary()
+
+    def _most_frequent(self, limit: int) -> tuple[Array, Array]:
+        tables, ids, counts = self._dataset.most_frequent(limit)
+        keys, sources = self._features.keys_of_features(tables, ids)
+        if self._features.split:  # Several ids then share a key.
+            keys, inverse = deduplicate(keys)
+            counts = np.bincount(inverse, counts[sources], len(keys)).astype(np.int64)
+        return keys, counts
+
+
+def _open_dataset(config: TrainConfig, earlier: RunFingerprint, world: World) -> Dataset:
+    """Encoded data shows only the ids that it uses, and inherited tables may have more."""
+    given, seed = config.dataset, config.run.seed
+    dataset = open_dataset(given, config.reader, seed, world)
+    sizes, least = dataset.schema.table_sizes, earlier.get("table_sizes", ())
+    if FIRST_ROWS not in earlier or len(least) != len(sizes) or given.table_sizes(len(sizes)):
+        return dataset
+    if (grown := tuple(map(max, sizes, least))) == sizes or dataset.digests()["encoding"]:
+        return dataset
+    given = dataclasses.replace(given, num_embeddings_per_feature=grown)
+    return open_dataset(given, config.reader, seed, world)
+
+
+def _shown(figure: float | None) -> str:
+    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"

@@ -1,0 +1,71 @@
+"""What training on sessions asks of the ranks' memory."""
+
+import math
+import socket
+
+import numpy as np
+
+from hpcrec.comm.world import World
+from hpcrec.embedding.table import Table
+from hpcrec.errors import InputError
+from hpcrec.models.factory import ModelFactory
+from hpcrec.models.sessions.config import SessionConfig, XlnetConfig
+from hpcrec.models.sessions.inputs import SequenceFeatures
+from hpcrec.models.sessions.model import Shape
+from hpcrec.models.sessions.xlnet import INNER_RATIO
+from hpcrec.runtime.host_memory import available_bytes
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.memory.footprint import Demand, place_tables
+
+_PER_ATTENDED_PAIR, _ASSUMED_HEADS = 12, 32  # Floats in a head, and heads in all layers.
+_SESSION_SLOTS = 1 << 18
+_SESSION_SCORES = 1 << 24  # Softmax works on so many at a time.
+_TABLE_COPIES = 7  # Weights, two moments, the summed gradient, and those of a backward pass.
+
+
+def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks: int) -> Demand:
+    """Errs on the large side: all sessions count as long, and evaluation names every item."""
+    model, dimension, features = config.sessions, shape.embedding_dim, len(tables)
+    width, span, is_full = model.model_width, model.max_session_length, model.softmax == "full"
+    weights, in_encoder = _encoder_floats(config)
+    weights += dimension * (width * (features + 1) + is_full * shape.table_sizes[0])
+    training = math.ceil(config.step_batch(ranks) / ranks)
+    events = span * max(training, config.days.per_device_eval_batch_size)
+    candidates = shape.table_sizes[0] if is_full else model.negatives
+    activations = events * (in_encoder + 3 * features * dimension)
+    activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
+    return Demand(
+        place_tables(config, tables, ranks),
+        weights,
+        activations,
+        step_keys=events * features + (not is_full) * model.negatives,
+        reading=0,
+        ids=np.array([table.rows for table in tables]),
+        default_slots=_SESSION_SLOTS,
+    )
+
+
+def _encoder_floats(config: TrainConfig) -> tuple[int, int]:
+    """In all weights, and in one event's activations and their gradients."""
+    encoder, model = config.model, config.sessions
+    width, span = model.model_width, model.max_session_length
+    if isinstance(encoder, XlnetConfig):
+        in_layer = (12 + 3 * INNER_RATIO) * width + _PER_ATTENDED_PAIR * encoder.heads * span
+        return encoder.layers * (5 + 2 * INNER_RATIO) * width**2, encoder.layers * in_layer
+    features = SequenceFeatures(width=width, max_length=span, causal=model.objective == "causal")
+    # That tries sessions of two events, which hide what attention takes in long ones.
+    weights, of_two = ModelFactory(encoder).floats(features)
+    return weights, of_two // 2 + _PER_ATTENDED_PAIR * _ASSUMED_HEADS * span
+
+
+def check_item_table(shape: Shape, config: SessionConfig, world: World) -> None:
+    """Collective."""
+    host, items, refusal = socket.gethostname(), shape.table_sizes[0], None
+    needed = world.allgather(host).count(host) * _TABLE_COPIES * 4 * items * shape.embedding_dim
+    if config.softmax == "full" and needed > (memory := available_bytes()):
+        refusal = (
+            f"full softmax keeps all {items:,} items on every rank. That needs {needed / 1e9:,.1f} "
+            f"GB on {host}, which has {memory / 1e9:,.1f} GB for this job. Give --softmax sampled."
+        )
+    if refusal := world.first_problem(refusal):
+        raise InputError(refusal)

@@ -1,0 +1,62 @@
+"""A log's clicks as a model's sessions, exactly as `prepare` would store them."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hpcrec.arrays import Array
+from hpcrec.data.clicks.manifest import UNKNOWN_ID
+from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.sessions.features import Clicks, featurize
+from hpcrec.data.sessions.manifest import FIRST_SEEN, read_session_manifest
+from hpcrec.data.vocabulary_index import VocabularyIndex
+from hpcrec.errors import InputError
+from hpcrec.inference.description import VOCABULARY, index_path
+from hpcrec.storage.tensor_files import TensorFile
+
+ORDER = "order"  # Of a click in the input, and of a session's first one.
+
+
+class SessionEncoder:
+    def __init__(self, folder: Path) -> None:
+        if (manifest := read_session_manifest(folder / VOCABULARY)) is None:
+            raise InputError(f"{folder / VOCABULARY} is not whole. Copy or export it again.")
+        # The last place of a prepared session is its target's, so no history was longer than this.
+        self.fields = replace(manifest.reading, max_length=manifest.reading.max_length - 1)
+        self.manifest = replace(manifest, reading=self.fields)
+        self.indexes = {
+            column: VocabularyIndex(index_path(folder, f"table_{table}"))
+            for table, column in enumerate(manifest.table_sizes)
+        }
+        self._first_seen = TensorFile(index_path(folder, FIRST_SEEN), True).tensors[FIRST_SEEN]
+
+    def as_table(self, clicks: Clicks, first: int, kept: list[pa.Array]) -> pa.Table:
+        """`first` is the first click's place in the input."""
+        order = first + np.arange(len(clicks.times))
+        columns = [clicks.sessions, clicks.times, *clicks.values, *clicks.dense, *kept]
+        return pa.table([order, *columns], [ORDER, *map(str, range(len(columns)))])
+
+    def sessions(self, table: pa.Table, unseen: Counter[str]) -> pa.Table:
+        """Of whole sessions' clicks, in order. Their last clicks' kept columns come last."""
+        order, sessions, times, *others = (column.combine_chunks() for column in table.columns)
+        tables, read = len(self.indexes), len(self.fields.columns) - 2
+        dense = np.array([column.to_numpy() for column in others[tables:read]], np.float32)
+        clicks = Clicks(
+            sessions, times.to_numpy(), others[:tables], dense.reshape(read - tables, len(table))
+        )
+        indexes = list(self.indexes.values())
+
+        def ids_of(number: int, values: pa.Array) -> Array:
+            ids = indexes[number].ids_of(Cells.of(values))
+            unseen[self.fields.columns[2 + number]] += int(np.count_nonzero(ids == UNKNOWN_ID))
+            return ids
+
+        lists, last = featurize(clicks, self.manifest, ids_of, self._first_seen.take)
+        _, firsts = np.unique(sessions.dictionary_encode().indices.to_numpy(), return_index=True)
+        lists = lists.add_column(0, ORDER, order.take(firsts))
+        for number, column in enumerate(others[read:]):
+            lists = lists.append_column(str(number), column.take(last))
+        return lists

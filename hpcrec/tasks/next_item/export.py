@@ -1,0 +1,87 @@
+"""A run's session model, to export."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.manager import Checkpoint
+from hpcrec.comm.world import World
+from hpcrec.data.clicks.parquet import open_parquet, reading
+from hpcrec.data.sessions.days import open_days
+from hpcrec.data.sessions.folders import MANIFEST, holds_sessions
+from hpcrec.data.sessions.manifest import FIRST_SEEN, SessionManifest, read_session_manifest
+from hpcrec.errors import InputError
+from hpcrec.inference.description import VOCABULARY, Description, index_path
+from hpcrec.inference.export.weights import (
+    OWN_DATASET,
+    Weights,
+    dense_weights,
+    refuse_other_data,
+    whole_tables,
+)
+from hpcrec.models.registry import stored_settings
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.model import Shape
+from hpcrec.options import restored
+from hpcrec.storage.tensor_files import Streamed, write_tensors
+from hpcrec.tasks.next_item.task import engine_tables
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.warm_start.origin import FirstRows
+
+
+def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bool) -> Weights:
+    """Every row is always exported."""
+    identity, folder = checkpoint.manifest.identity, config.dataset.location
+    if not (isinstance(folder, Path) and holds_sessions(folder)):
+        raise InputError(f"{folder} holds no sessions. {OWN_DATASET}")
+    settings, sizes = restored(SessionConfig, identity), identity["table_sizes"]
+    span = settings.max_session_length
+    days = open_days(folder, config.dataset, config.days, span, World.alone(), sizes)
+    columns, manifest = days.records.columns, read_session_manifest(folder)
+    found: dict[str, Any] = {"side_columns": columns.names[1:], **days.digests()}
+    refuse_other_data(identity, found, run, folder)
+    shape = Shape((*sizes,), len(columns.numeric), identity["embedding_dim"], days.first_item)
+    dense = dense_weights(checkpoint)
+    items = dense.pop("items", None)  # Full softmax keeps them among the dense weights.
+
+    def tables(scratch: Path) -> Iterator[Iterable[Array]]:
+        seed = FirstRows.of(identity).seed
+        cached = whole_tables(checkpoint, engine_tables(shape, settings), seed, scratch)
+        for table, pieces in enumerate(cached):
+            yield pieces if table or items is None else [items]
+
+    shapes = zip(columns.categorical, sizes, strict=True)
+    description = Description(
+        "next-item",
+        vars(settings) | stored_settings(identity, "next-item"),
+        dataclasses.asdict(columns) | dataclasses.asdict(shape),
+        {"manifest": f"{VOCABULARY}/{MANIFEST}"} if manifest else None,
+        {name: [size, shape.embedding_dim] for name, size in shapes},
+        {},
+    )
+    held_out = days.stages[-1].splits["validation"]
+    weights = Weights(
+        description, dense, tables, held_out=lambda: ("validation", held_out.pieces())
+    )
+    if manifest is None:
+        return weights
+    vocabularies = {
+        f"table_{table}": (manifest.vocabulary_path(folder, table), feature.size)
+        for table, feature in enumerate(manifest.categorical)
+    }
+    write_more = partial(_write_features, manifest, folder)
+    return dataclasses.replace(weights, vocabularies=vocabularies, write_more=write_more)
+
+
+def _write_features(manifest: SessionManifest, dataset: Path, model: Path) -> None:
+    manifest.write(model / VOCABULARY)
+    with reading(path := manifest.vocabulary_path(dataset)), open_parquet(path) as file:
+        batches = file.iter_batches(columns=[FIRST_SEEN], use_threads=False)
+        times = (batch[0].cast("int64").fill_null(0).to_numpy() for batch in batches)
+        tensor = Streamed(np.int64, (manifest.categorical[0].size,), times)
+        write_tensors(index_path(model, FIRST_SEEN), {FIRST_SEEN: tensor})

@@ -1,0 +1,84 @@
+"""An exported session model. Any number of threads may score with it."""
+
+import dataclasses
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from hpcrec.arrays import Array
+from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.inference.description import Description
+from hpcrec.inference.scorer import load_dense, on_device
+from hpcrec.inference.tables import MappedTables
+from hpcrec.models.factory import ModelFactory
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.models.sessions.model import NextItemModel, Shape
+from hpcrec.models.sessions.prompts import Sessions
+from hpcrec.models.sessions.ranking import (
+    PIECE_ITEMS,
+    Ranking,
+    Recommender,
+    Scan,
+    Shortlist,
+    histories_of,
+    id_pieces,
+)
+from hpcrec.options import restored
+from hpcrec.tasks.next_item.encoding import SessionEncoder
+from hpcrec.tasks.next_item.evaluation import DEPTH
+from hpcrec.tasks.next_item.records import unpack
+
+BATCH_SESSIONS = 512
+
+
+class SessionScorer:
+    """It is its own catalogue of items."""
+
+    def __init__(
+        self,
+        folder: Path,
+        description: Description,
+        factory: ModelFactory,
+        target: torch.device | None = None,
+    ) -> None:
+        self._shape = shape = restored(Shape, description.features)
+        # The model then holds no item table.
+        config = restored(SessionConfig, description.settings)
+        self._config = dataclasses.replace(config, softmax="sampled")
+        columns, span = restored(SessionColumns, description.features), config.max_session_length
+        self.records = SessionRecords(columns, shape.table_sizes, span, shortest=1)
+        self.encoder = SessionEncoder(folder) if description.encoding else None
+        self.scaling = None if self.encoder is None else self.encoder.manifest.numeric
+        self._tables, self._device = MappedTables(folder, description), on_device(target)
+        with torch.random.fork_rng([]):
+            model = NextItemModel(shape, self._config, factory, self._device.target)
+        load_dense(model, folder, self._device)
+        self._recommender = Recommender(model, self._device)
+
+    def rank(self, sessions: Sessions, k: int) -> Ranking:
+        """Each session needs an event at least."""
+        histories, width = histories_of(sessions, self._config), self._shape.embedding_dim
+        keys = pack_keys(np.arange(histories.ids.shape[1]), histories.ids)
+        rows = self._tables.rows(keys.reshape(-1), width).reshape(*keys.shape, width)
+        return self._recommender.rank(histories, self._device.put(rows), self, k)
+
+    def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
+        hits = count = 0
+        for piece in pieces:
+            piece = piece[piece["length"] > 0]
+            for start in range(0, len(piece), BATCH_SESSIONS):
+                sessions = unpack(piece[start : start + BATCH_SESSIONS])
+                targets = sessions.newest(1).ids[:, :1]
+                hits += int((self.rank(sessions.without_last(), DEPTH).ids == targets).sum())
+            count += len(piece)
+        return f"Recall@{DEPTH}", count, hits / count if count else None
+
+    def rows(self, ids: Array) -> Array:
+        return self._tables.of_table(0, ids)
+
+    def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
+        pieces = id_pieces(self._shape.first_item, self._shape.table_sizes[0], PIECE_ITEMS)
+        return scan(((ids, self.rows(ids)) for ids in pieces), vectors, struck)

@@ -1,0 +1,1 @@
+"""The commands around training: `doctor`, `plan`, `sweep` and `report`. Private."""

@@ -1,0 +1,141 @@
+"""`doctor`: checks what a job depends on, and gives each problem's fix."""
+
+import importlib.util
+import logging
+import os
+import platform
+import shutil
+import socket
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from hpcrec import __version__
+from hpcrec.comm.group import Group
+from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
+from hpcrec.comm.job import describe_mpi
+from hpcrec.comm.launcher import gpus_may_be_shared
+from hpcrec.comm.world import World
+from hpcrec.tools.collectives import time_collectives
+from hpcrec.training.setup import machine
+from hpcrec.training.setup.channels import SHARED_GPU, try_group
+from hpcrec.training.setup.determinism import deterministic
+from hpcrec.training.setup.fusing import try_kernels
+from hpcrec.training.state.launches import package_versions
+
+logger = logging.getLogger(__name__)
+
+
+class Rank(NamedTuple):
+    host: str
+    cpus: frozenset[int]
+    gpu: str | None  # What tells it from the others.
+    gpu_name: str
+    gpu_offered: bool
+    versions: dict[str, str]
+
+
+def doctor(world: World) -> int:
+    """Returns the exit status."""
+    ranks, (library, threaded) = world.allgather(_own_facts()), describe_mpi()
+    versions = ", ".join(f"{name} {version}" for name, version in ranks[0].versions.items())
+    logger.info(f"hpcrec {__version__}, Python {platform.python_version()}, {versions}")
+    logger.info(f"MPI: {library}, {'with' if threaded else 'without'} MPI_THREAD_MULTIPLE")
+    for number, rank in enumerate(ranks):
+        cpus = ",".join(map(str, sorted(rank.cpus)))
+        logger.info(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.gpu_name}")
+
+    on_cluster = bool(shutil.which("sbatch")) or "SLURM_JOB_ID" in os.environ
+    problems = list(find_problems(ranks, threaded, on_cluster))
+    on_gpus = all(rank.gpu for rank in ranks)
+    device = torch.device("cuda" if on_gpus else "cpu")
+    with deterministic(on_gpus):  # As in a run, since it changes NCCL's algorithm.
+        _check_paths(device, world, problems)
+    logger.info("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
+    return int(bool(problems))
+
+
+def find_problems(ranks: list[Rank], threaded: bool, on_cluster: bool) -> Iterator[str]:
+    hosts, gpus = {rank.host for rank in ranks}, [rank.gpu for rank in ranks if rank.gpu]
+    if not threaded:
+        yield "Horovod and --stall-timeout need MPI_THREAD_MULTIPLE. Load an MPI that has it."
+    for name in sorted({"openmpi", "mpich"} & ranks[0].versions.keys()):
+        if on_cluster or len(hosts) > 1:
+            yield (
+                f"The {name} package shadows this cluster's MPI and its fast network. Run `pip "
+                f"uninstall {name}`, load the MPI module, and run `make install` again."
+            )
+    if any(rank.versions != ranks[0].versions for rank in ranks):
+        yield "The ranks have different packages. Put one environment on a disk that all share."
+    without = [n for n, rank in enumerate(ranks) if not rank.gpu and (rank.gpu_offered or gpus)]
+    if without:
+        yield (
+            f"Rank {without[0]} cannot use a GPU. Ask the scheduler for one for each rank, and "
+            "install with `make install DEVICE=cuda`."
+        )
+    if len(set(gpus)) < len(gpus) and not gpus_may_be_shared():
+        yield "Several ranks have the same GPU. Put rank_to_device.sh between mpirun and hpcrec."
+    for host in sorted(hosts):
+        here = [rank.cpus for rank in ranks if rank.host == host]
+        if (cpus := len(frozenset().union(*here))) < len(here):
+            yield f"{host} has {len(here)} ranks on {cpus} CPUs. Start fewer, or ask for more CPUs."
+
+
+def _own_facts() -> Rank:
+    has_gpu, visible = torch.cuda.is_available(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return Rank(
+        socket.gethostname(),
+        frozenset(os.sched_getaffinity(0)),
+        machine.gpu_identity() if has_gpu else None,
+        torch.cuda.get_device_name() if has_gpu else "cpu",
+        bool(visible) and not str(visible).startswith("-"),
+        package_versions(),
+    )
+
+
+def _check_paths(device: torch.device, world: World, problems: list[str]) -> None:
+    group = _check_group(device, world, problems)
+    nccl_works = device.type == "cuda" and group is not None
+    horovod = _check_horovod(device, nccl_works, world, problems)
+    installed = any(map(importlib.util.find_spec, ("triton", "fbgemm_gpu")))
+    notice = problems.append if any(world.allgather(installed)) else logger.info
+    logger.info(f"Kernels: {try_kernels(device, world, notice)}")
+    for name, speed in time_collectives(horovod, group, device, world):
+        if speed is None:
+            problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
+        else:
+            logger.info(
+                f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else "")
+            )
+
+
+def _check_group(device: torch.device, world: World, problems: list[str]) -> Group | None:
+    group = try_group(world, device)
+    if not isinstance(group, str):
+        logger.info(f"torch.distributed: works, with {'gloo' if device.type == 'cpu' else 'NCCL'}")
+        return group
+    if device.type == "cpu" or group == SHARED_GPU:
+        logger.info(f"{group}. mpi4py will carry the rows.")
+    else:
+        problems.append(
+            f"{group}. Rows will go through host memory. Let every rank's container and cgroup "
+            "see all of the job's GPUs on its node, and set NCCL_DEBUG=WARN to see the cause."
+        )
+    return None
+
+
+def _check_horovod(
+    device: torch.device, nccl_works: bool, world: World, problems: list[str]
+) -> Horovod | None:
+    horovod = load_horovod(world, nccl_works)
+    if isinstance(horovod, str):
+        problem: str | None = horovod
+    elif (problem := start_horovod(horovod, world, device, carries_rows=False)) is None:
+        logger.info(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
+        return horovod
+    instead = "NCCL" if nccl_works else "mpi4py"
+    advice = f"{problem}. {instead} will sum the dense gradients; `make install` builds Horovod."
+    broken = any(world.allgather(importlib.util.find_spec("horovod") is not None))
+    (problems.append if broken else logger.info)(advice)
+    return None

@@ -1,0 +1,89 @@
+"""Runs a sweep's trials as Slurm jobs, which need nothing but this environment."""
+
+import hashlib
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from hpcrec.errors import STOPPED_EARLY, InputError, JobError
+from hpcrec.storage.atomic import write_text
+from hpcrec.tools.sweep.trial import Trial
+
+_MOST_REQUEUES = 20
+_SCRIPT = """#!/usr/bin/env bash
+{requests}
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+cd {folder} || exit
+left=$(squeue --noheader --jobs "$SLURM_JOB_ID" --format %L | grep -m 1 -x '[0-9:-]\\+')
+{program} ${{left:+"--time-limit=$left"}} \\
+    {flags}
+status=$?
+if ((status == {stopped} && ${{SLURM_RESTART_COUNT:-0}} < {most})); then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
+"""
+
+
+def check_options(options: list[str], in_lanes: bool) -> None:
+    """They override the sweep's own, some of which it cannot do without."""
+    for name in (option.partition("=")[0] for option in options):
+        if name == "comment":
+            raise InputError("a sweep finds its queued jobs by their comment. Drop it in --sbatch.")
+        if in_lanes and name in ("job-name", "dependency"):
+            raise InputError(f"--max-jobs works through the jobs' {name}. Drop it in --sbatch.")
+
+
+def queued(trials: list[Trial], out: Path) -> set[str]:
+    """The names of those that are waiting or running."""
+    jobs = _call("squeue", "--noheader", f"--user={os.getuid()}", "--format=%k").split()
+    return {trial.name for trial in trials if _mark(out / trial.name) in jobs}
+
+
+def job_script(trial: Trial, out: Path, launcher: str, requests: dict[str, object]) -> str:
+    return _SCRIPT.format(
+        requests="\n".join(f"#SBATCH --{name}={value}" for name, value in requests.items()),
+        folder=shlex.quote(str(Path.cwd())),
+        program=shlex.join(trial.program(launcher)),
+        flags=" \\\n    ".join(map(shlex.quote, trial.flags(out))),
+        stopped=STOPPED_EARLY,
+        most=_MOST_REQUEUES,
+    )
+
+
+def submit(trial: Trial, script: str, out: Path, lane: int | None, options: list[str]) -> str:
+    """Jobs in one lane share a name, and so run one after another, however each of them ends."""
+    path = trial.log(out).with_suffix(".sbatch")
+    write_text(path, script)
+    own = [f"--output={_literal(trial.log(out))}", f"--comment={_mark(out / trial.name)}"]
+    if lane is None:
+        own.append(f"--job-name={trial.name}")
+    else:
+        own += [f"--job-name={_mark(out)}-{lane}", "--dependency=singleton"]
+    given = [f"--{option}" for option in options]
+    return _call("sbatch", "--parsable", *own, *given, str(path)).strip()
+
+
+def _mark(path: Path) -> str:
+    return "sweep-" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+
+
+def _literal(path: Path) -> str:
+    """Slurm expands % in a file name, unless the name has a backslash."""
+    text = str(path)
+    return text.replace("\\", "\\\\") if "\\" in text else text.replace("%", "%%")
+
+
+def _call(*command: str) -> str:
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError as error:
+        raise InputError(
+            f"there is no {command[0]} here. Go to a login node, or leave --slurm out."
+        ) from error
+    if result.returncode:
+        raise JobError(f"{command[0]} refused: {' '.join(result.stderr.split())}.")
+    return result.stdout

@@ -1,0 +1,1 @@
+"""Builds a rank's trainer. Private."""

@@ -1,0 +1,67 @@
+"""Whether a run's dense layers use Triton. They may if its rows do, and if a trial agrees."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+import torch
+
+from hpcrec.comm.world import World
+from hpcrec.embedding.config import Kernels, RowLayout
+from hpcrec.embedding.kernels.choice import choose_kernels
+from hpcrec.embedding.kernels.interface import RowKernels
+from hpcrec.errors import InputError
+from hpcrec.jit.triton_trial import Comparison, triton_problem
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.layers.fusion import using_triton
+from hpcrec.models.layers.triton_trial import compare_layers
+from hpcrec.training.optim.precision import Precision
+from hpcrec.training.task import Task
+
+Say = Callable[[str], None]
+
+_CRITEO_FEATURES = 13, 26
+
+
+def fused_layers(
+    task: Task, rows: RowKernels, wanted: Kernels, precision: Precision, world: World, say: Say
+) -> AbstractContextManager[None]:
+    """Collective. The run belongs inside."""
+    if rows.name != "triton":
+        return using_triton(False)
+    problem = _problem(task.model, task.width, precision, world)
+    if problem and wanted == "triton":
+        raise InputError(f"{problem}. Or give --kernels torch.")
+    if problem:
+        say(f"{problem}. This run's dense layers use plain torch instead.")
+    return using_triton(not problem)
+
+
+def try_kernels(device: torch.device, world: World, say: Say) -> str:
+    """Collective. Tries what a run of the default model would, and names what it would use."""
+    config = DlrmConfig()
+    rows = choose_kernels("auto", RowLayout(config.embedding_dim, "sgd"), device, world, say).name
+    dense = "numba" if rows == "numba" else "torch"
+    if rows == "triton":
+        with torch.random.fork_rng([]):
+            model = Dlrm(*_CRITEO_FEATURES, config).to(device)
+        if problem := _problem(model, config.embedding_dim, Precision("fp32", device), world):
+            say(f"{problem}. Dense layers would use plain torch instead.")
+        else:
+            dense = "triton"
+    return f"{rows} for rows, {dense} for dense layers"
+
+
+def _problem(model: torch.nn.Module, dim: int, precision: Precision, world: World) -> str | None:
+    def compare() -> Iterator[Comparison]:
+        precision.begin_pass(training=True)
+        try:
+            with precision.autocast():
+                yield from compare_layers(model, dim)
+        finally:
+            precision.begin_pass(training=False)
+        if precision.name != "fp32":  # Evaluation's.
+            with torch.no_grad():
+                yield from compare_layers(model, dim)
+
+    return world.first_problem(triton_problem(compare))

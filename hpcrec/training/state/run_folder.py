@@ -1,0 +1,124 @@
+"""The files of a run. Rank 0 writes them, and summary.json marks the run as finished."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, nullcontext, suppress
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from hpcrec.comm.world import World
+from hpcrec.errors import InputError
+from hpcrec.storage.atomic import atomic_path, write_text
+from hpcrec.storage.lock import output_folder
+from hpcrec.training.logs.tensorboard import EventFile, remove_events
+from hpcrec.training.state.launches import Launches
+
+_SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
+_PREDICTIONS, EVALUATION = "{}_predictions.parquet", "evaluation.json"
+_EVAL_METRICS = "eval_metrics.txt"
+_LAUNCHES, _TENSORBOARD = "launches.json", "tensorboard"
+
+
+class RunFolder:
+    def __init__(self, path: Path, writes: bool, check_lock: Callable[[], None]) -> None:
+        self.path = path
+        self.check_lock = check_lock
+        self._writes = writes
+        self._launches: Launches | None = None
+        self._events: EventFile | None = None
+
+    def earlier_summary(self) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads((self.path / _SUMMARY).read_bytes()))
+        except FileNotFoundError:
+            return None
+        except (ValueError, TypeError):
+            return {}
+
+    def start(self, recipe: str, steps_done: int, facts: dict[str, Any], tensorboard: bool) -> None:
+        """Drops the log of later steps, which are about to be taken again."""
+        if self._writes:
+            predictions = map(_PREDICTIONS.format, ("val", "test"))
+            for name in (_SUMMARY, *predictions, EVALUATION, _EVAL_METRICS):
+                (self.path / name).unlink(missing_ok=True)
+            for unfinished in self.path.glob(_PREDICTIONS.format(".*.*")):
+                unfinished.unlink()
+            kept = list(self._logged(steps_done))
+            write_text(self.path / _METRICS, "".join(kept))
+            write_text(self.path / _CONFIG, recipe)
+            self._launches = Launches(self.path / _LAUNCHES, facts)
+            remove_events(self.path / _TENSORBOARD)
+            if tensorboard:
+                self._events = EventFile(self.path / _TENSORBOARD)
+                for line in kept:
+                    self._events.log(json.loads(line))
+
+    def log(self, record: Mapping[str, object]) -> None:
+        if self._writes:
+            with (self.path / _METRICS).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(record) + "\n")
+        if self._events:
+            self._events.log(record)
+        if self._launches:
+            self._launches.note_if_due()
+
+    def note_time(self) -> None:
+        if self._launches:
+            self._launches.note()
+
+    @contextmanager
+    def predictions(self, split: str, wanted: bool) -> Iterator[Path | None]:
+        if wanted and self._writes:
+            with atomic_path(self.path / _PREDICTIONS.format(split)) as temporary:
+                yield temporary
+        else:
+            yield None
+
+    def finish(self, summary: Mapping[str, Any], more_files: Mapping[str, Any]) -> None:
+        if self._launches:
+            self.check_lock()
+            for name, figures in more_files.items():
+                write_text(self.path / name, json.dumps(figures, indent=2) + "\n")
+            content = {**summary, **self._launches.for_summary()}
+            write_text(self.path / _SUMMARY, json.dumps(content, indent=2) + "\n")
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+
+    def _logged(self, steps: int) -> Iterator[str]:
+        # A kill may have cut the last line short.
+        with suppress(FileNotFoundError, ValueError), (self.path / _METRICS).open() as lines:
+            for line in lines if steps else ():
+                if line.endswith("\n") and json.loads(line)["step"] <= steps:
+                    yield line
+
+
+@contextmanager
+def open_run_folder(wanted: Path | None, overwrite: bool, world: World) -> Iterator[RunFolder]:
+    """Collective."""
+    path = world.from_root(lambda: wanted or _unused_path())
+    with output_folder(path) if world.is_root else nullcontext(lambda: None) as check_lock:
+        world.from_root(lambda: _refuse_other_files(path, overwrite))
+        with closing(RunFolder(path, world.is_root, check_lock)) as folder:
+            yield folder
+
+
+def _refuse_other_files(path: Path, overwrite: bool) -> None:
+    if (path / _CONFIG).exists() and not (path / _METRICS).exists() and not overwrite:
+        raise InputError(f"{path / _CONFIG} is not from a run. Give --overwrite, or another --out.")
+
+
+def _unused_path() -> Path:
+    """Creates the folder, so that two jobs that start in the same second get different ones."""
+    stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in count(1):
+        path = Path("runs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        try:
+            path.mkdir(parents=True)
+            break
+        except FileExistsError:
+            continue
+    return path

@@ -1,0 +1,96 @@
+"""When training pauses, to save or to stop. The ranks agree on it before they read each batch."""
+
+import enum
+import math
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from hpcrec import _STARTED_AT
+from hpcrec.batch import Batch
+from hpcrec.comm.world import World
+from hpcrec.runtime.durations import seconds_in
+from hpcrec.runtime.signals import asked_to_stop
+from hpcrec.training.config import CheckpointConfig
+
+_SPARE_SECONDS = 5  # To end the job and requeue it.
+_SAVE_SAFETY_FACTOR = 2
+
+
+class Pause(enum.IntEnum):
+    """In rising order of urgency."""
+
+    NONE = 0
+    SAVE = 1
+    TIME_LIMIT = 2
+    SIGNAL = 3
+    MEMORY = 4
+
+
+class StopCoordinator:
+    def __init__(
+        self,
+        config: CheckpointConfig,
+        lookahead: int,
+        save_seconds: Callable[[], float],
+        memory_is_full: Callable[[], bool],
+        world: World,
+    ) -> None:
+        self.reason = Pause.NONE
+        self._config = config
+        self._lookahead = lookahead
+        self._save_seconds = save_seconds
+        self._memory_is_full = memory_is_full
+        self._world = world
+        self._deadline = _deadline(config)
+        self._saved_at = time.time()
+        self._batches = 0  # In this launch.
+        self._pace = 0.0  # Seconds per batch.
+
+    @property
+    def stops(self) -> bool:
+        return self.reason > Pause.SAVE
+
+    def saved(self) -> None:
+        self._saved_at = time.time()
+
+    def due_now(self) -> Pause:
+        """Collective. A single step between validations has no other place to pause."""
+        self.reason = Pause(self._world.largest(self._due(saving=True)))
+        return self.reason
+
+    def until_pause(self, batches: Iterator[Batch], saving: bool) -> Iterator[Batch]:
+        """Collective. Ends early for `reason`, and leaves the other batches in `batches`."""
+        self.reason, count, started = Pause.NONE, 0, time.time()
+        while True:
+            # Batches that fill the pipeline take no time, and the first steps compile kernels.
+            if (timed := count - self._lookahead - 2) > 0:
+                self._pace = (time.time() - started) / timed
+            else:
+                started = time.time()
+            # Every launch, and every stretch between two saves, gets somewhere.
+            wanted = self._due(saving and count > 0) if self._batches else Pause.NONE
+            self.reason = Pause(self._world.largest(Pause.SIGNAL if asked_to_stop() else wanted))
+            if self.reason or (batch := next(batches, None)) is None:
+                return
+            count, self._batches = count + 1, self._batches + 1
+            yield batch
+
+    def _due(self, saving: bool) -> Pause:
+        if self._memory_is_full():
+            return Pause.MEMORY
+        draining = (self._lookahead + 1) * self._pace
+        needed = draining + _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
+        if time.time() + needed >= self._deadline:
+            return Pause.TIME_LIMIT
+        return Pause.SAVE if saving and self._overdue() else Pause.NONE
+
+    def _overdue(self) -> bool:
+        return 0 < 60 * self._config.checkpoint_minutes <= time.time() - self._saved_at
+
+
+def _deadline(config: CheckpointConfig) -> float:
+    slurms = os.environ.get("SLURM_JOB_END_TIME", "")
+    if config.time_limit is None:
+        return int(slurms) if slurms.isdigit() and int(slurms) else math.inf
+    return _STARTED_AT + (seconds_in(config.time_limit) or math.inf)

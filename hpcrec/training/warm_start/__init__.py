@@ -1,0 +1,1 @@
+"""First weights from an earlier run, TorchRec or pretrained vectors. Private."""

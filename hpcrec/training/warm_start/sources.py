@@ -1,0 +1,155 @@
+"""--init-from and --init-vectors: finds and checks a new run's first weights. All collective.
+
+The run saves them before its first step, so that it never needs their source again.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from hpcrec.arrays import Array
+from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
+from hpcrec.checkpoints.manifest import Manifest
+from hpcrec.comm.world import World
+from hpcrec.embedding.config import TableConfig
+from hpcrec.embedding.keys import pack_keys
+from hpcrec.errors import InputError
+from hpcrec.models.config import DlrmConfig
+from hpcrec.models.registry import NAME
+from hpcrec.training.config import TrainConfig
+from hpcrec.training.optim.config import dense_partner
+from hpcrec.training.replica import BUFFERS, WEIGHTS
+from hpcrec.training.state import resuming
+from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
+from hpcrec.training.state.run_folder import RunFolder
+from hpcrec.training.training_plan import Say, TrainingPlan
+from hpcrec.training.warm_start.lineage import check_lineage
+from hpcrec.training.warm_start.origin import FIRST_ROWS, STARTED_FROM, FirstRows
+from hpcrec.training.warm_start.torchrec_state import TorchRecState
+from hpcrec.training.warm_start.vectors import from_vectors
+from hpcrec.training.warm_start.weights import Initial
+
+_FREE = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
+_VECTORS, _TORCHREC = "vectors", "torchrec"
+
+
+@dataclass(frozen=True)
+class Origin:
+    config: TrainConfig  # With a state dict's model.
+    earlier: RunFingerprint = field(default_factory=dict)  # For `open_plan`.
+    state: TorchRecState | None = None
+
+    def marks(self) -> RunFingerprint:
+        """What the run's identity gains."""
+        return {name: v for name, v in self.earlier.items() if name in (FIRST_ROWS, STARTED_FROM)}
+
+    def initial(
+        self, plan: TrainingPlan, identity: RunFingerprint, out: Path, world: World, say: Say
+    ) -> Initial | None:
+        """For a run that has no checkpoint of its own."""
+        config, source = self.config, self.config.init.init_from
+        if self.state is not None:
+            return _from_torchrec(self.state, config, plan, identity)
+        if source is None:
+            return from_vectors(config, plan, out, say) if config.init.init_vectors else None
+        parent = resuming.final_checkpoint(CheckpointManager(source, world), say)
+        if parent is None:
+            raise _no_checkpoint(source)
+        stored = parent.manifest.identity
+        model = {name: v for name, v in plan.for_scoring(identity).items() if name not in _FREE}
+        refuse_differences(stored, model, source, "Leave such flags out, and its own apply.")
+        world.from_root(lambda: check_lineage(config, identity, source, stored))
+        return _from_run(parent, identity, say)
+
+
+def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> Origin:
+    source = config.init.init_from
+    if source and out and source.resolve() == out.resolve():
+        raise InputError("--init-from leaves its run as it is. Give another folder as --out.")
+    own = _own_identity(out, overwrite, world) if out else {}
+    is_file = world.from_root(lambda: source is not None and source.is_file())
+    parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
+    mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)
+    if own:
+        began = own.get(STARTED_FROM)
+        if (source or mark) and (began is None or mark not in (None, began)):
+            raise InputError(
+                f"{out} holds a run that began from other weights. Give --overwrite to replace "
+                "it, or another --out."
+            )
+        return Origin(config, own if began else {})
+    if source is None:
+        return Origin(config, {STARTED_FROM: mark} if mark else {})
+    if is_file:
+        state = TorchRecState(source)
+        if config.model == DlrmConfig():
+            config = dataclasses.replace(config, model=state.config)
+        sizes = state.schema.table_sizes
+        earlier = {"table_sizes": list(sizes), **FirstRows(config.run.seed, sizes).marks()}
+        return Origin(config, earlier | {STARTED_FROM: mark}, state)
+    if parent is None or "table_sizes" not in parent.identity:
+        raise _no_checkpoint(source)
+    first = FirstRows.of(parent.identity)
+    return Origin(config, parent.identity | first.marks() | {STARTED_FROM: mark})
+
+
+def _own_identity(out: Path, overwrite: bool, world: World) -> RunFingerprint:
+    """Of the run that is about to be resumed, if any."""
+    if resuming.wants_overwrite(overwrite, manager := CheckpointManager(out, world)):
+        return {}
+    if manifest := manager.newest_manifest():
+        return manifest.identity
+    folder = RunFolder(out, False, lambda: None)
+    summary = world.from_root(lambda: folder.earlier_summary() if out.is_dir() else None)
+    return dict((summary or {}).get("identity", {}))
+
+
+def _mark(parent: Manifest | None) -> str | None:
+    if parent is None:
+        return None
+    return hashlib.sha256(json.dumps(parent.identity, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _no_checkpoint(source: Path) -> InputError:
+    return InputError(
+        f"--init-from {source} {'has no checkpoint' if source.exists() else 'does not exist'}. "
+        "Give the --out of `hpcrec train`, with --keep-checkpoints 1 or more."
+    )
+
+
+def _from_run(parent: Checkpoint, identity: RunFingerprint, say: Say) -> Initial:
+    stored, steps = parent.manifest.identity, resuming.position_in(parent.manifest)[1]
+    kinds = stored["optimizer"], stored.get("dense_optimizer", dense_partner(stored["optimizer"]))
+    same = kinds == (identity["optimizer"], identity["dense_optimizer"])
+    grown = sum(identity["table_sizes"]) - sum(stored["table_sizes"])
+    note = "" if same else " The optimizer is another, so its state starts anew."
+    say(f"Starting from {parent.folder}, with {grown:,} more ids.{note}")
+    kept = WEIGHTS, BUFFERS
+    tensors = {n: v for n, v in parent.tensors().items() if same or n.startswith(kept)}
+    updates = parent.manifest.state.get("updates", steps) if same else 0
+    return Initial(parent.rows, tensors, keeps_state=same, updates=updates)
+
+
+def _from_torchrec(
+    state: TorchRecState, config: TrainConfig, plan: TrainingPlan, identity: RunFingerprint
+) -> Initial:
+    model = {"task": "click", NAME: state.config.name, **state.config.settings()}
+    stored = identity | model | TableConfig(pooling=config.tables.pooling).identity()
+    refuse_differences(stored, identity, state.path, "Leave such flags out, and its own apply.")
+    state.check_fits(plan.schema, prepared=True)  # type: ignore[attr-defined]  # It is of clicks.
+    dense = {f"weights.{name}": value for name, value in state.dense.items()}
+    return Initial(partial(_torchrec_rows, state), dense)
+
+
+def _torchrec_rows(state: TorchRecState, world: World) -> Iterator[tuple[Array, Array]]:
+    for table in range(len(state.schema.categorical)):
+        for start in islice(state.starts(table), world.rank, None, world.size):
+            rows = state.piece(table, start)
+            yield pack_keys(np.array(table), start + np.arange(len(rows))), rows
