@@ -14,13 +14,14 @@ class DeepFM(nn.Module):
     def __init__(self, features: hpcrec.Features, hidden: int = 64, dropout: float = 0.1) -> None:
         super().__init__()
         width = features.dense + len(features.names) * features.embedding_dim
-        self.linear = nn.Linear(width, 1)  # Stands in for a first-order weight for each id.
+        labels = len(features.labels)
+        self.linear = nn.Linear(width, labels)  # Stands in for a first-order weight for each id.
         self.deep = nn.Sequential(
-            nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, 1)
+            nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(dropout), nn.Linear(hidden, labels)
         )
 
     def forward(self, inputs: hpcrec.Inputs) -> torch.Tensor:
         rows = inputs.embeddings  # [batch, features, dimension]
-        pairs = (rows.sum(1).square() - rows.square().sum(1)).sum(1) / 2
+        pairs = (rows.sum(1).square() - rows.square().sum(1)).sum(1, keepdim=True) / 2
         flat = torch.cat([inputs.dense, rows.flatten(1)], 1)
-        return pairs + (self.linear(flat) + self.deep(flat)).squeeze(1)
+        return (pairs + (self.linear(flat) + self.deep(flat))).squeeze(1)  # [batch] for one label.

@@ -9,7 +9,7 @@ from torch import nn
 
 from hpcrec.errors import InputError
 from hpcrec.models.code import users_errors
-from hpcrec.models.inputs import Features, Inputs
+from hpcrec.models.inputs import Features, History, Inputs, inputs_of, tensors_of
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 from hpcrec.runtime.device import Device
 from hpcrec.runtime.meter import Meter
@@ -43,25 +43,43 @@ class ClickContract:
 
     def __init__(self, features: Features) -> None:
         self._features = features
+        self._rows = [len(features.names), *(one.max_length for one in features.histories)]
 
     def example(self, batch: int, target: torch.device) -> torch.Tensor:
         own = self._features
-        return _numbers(target, batch, own.dense + len(own.names) * own.embedding_dim)
+        return _numbers(target, batch, own.dense + sum(self._rows) * own.embedding_dim)
 
     def inputs(self, example: torch.Tensor) -> Inputs:
         own = self._features
-        rows = example[:, own.dense :].reshape(len(example), len(own.names), own.embedding_dim)
-        return Inputs(dense=example[:, : own.dense].clone(), embeddings=rows.contiguous().clone())
+        rows = example[:, own.dense :].reshape(len(example), sum(self._rows), own.embedding_dim)
+        pooled, *unpooled = (part.contiguous().clone() for part in rows.split(self._rows, 1))
+        histories = []
+        for part in unpooled:  # Of all lengths, the empty one first.
+            lengths = torch.arange(len(part), device=part.device) % (part.shape[1] + 1)
+            mask = History(embeddings=part, lengths=lengths).mask
+            histories.append(History(embeddings=part * mask[..., None], lengths=lengths))
+        dense = example[:, : own.dense].clone()
+        return Inputs(dense=dense, embeddings=pooled, histories=tuple(histories))
 
     def call(self, forward: Call, inputs: Inputs, name: str) -> torch.Tensor:
         count, nothing = len(inputs.dense), inputs.embeddings[:0].sum()
+        for history in inputs.histories:
+            nothing = nothing + history.embeddings[:0].sum()
+        labels = self._features.labels
+        shape = [count, len(labels)] if len(labels) > 1 else [count]
         if not count:
-            return nothing.expand(0)
+            return nothing.expand(shape)
         if count == 1:  # Batch norm refuses a single sample, and squeeze() drops its dimension.
-            dense, rows = inputs.dense.repeat(2, 1), inputs.embeddings.repeat(2, 1, 1)
-            return self.call(forward, Inputs(dense=dense, embeddings=rows), name)[:1]
+            twice = inputs_of(*(torch.cat([each, each]) for each in tensors_of(inputs)))
+            return self.call(forward, twice, name)[:1]
         logits = forward(inputs)
-        if _shape_of(logits) != [count]:
+        if len(labels) > 1 and _shape_of(logits) != shape:
+            raise InputError(
+                f"{name}.forward must return a logit for each of the labels {', '.join(labels)}, "
+                f"with the shape [batch, {len(labels)}]. For a batch of {count} it returned "
+                f"{_shown(logits)}. End it in a layer with len(features.labels) outputs."
+            )
+        if _shape_of(logits) != shape:
             fix = " Add .squeeze(1)." if _shape_of(logits) == [count, 1] else ""
             raise InputError(
                 f"{name}.forward must return one logit for each sample, with the shape [batch]. "

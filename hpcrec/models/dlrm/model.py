@@ -12,15 +12,17 @@ from hpcrec.models.layers.mlp import Mlp, relu_layers
 
 
 class Dlrm(nn.Module):
-    def __init__(self, dense_features: int, sparse_features: int, config: DlrmConfig) -> None:
+    def __init__(
+        self, dense_features: int, sparse_features: int, config: DlrmConfig, labels: int = 1
+    ) -> None:
         super().__init__()
         self.bottom = _bottom(dense_features, config)
         self.interaction = _interaction(sparse_features, config)
-        *hidden, outputs = config.interaction_width(sparse_features), *config.over_arch_layer_sizes
-        self.top = Mlp(*relu_layers(hidden), nn.Linear(hidden[-1], outputs))
+        hidden = config.interaction_width(sparse_features), *config.over_arch_layer_sizes[:-1]
+        self.top = Mlp(*relu_layers(hidden), nn.Linear(hidden[-1], labels))
 
     def forward(self, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
-        """[batch, dense features] and [batch, sparse features, dim] to [batch] logits."""
+        """[batch, dense features] and [batch, sparse features, dim] to [batch] or [batch, labels]."""
         if dense.shape[1]:
             vector = self.bottom(dense)
         else:
@@ -33,7 +35,7 @@ class DlrmModel(Dlrm):
     """The same behind the interface of all click models."""
 
     def __init__(self, features: Features, config: DlrmConfig) -> None:
-        super().__init__(features.dense, len(features.names), config)
+        super().__init__(features.dense, len(features.names), config, len(features.labels))
 
     def forward(self, inputs: Inputs) -> torch.Tensor:  # type: ignore[override]
         return super().forward(inputs.dense, inputs.embeddings)

@@ -9,7 +9,7 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from hpcrec.errors import InputError, JobError
-from hpcrec.models.inputs import Inputs
+from hpcrec.models.inputs import inputs_of, tensors_of
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.trainer import Trainer
 
@@ -26,11 +26,11 @@ def train_from_graphs(trainer: Trainer, config: TrainConfig) -> None:
     model, ranks = trainer.task.model, trainer.world.size
     eager = model.forward
     forward = graphed(
-        lambda dense, embeddings: eager(Inputs(dense=dense, embeddings=embeddings)),
+        lambda *tensors: eager(inputs_of(*tensors)),
         model,
         max(1, config.reader.global_batch(ranks) // ranks),
     )
-    model.forward = lambda inputs: forward(inputs.dense, inputs.embeddings)
+    model.forward = lambda inputs: forward(*tensors_of(inputs))
 
 
 def graphed(eager: Forward, model: torch.nn.Module, full_batch: int) -> Forward:
