@@ -3,13 +3,14 @@
 import dataclasses
 import logging
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from hpcrec.comm.world import World
 from hpcrec.data.raw.config import DEFAULT_MEMORY, JobConfig
-from hpcrec.data.raw.inputs import list_inputs
+from hpcrec.data.raw.given_splits import list_split_inputs
 from hpcrec.data.raw.pieces import text_bytes
 from hpcrec.data.raw.text.layout import Layout, find_layouts
 from hpcrec.errors import STOPPED_EARLY, InputError
@@ -26,7 +27,9 @@ logger = logging.getLogger(__name__)
 def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> int:
     """Collective. Returns the exit status."""
     config, job, out = request.config, request.job, request.out
-    paths = world.from_root(lambda: list_inputs(request.inputs, config.allow_missing_days))
+    paths, given_splits = world.from_root(lambda: _list_inputs(kind, request))
+    named = [path for own in (request.inputs, *request.flagged.values()) for path in own]
+    request = dataclasses.replace(request, inputs=named, given_splits=given_splits)
     stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
     layouts = find_layouts(paths, stages.finder(), request.inputs, world)
     if job.dry_run:
@@ -36,7 +39,7 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     budget = _budget(layouts, job, world)
     inputs = [layout.path for layout in layouts]
     inputs += [config.extend / kind.MANIFEST] if config.extend else []
-    settings = stages.settings, dataclasses.asdict(config)
+    settings = stages.settings, dataclasses.asdict(config), [*given_splits.values()]
     identity = world.from_root(
         lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
     )
@@ -54,6 +57,19 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     if world.is_root:
         logger.info(kind.describe(kind.read_manifest(out), out))
     return 0
+
+
+def _list_inputs(
+    kind: type[Stages[Any]], request: PrepareRequest
+) -> tuple[list[Path], dict[Path, str]]:
+    config = request.config
+    if kind.OWN_SPLIT and (request.flagged or config.split_counts_rows):
+        raise InputError(
+            f"{kind.OWN_SPLIT}, not by file or by row count. Give the logs as INPUT, and only "
+            "shares in --split."
+        )
+    why = kind.OWN_SPLIT or ("--split splits all rows again" if config.split else None)
+    return list_split_inputs(request.inputs, request.flagged, config.allow_missing_days, why)
 
 
 def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: JobConfig) -> None:

@@ -1,7 +1,7 @@
 """What a kind of log, clicks or sessions, provides to the driver of `prepare`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -26,6 +26,8 @@ class PrepareRequest:
     columns: ColumnsConfig
     sessions: SessionLogConfig
     job: JobConfig
+    flagged: dict[str, list[Path]] = field(default_factory=dict)  # --train, --validation, --test
+    given_splits: dict[Path, str] = field(default_factory=dict)  # By file. The driver finds them.
 
 
 class Stages(ABC, Generic[AnyManifest]):
@@ -33,6 +35,8 @@ class Stages(ABC, Generic[AnyManifest]):
 
     MANIFEST: ClassVar[str]  # The name of the file that is written last.
     READING_SHARE: ClassVar[float]  # Of the job's time, roughly.
+    # How such a log is split, if that cannot go by file or by row count.
+    OWN_SPLIT: ClassVar[str | None] = "sessions are split by their times"
 
     # All that changes the dataset, and all that changes a parsed chunk, in JSON's types.
     settings: Any

@@ -11,17 +11,29 @@ from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.runtime.imports import heavy_imports
 from hpcrec.runtime.signals import noting_signals
+from hpcrec.schema import SPLITS
 
 _SESSION_LAYOUTS = ("yoochoose", "sessions")
 _LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
 
 
 def _add_arguments(parser: Parser) -> None:
-    parser.add_argument("layout", metavar="LAYOUT", help=f"of the logs: {', '.join(_LAYOUTS)}")
+    parser.add_argument(
+        "layout", nargs="?", metavar="LAYOUT", help=f"of the logs: {', '.join(_LAYOUTS)}"
+    )
     parser.add_argument(
         "inputs", type=as_path, nargs="*", metavar="INPUT", help="raw logs, or folders of them"
     )
     parser.add_argument("--out", type=as_path, required=True, metavar="DATASET", help="a folder")
+    for split in SPLITS:
+        parser.add_argument(
+            flag(split),
+            type=as_path,
+            nargs="+",
+            action="extend",
+            metavar="FILES",
+            help=f"logs that come split: the files or folders of the {split} rows",
+        )
     for config in (PrepareConfig, ColumnsConfig, SessionLogConfig, JobConfig):
         add_flags(parser, config)
 
@@ -40,7 +52,10 @@ def _run(values: Values) -> int:
             from hpcrec.prepare.sessions.stages import SessionStages
             from hpcrec.prepare.stages import PrepareRequest
 
-        request = PrepareRequest(layout, inputs, values["out"], config, columns, log, job_config)
+        flagged = {split: values[split] for split in SPLITS if values.get(split)}
+        request = PrepareRequest(
+            layout, inputs, values["out"], config, columns, log, job_config, flagged
+        )
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
             return prepare(SessionStages if sessions else ClickStages, request, world)
@@ -63,11 +78,15 @@ def _is_for_sessions(layout: str | None, extended: Path | None, values: Values) 
 def _layout_and_inputs(values: Values) -> tuple[str | None, list[Path]]:
     """The dataset in --extend knows its layout."""
     layout, inputs = values["layout"], values["inputs"]
+    if layout is None and "extend" in values and values.get("train"):
+        return None, []
+    if layout is None:
+        raise InputError(f"name the logs: hpcrec prepare {COMMAND.usage}")
     if layout not in _LAYOUTS:
         if "extend" not in values:
             raise InputError(f"{layout!r} is no layout. Put one of {', '.join(_LAYOUTS)} first.")
         return None, [as_path(layout), *inputs]
-    if not inputs:
+    if not (inputs or values.get("train")):
         raise InputError(f"name the logs: hpcrec prepare {layout} INPUT... --out DATASET")
     return layout, inputs
 

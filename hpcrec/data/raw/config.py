@@ -60,11 +60,16 @@ class PrepareConfig(Options):
 
     split: tuple[float, ...] | None = option(
         None,
-        "shares of train, validation and test, in file order (default: the last of several day_N "
-        "files is held out, or else a seventh of criteo, a tenth of avazu or a fifth of a table)"
-        "; of sessions, at random within each day (default: 0.8,0.1,0.1)",
+        "shares or row counts of train, validation and test, in file order (default: as the files "
+        "are named; or else the last of several day_N files is held out, or a seventh of criteo, a "
+        "tenth of avazu or a fifth of a table); shares of sessions, at random within each day "
+        "(default: 0.8,0.1,0.1)",
         at_least=0,
-        at_most=1,
+    )
+    validation_from: Literal["train", "test"] | None = option(
+        None,
+        "for logs that come split without validation rows: take the last tenth of the training "
+        "rows, or a random half of the test rows",
     )
     last_day: Literal["halved", "validation"] = option(
         "halved", "the last day_N file is halved into validation and test, or kept whole"
@@ -91,7 +96,7 @@ class PrepareConfig(Options):
     )
     shuffle: bool = option(False, "shuffle the training rows")
     seed: int = option(
-        0, "seed of the shuffle, or of the split of sessions", at_least=0, at_most=2**63 - 1
+        0, "seed of the shuffle, and of splits made at random", at_least=0, at_most=2**63 - 1
     )
     extend: Path | None = option(
         None, "a prepared dataset whose ids, columns and numeric scaling the new one keeps"
@@ -100,11 +105,17 @@ class PrepareConfig(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         shares = self.split
-        if shares and not (len(shares) <= 3 and shares[0] > 0 and math.isclose(sum(shares), 1)):
+        adds_up = self.split_counts_rows or math.isclose(sum(shares or ()), 1)
+        if shares and not (len(shares) <= 3 and shares[0] > 0 and adds_up):
             raise InputError(
-                "--split takes the shares of train, validation and test, which add up to 1, "
-                f"such as 0.8,0.1,0.1. It got {','.join(map(str, shares))}."
+                "--split takes the row counts of train, validation and test, or shares that add up "
+                f"to 1, such as 0.8,0.1,0.1. It got {','.join(map(str, shares))}."
             )
+
+    @property
+    def split_counts_rows(self) -> bool:
+        parts = self.split or ()
+        return sum(parts) > 1 and all(part == int(part) for part in parts)
 
 
 @dataclass(frozen=True)

@@ -19,17 +19,14 @@ def days_of(paths: list[Path]) -> list[int] | None:
 
 def list_inputs(given: list[Path], allow_missing_days: bool) -> list[Path]:
     """As given, but days in numeric order: a shell's day_* puts day_10 before day_2."""
-    paths, seen = [], set()
+    paths = []
     for path in given:
         if not path.exists():
             raise InputError(f"{path} does not exist. Check the path.")
         if not (path.is_dir() or path.is_file()):
             raise InputError(f"{path} is no file, and it is read more than once. Save it to one.")
         paths += _logs_in(path) if path.is_dir() else [path]
-    for path in paths:
-        if path.resolve() in seen:
-            raise InputError(f"{path} is given twice. Name each log once.")
-        seen.add(path.resolve())
+    refuse_repeats(paths)
     if (days := days_of(paths)) is None:
         return paths
     ordered = sorted(zip(days, paths, strict=True), key=lambda pair: pair[0])
@@ -39,6 +36,14 @@ def list_inputs(given: list[Path], allow_missing_days: bool) -> list[Path]:
         if next_day > day + 1 and not allow_missing_days:
             raise InputError(f"day_{day + 1} is missing. Add it, or give --allow-missing-days.")
     return [path for _, path in ordered]
+
+
+def refuse_repeats(paths: list[Path]) -> None:
+    seen = set()
+    for path in paths:
+        if path.resolve() in seen:
+            raise InputError(f"{path} is given twice. Name each log once.")
+        seen.add(path.resolve())
 
 
 def _logs_in(folder: Path) -> list[Path]:

@@ -21,12 +21,18 @@ _FEWEST_PARTS = 32  # If there are groups enough, so that ranks can share the wr
 
 
 def write_splits(
-    encoder: Encoder, borders: list[int], seed: int | None, folder: Path, share: float, work: Work
+    encoder: Encoder,
+    read: Callable[[int, int], Array],
+    borders: list[int],
+    seed: int | None,
+    folder: Path,
+    share: float,
+    work: Work,
 ) -> dict[str, list[Part]]:
-    """Collective. With a seed, the training rows are shuffled."""
+    """Collective. `read` gives the splits' rows. With a seed, the training rows are shuffled."""
     group = min(_GROUP_ROWS, _power_of_two(_GROUP_CELLS // encoder.width))
     part = group * min(_power_of_two(borders[-1] // group // _FEWEST_PARTS), _MOST_GROUPS_IN_A_PART)
-    sources = dict.fromkeys(SPLITS, encoder.encode)
+    sources = dict.fromkeys(SPLITS, read)
     if seed is not None:
         shuffle, share = Shuffle(encoder, borders[1], group, part, seed, work), share / 2
         work.run("Shuffling", share, shuffle.tasks())

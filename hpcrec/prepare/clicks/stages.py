@@ -6,11 +6,14 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from hpcrec.data.clicks.manifest import (
     MANIFEST,
     CategoricalFeature,
     DenseFeature,
     Manifest,
+    Part,
     read_manifest,
     vocabulary_path,
 )
@@ -23,7 +26,7 @@ from hpcrec.options import flag
 from hpcrec.prepare.clicks.chunks import ClickCollector, Encoding, tally_head
 from hpcrec.prepare.clicks.encoder import Encoder
 from hpcrec.prepare.clicks.parts import write_splits
-from hpcrec.prepare.clicks.splits import held_out_files, split_borders
+from hpcrec.prepare.clicks.splits import halved_at_random, held_out_files, split_borders
 from hpcrec.prepare.moments import Moments
 from hpcrec.prepare.pack import Pack, read_json
 from hpcrec.prepare.parsing import Chunk
@@ -32,7 +35,7 @@ from hpcrec.prepare.summary import describe
 from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
 from hpcrec.prepare.work import Work
-from hpcrec.schema import SPLITS
+from hpcrec.schema import LABEL, SPLITS
 
 # About how the time divides, for telling how much is left.
 _COUNTING, _WRITING = 0.2, 0.25
@@ -45,13 +48,15 @@ class ClickStages(Stages[Manifest]):
 
     MANIFEST = MANIFEST
     READING_SHARE = 0.55
+    OWN_SPLIT = None
     read_manifest = staticmethod(read_manifest)
     describe = staticmethod(describe)
 
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: Manifest | None):
         super().__init__(request, paths, earlier)
         self.encoding = encoding = _choose_encoding(request, paths, earlier)
-        self.held_out = held_out_files(paths, request.config)
+        self.given_splits = request.given_splits
+        self.held_out = held_out_files(paths, self.given_splits, request.config)
         self.settings = dataclasses.asdict(encoding)
         self.parser_settings = self.settings["fields"], encoding.dense_steps, encoding.hash_buckets
 
@@ -79,7 +84,7 @@ class ClickStages(Stages[Manifest]):
 
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> Manifest | None:
         encoding, config, fields = self.encoding, self.config, self.encoding.fields
-        borders = split_borders(chunks, self.held_out, fields.source, config)
+        borders = split_borders(chunks, self.given_splits, self.held_out, fields.source, config)
 
         tallies, notes = _tally_training_rows(chunks, borders[1], work)
         moments = [
@@ -93,10 +98,15 @@ class ClickStages(Stages[Manifest]):
             (self.folder / split).mkdir(exist_ok=True)
         encoder = Encoder(chunks, dense, categorical, vocabularies)
         seed = config.seed if config.shuffle else None
-        splits = write_splits(encoder, borders, seed, self.folder, _WRITING, work)
+        read, is_halved = encoder.encode, config.validation_from == "test"
+        if is_halved:
+            read = halved_at_random(read, borders, config.seed)
+        splits = write_splits(encoder, read, borders, seed, self.folder, _WRITING, work)
         if not work.world.is_root:
             return None
         clicks = [_clicks_before(border, chunks) for border in borders]
+        if is_halved:
+            clicks[2] = clicks[1] + _clicks_in(self.folder / "validation", splits["validation"])
         empty_bags = [sum(bags) for bags in zip(*(n["empty_bags"] for n in notes), strict=True)]
         statistics = {
             "clicks": {split: clicks[i + 1] - clicks[i] for i, split in enumerate(SPLITS)},
@@ -205,6 +215,14 @@ def _tally_training_rows(
         tallies.append(path)
         notes.append(read_json("notes", path))
     return tallies + [None] * (len(chunks) - len(tallies)), notes
+
+
+def _clicks_in(folder: Path, parts: list[Part]) -> int:
+    clicks = 0
+    for part in parts:
+        with (folder / part.file).open("rb") as file:
+            clicks += int(pq.ParquetFile(file).read([LABEL])[LABEL].to_numpy().sum(dtype=int))
+    return clicks
 
 
 def _clicks_before(row: int, chunks: list[Chunk]) -> int:
