@@ -11,7 +11,8 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import RESERVED_IDS
 from hpcrec.prepare.pack import Pack, PackWriter, read_json
-from hpcrec.prepare.vocabulary import counting, files, runs
+from hpcrec.prepare.vocabulary import counting, files, retiring, runs
+from hpcrec.prepare.vocabulary.retiring import Extension
 from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.work import Work, WorkItem
 
@@ -24,19 +25,22 @@ class Feature:
     freq_threshold: int = 1
     max_size: int | None = None
     earlier: Path | None = None  # A vocabulary whose ids stay.
+    extension: Extension = Extension()
+    keeps_uncounted: bool = False  # Without a threshold, values of no training row get ids too.
+    final: Path | None = None  # Where the vocabulary ends up, if `out` is only a step there.
 
 
 class Vocabulary:
     """`figures` count the training rows, those of an earlier vocabulary included."""
 
     def __init__(self, feature: Feature, work: Work) -> None:
-        self.feature, self._work = feature, work
+        self.feature, self.extension, self._work = feature, feature.extension, work
         self.figures: Counter[str] = Counter()
         self._runs, self._first_id, self._ranges = list(feature.runs), RESERVED_IDS, range(0)
 
     @property
     def size(self) -> int:
-        return RESERVED_IDS + self.figures["kept"]
+        return max(self._first_id, RESERVED_IDS + self.figures["kept"])
 
     def ids_of(self, run: int) -> Array:
         """Of the values in one of the feature's runs."""
@@ -51,7 +55,7 @@ class Vocabulary:
     def _sorting_earlier(self) -> list[WorkItem]:
         if (path := self.feature.earlier) is None:
             return []
-        sort = partial(files.sort_into_runs, path, self._work.budget.chunk)
+        sort = partial(files.sort_into_runs, path, self.extension.number - 1, self._work.budget.chunk)
         return [self._work.pack_task(self._path("earlier"), path.stat().st_size, sort)]
 
     def _cutting(self) -> list[WorkItem]:
@@ -59,7 +63,7 @@ class Vocabulary:
             path = self._path("earlier")
             sizes, reserved = read_json("runs", path), read_json("reserved", path)
             self._runs += [Run(path, i, path, *size) for i, size in enumerate(sizes)]
-            self._first_id += sum(length for length, _ in sizes)
+            self._first_id = read_json("size", path)
             self.figures.update(nulls=reserved[0], rare=reserved[1], values=sum(reserved))
         cost = runs.cost(self._runs)
         self._ranges = range(max(1, -(-cost // self._work.budget.partition(cost))))
@@ -69,25 +73,46 @@ class Vocabulary:
     def _counting(self) -> list[WorkItem]:
         def count(range_: int, pack: PackWriter) -> None:
             cuts = runs.read_cuts(self._path("cuts"), len(self._runs), range_)
-            counting.count_range(self._runs, cuts, self.feature.freq_threshold, pack)
+            given, least = self.feature.freq_threshold, 0 if self.feature.keeps_uncounted else 1
+            threshold = given if given > 1 else least
+            counting.count_range(self._runs, cuts, threshold, self.extension, pack)
 
         return self._for_each_range("counted", count)
 
+    def _freeing(self) -> list[WorkItem]:
+        if self.feature.earlier is None:
+            return []
+        packs, size = [self._path("earlier"), *self._paths("counted")], self._first_id
+        sort = partial(retiring.write_free_ids, packs, size, self._work.budget.bytes)
+        return [self._work.pack_task(self._path("free"), size, sort)]
+
     def _numbering(self) -> list[WorkItem]:
         counted, most = self._paths("counted"), self.feature.max_size
+        free = self.feature.earlier and self._path("free")
         return self._for_each_range(
             "numbered",
-            lambda own, pack: counting.number_range(counted, own, self._first_id, most, pack),
+            lambda own, pack: counting.number_range(counted, own, free, self._first_id, most, pack),
         )
 
     def _writing(self) -> list[WorkItem]:
-        def write(path: Path) -> None:
-            reserved = [self.figures["nulls"], self.figures["rare"]]
-            with self._work.writing(path) as temporary:
-                files.write(self._paths("numbered"), self.size, reserved, temporary)
+        def task(path: Path, rows: int, write: Callable[[Path], None]) -> WorkItem:
+            def make() -> None:
+                with self._work.writing(path) as temporary:
+                    write(temporary)
 
-        path = self.feature.out
-        return [WorkItem(path, self.size, partial(write, path))] if path else []
+            return WorkItem(path, rows, make)
+
+        if (path := self.feature.out) is None:
+            return []
+        numbered, figures, size = self._paths("numbered"), self.figures, self.size
+        reserved, number = [figures["nulls"], figures["rare"]], self.extension.number
+        tasks = [task(path, size, partial(files.write, numbered, size, reserved, number))]
+        if rare_values := figures["without_id"]:
+            rare = files.rare_path(self.feature.final or path)
+            if self._work.world.is_root:
+                rare.parent.mkdir(exist_ok=True)
+            tasks.append(task(rare, rare_values, partial(files.write_rare, numbered)))
+        return tasks
 
     def _add_up(self) -> Counter[str]:
         figures = self.figures.copy()
@@ -120,6 +145,7 @@ def build_vocabularies(features: Sequence[Feature], share: float, work: Work) ->
     run(0, Vocabulary._sorting_earlier)
     run(0.05, Vocabulary._cutting)
     run(0.55, Vocabulary._counting)
+    run(0, Vocabulary._freeing)
     run(0.25, Vocabulary._numbering)
     for vocabulary, figures in zip(
         vocabularies, work.world.share(Vocabulary._add_up, vocabularies), strict=True
