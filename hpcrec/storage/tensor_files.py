@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable, Mapping
 from math import prod
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -49,6 +49,11 @@ class Streamed(NamedTuple):
     def nbytes(self) -> int:
         return prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    def write(self, file: BinaryIO) -> None:
+        pieces = (np.ascontiguousarray(piece, self.dtype) for piece in self.pieces)
+        written = sum(file.write(piece.reshape(-1).view(np.uint8).data) for piece in pieces)
+        assert written == self.nbytes
+
 
 def write_tensors(path: Path, tensors: Mapping[str, Streamed]) -> None:
     """Takes the tensors' pieces in their order."""
@@ -63,9 +68,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Streamed]) -> None:
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for tensor in tensors.values():
-            pieces = (np.ascontiguousarray(piece, tensor.dtype) for piece in tensor.pieces)
-            written = sum(file.write(piece.reshape(-1).view(np.uint8).data) for piece in pieces)
-            assert written == tensor.nbytes
+            tensor.write(file)
         file.flush()
         os.fsync(file.fileno())
 

@@ -13,7 +13,7 @@ from hpcrec.training.logs import overview
 from hpcrec.training.logs.console import Console
 from hpcrec.training.logs.progress import Progress
 from hpcrec.training.memory.guard import MemoryWatch
-from hpcrec.training.state import resuming
+from hpcrec.training.state import kept_data, resuming
 from hpcrec.training.state.config_file import format_recipe
 from hpcrec.training.state.fingerprint import RunFingerprint
 from hpcrec.training.state.launches import describe_launch
@@ -117,6 +117,7 @@ class TrainingJob:
         recipe = format_recipe(config.pinned(trainer.world.size))
         facts = describe_launch(setup, self._identity, trainer.steps, trainer.world)
         self._folder.start(recipe, self._progress.logged_steps, facts, config.run.tensorboard)
+        trainer.world.from_root(self._keep_data)
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         say(f"Run: {self._folder.path}, {', '.join(shown)}")
         say("\n".join(self._plan.opening_lines(trainer.task)))
@@ -124,6 +125,14 @@ class TrainingJob:
             say(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
         elif STARTED_FROM in self._identity:
             self._save()  # From now on the run does not need its first weights' source.
+
+    def _keep_data(self) -> None:
+        run, config = self._folder.path, self._config
+        if self._newest is None:
+            kept_data.drop_kept_data(run)
+        leaves_weights = config.checkpoints.keep_checkpoints or config.run.keeps_best
+        if leaves_weights and not kept_data.has_kept_data(run):
+            kept_data.keep_data(run, self._plan.export_data(), self._trainer.world.meter.beat)
 
     def _save(self) -> None:
         saved = self._newest and resuming.position_in(self._newest.manifest)[0]

@@ -21,6 +21,7 @@ from hpcrec.training.config import SECTIONS, RunConfig, TrainConfig, all_default
 from hpcrec.training.memory.sizing import Sizing
 from hpcrec.training.setup.machine import host_threads
 from hpcrec.training.state.fingerprint import RunFingerprint
+from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.warm_start.weights import Initial
@@ -50,6 +51,8 @@ class TrainingPlan(Protocol):
 
     def for_scoring(self, identity: RunFingerprint) -> RunFingerprint:
         """The part that scoring needs to be the same."""
+
+    def export_data(self) -> ExportData: ...
 
     def check_trainable(self) -> None: ...
 

@@ -37,6 +37,7 @@ def kernels_apply(*tensors: torch.Tensor) -> bool:
         all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
         and not torch.is_autocast_enabled("cpu")
         and torch.get_num_threads() <= _MAX_THREADS
+        and not torch.compiler.is_exporting()
     )
 
 

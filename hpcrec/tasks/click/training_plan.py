@@ -21,6 +21,7 @@ from hpcrec.models.factory import ModelFactory
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.click.demand import click_demand
 from hpcrec.tasks.click.details import ClickDetails
+from hpcrec.tasks.click.export_data import of_dataset
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.task import ClickEvaluation, ClickTask
 from hpcrec.training.config import TrainConfig
@@ -29,6 +30,7 @@ from hpcrec.training.memory.guard import check_fit
 from hpcrec.training.memory.sizing import Sizing, size_here
 from hpcrec.training.setup.tables import open_tables
 from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_training
+from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
@@ -81,6 +83,9 @@ class ClickTrainingPlan:
 
     def for_scoring(self, whole: RunFingerprint) -> RunFingerprint:
         return self._factory.for_scoring() | self._config.tables.identity() | for_scoring(whole)
+
+    def export_data(self) -> ExportData:
+        return of_dataset(self._dataset, self._config.dataset)
 
     def check_trainable(self) -> None:
         config, splits = self._config, self._dataset.splits

@@ -24,12 +24,14 @@ from hpcrec.models.sessions.model import Shape
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
 from hpcrec.tasks.next_item.evaluation import DEPTH, Evaluations, result_lines
+from hpcrec.tasks.next_item.export_data import of_days
 from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.logs import overview
 from hpcrec.training.memory.sizing import Sizing, size_here
 from hpcrec.training.setup.tables import open_tables
 from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_training
+from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.stopping import Validation, Watch, figures_of
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
@@ -100,6 +102,9 @@ class SessionTrainingPlan:
 
     def for_scoring(self, whole: RunFingerprint) -> RunFingerprint:
         return self._model_identity() | for_scoring(whole)
+
+    def export_data(self) -> ExportData:
+        return of_days(self._days, Path(str(self._config.dataset.location)))
 
     def check_trainable(self) -> None:
         if not any(stage.splits["train"].rows for stage in self._days.stages):
