@@ -1,6 +1,5 @@
 """A run's checkpoints. Each appears whole or not at all. Every method is collective."""
 
-import os
 import re
 import shutil
 import uuid
@@ -17,6 +16,7 @@ from hpcrec.checkpoints import parts
 from hpcrec.checkpoints.manifest import Manifest, read_manifest
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError, JobError
+from hpcrec.storage.atomic import sync_folder
 
 Rows = Iterable[tuple[Array, Array]]
 
@@ -99,10 +99,10 @@ class CheckpointManager:
             tensor_part = parts.write_tensors(folder / "tensors.bin", tensors)
             manifest = Manifest(identity, state, layouts, tensor_part, columns, row_parts)
             manifest.write(folder)
-            _sync(folder)
+            sync_folder(folder)
             number = max(map(_number, self._list()), default=0) + 1
             published = folder.rename(self._folder / f"{number:04d}_step_{step}")
-            _sync(self._folder)
+            sync_folder(self._folder)
             return Checkpoint(published, manifest)
 
         saved: Checkpoint = self._on_all(folder, publish if world.is_root else lambda: None)[0]
@@ -180,12 +180,3 @@ class CheckpointManager:
 
 def _number(folder: Path) -> int:
     return int(folder.name.partition("_")[0])
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some cluster file systems refuse this for folders.
-            os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -20,16 +20,18 @@ from hpcrec.prepare.estimate import estimate
 from hpcrec.prepare.parsing import Parser, write_bad_rows
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.work import Stopped, Work
+from hpcrec.storage.outputs import check_folder
 
 logger = logging.getLogger(__name__)
 
 
 def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> int:
     """Collective. Returns the exit status."""
-    config, job, out = request.config, request.job, request.out
+    config, job = request.config, request.job
+    out = world.from_root(lambda: check_folder(request.out))
     paths, given_splits = world.from_root(lambda: _list_inputs(kind, request))
     named = [path for own in (request.inputs, *request.flagged.values()) for path in own]
-    request = dataclasses.replace(request, inputs=named, given_splits=given_splits)
+    request = dataclasses.replace(request, inputs=named, out=out, given_splits=given_splits)
     stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
     layouts = find_layouts(paths, stages.finder(), request.inputs, world)
     if job.dry_run:
@@ -43,7 +45,7 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     identity = world.from_root(
         lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
     )
-    destination = Destination(out, kind.MANIFEST, kind.is_content)
+    destination = Destination(out, kind)
     pa.set_cpu_count(1)
     try:
         with destination.staged(inputs, identity, job.overwrite, world) as check_lock:

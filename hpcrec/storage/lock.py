@@ -17,7 +17,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from hpcrec.errors import InputError, JobError
+from hpcrec.errors import InputError, JobError, is_disk_full
+from hpcrec.storage.atomic import blaming
 
 _BEAT_SECONDS = 2.0
 _BEATS_UNTIL_DEAD = 10
@@ -27,8 +28,6 @@ _BEATS_UNTIL_DEAD = 10
 def output_folder(folder: Path) -> Iterator[Callable[[], None]]:
     """Creates and locks `folder`. Gives a check that fails if the lock has been taken over."""
     path, existed = folder / ".lock", folder.exists()
-    if existed and not folder.is_dir():
-        raise InputError(f"--out {folder} is a file. Name a folder.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         file = _acquire(path)
@@ -37,6 +36,8 @@ def output_folder(folder: Path) -> Iterator[Callable[[], None]]:
             f"another job is writing to {folder}. Wait for it, or choose another --out."
         ) from error
     except OSError as error:
+        if is_disk_full(error):
+            raise
         raise InputError(f"--out {folder} cannot be written ({error}). Choose another.") from error
 
     owner = f"{socket.gethostname()} {uuid.uuid4().hex}".encode()
@@ -45,7 +46,7 @@ def output_folder(folder: Path) -> Iterator[Callable[[], None]]:
         if not _read(path).startswith(owner):
             raise JobError(f"another job has taken over {folder}, so this one stops.")
 
-    with file, _beating(file, owner):
+    with blaming(folder), file, _beating(file, owner):
         try:
             yield check
         finally:

@@ -11,6 +11,8 @@ from hpcrec.storage.atomic import write_text
 
 Content = TypeVar("Content")
 
+FILES = "files"  # In an output's manifest, what --overwrite may remove. `FolderFormat` adds it.
+
 
 class Format(NamedTuple):
     name: str
@@ -33,6 +35,7 @@ class Format(NamedTuple):
                     f"{path} has format version {version}, and this hpcrec reads up to "
                     f"{self.version}. Upgrade hpcrec."
                 )
+            stored.pop(FILES, None)
             return build(stored)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(

@@ -39,3 +39,4 @@ class ReportConfig(Options):
     format: Literal["text", "markdown", "csv"] = option("text", "of the printed table")
     html: Path | None = option(None, "also write one page with the table and the plots")
     svg_dir: Path | None = option(None, "also write each plot into this folder")
+    overwrite: bool = option(False, "replace a page or a plot that is not from `report`")

@@ -7,20 +7,23 @@ from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.models.registry import CODE
-from hpcrec.storage.atomic import write_text
+from hpcrec.storage.outputs import check_file, new_file
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.logs.console import Console
 from hpcrec.training.setup import machine
 from hpcrec.training.setup.builder import open_trainer
 from hpcrec.training.state.fingerprint import refuse_differences
 from hpcrec.training.state.resuming import final_checkpoint
-from hpcrec.training.state.run_folder import EVALUATION
+from hpcrec.training.state.run_folder import EVALUATION, is_evaluation, own_paths
 from hpcrec.training.training_plan import TITLES, open_plan
 
 _VERSION = 1
 
 
-def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> None:
+def evaluate(
+    config: TrainConfig, run: Path, out: Path | None, overwrite: bool, world: World
+) -> None:
+    out = world.from_root(lambda: _check_out(config, run, out or run / EVALUATION, overwrite))
     machine.use_huge_pages()
     say = Console(world.is_root).say
     checkpoint = final_checkpoint(CheckpointManager(run, world), say)
@@ -45,4 +48,11 @@ def evaluate(config: TrainConfig, run: Path, out: Path | None, world: World) -> 
     if world.is_root:
         steps = checkpoint.manifest.state["progress"]["run"]["steps"]
         content = {"format_version": _VERSION, "ranks": world.size, "steps": steps, **figures}
-        write_text(out or run / EVALUATION, json.dumps(content, indent=2) + "\n")
+        with new_file(out) as temporary:
+            temporary.write_text(json.dumps(content, indent=2) + "\n")
+
+
+def _check_out(config: TrainConfig, run: Path, out: Path, overwrite: bool) -> Path:
+    dataset = config.dataset.location
+    inputs = [*own_paths(run), *([dataset] if isinstance(dataset, Path) else [])]
+    return check_file(out, inputs, overwrite, is_own=is_evaluation)

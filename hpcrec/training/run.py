@@ -19,7 +19,7 @@ from hpcrec.training.setup.graphs import train_from_graphs
 from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint
 from hpcrec.training.state.kept_code import with_one_code
-from hpcrec.training.state.run_folder import RunFolder, open_run_folder
+from hpcrec.training.state.run_folder import RunFolder, check_run_folder, open_run_folder
 from hpcrec.training.training_job import TrainingJob
 from hpcrec.training.training_plan import Start, TrainingPlan, open_plan
 from hpcrec.training.warm_start.sources import find_origin
@@ -30,6 +30,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
     machine.use_huge_pages()
     console = Console(world.is_root)
     with watching_for_stalls(world, config.checkpoints.stall_timeout):
+        out = world.from_root(lambda: out and check_run_folder(out))
         config = with_one_code(config, out, overwrite, world)
         origin = find_origin(config, out, overwrite, world)
         config = origin.config
@@ -38,7 +39,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         identity = plan.identity() | origin.marks()
         if config.run.profile_dir:
             check_trace_folder(config.run.profile_dir)
-        with open_run_folder(out, overwrite, world) as folder:
+        with open_run_folder(out, world) as folder:
             manager, start = CheckpointManager(folder.path, world), None
             if not resuming.wants_overwrite(overwrite, manager):
                 free = CODE if config.checkpoints.allow_code_change else None

@@ -14,6 +14,9 @@ def _add_arguments(parser: Parser) -> None:
     parser.add_argument(
         "--out", type=as_path, metavar="FILE", help="for the figures (default: RUN/evaluation.json)"
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace an --out that is not from `evaluate`"
+    )
     for name, section in SECTIONS.items():
         if name in ("dataset", "days", "reader", "cache", "device"):
             add_flags(parser, section, booleans_take_values=True, help_of=_without_default)
@@ -32,7 +35,7 @@ def _run(values: Values) -> None:
         with heavy_imports():
             from hpcrec.training.evaluate import evaluate
 
-        evaluate(config, values["run"], values["out"], world)
+        evaluate(config, values["run"], values["out"], values["overwrite"], world)
 
 
 COMMAND = Command(

@@ -11,9 +11,8 @@ from hpcrec.data.raw.config import SynthConfig
 from hpcrec.data.raw.public_logs import AVAZU, AVAZU_CATEGORICAL
 from hpcrec.data.raw.text.cells import as_hex
 from hpcrec.data.synth.sessions import yoochoose_rows
-from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
-from hpcrec.storage.atomic import atomic_path
+from hpcrec.storage.outputs import check_file, new_file
 
 # The number of distinct values in each column of the Criteo Kaggle log.
 KAGGLE_CARDINALITIES = (
@@ -29,15 +28,11 @@ _BLOCK_ROWS = 1 << 16
 
 
 def synth(layout: str, path: Path, config: SynthConfig) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
-    if path.exists() and not config.overwrite:
-        raise InputError(f"{path} already exists. Give --overwrite, or another file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path = check_file(path, overwrite=config.overwrite, flag="FILE")
     random = np.random.default_rng(config.seed)
     make_rows, separator, header = _LAYOUTS[layout]
     options = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
-    with atomic_path(path) as temporary, pa.output_stream(temporary) as stream:
+    with new_file(path) as temporary, pa.output_stream(temporary) as stream:
         stream.write(header.encode())
         for start in range(0, config.rows, _BLOCK_ROWS):
             numbers = range(start, min(start + _BLOCK_ROWS, config.rows))

@@ -2,9 +2,9 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,19 @@ from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.inference.checksums import add_checksums
 from hpcrec.inference.config import ExportConfig
-from hpcrec.inference.description import DENSE, DESCRIPTION, STAGING, TABLES, VOCABULARY, index_path
+from hpcrec.inference.description import (
+    DENSE,
+    DESCRIPTION,
+    STAGING,
+    TABLES,
+    VOCABULARY,
+    index_path,
+)
 from hpcrec.inference.export.quantizing import quantize
 from hpcrec.inference.export.weights import OWN_DATASET, Weights, finite
-from hpcrec.inference.predict.output import refuse_to_replace
 from hpcrec.models.code import FOLDER as CODE_FOLDER
 from hpcrec.models.config import DlrmConfig
-from hpcrec.storage.lock import output_folder
+from hpcrec.storage.outputs import FolderFormat, check_file, new_file, scratch_beside
 from hpcrec.storage.tensor_files import Streamed, write_tensors
 from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
 from hpcrec.training.config import TrainConfig
@@ -32,15 +38,27 @@ from hpcrec.training.state.resuming import final_checkpoint
 
 logger = logging.getLogger(__name__)
 
+_CODE = f"{CODE_FOLDER}/{'[0-9a-f]' * 12}/*.py"
+
+
+def _released_files(description: Any, folder: Path) -> list[str]:
+    """Those with checksums, which leave a user's code out."""
+    code = (str(path.relative_to(folder)) for path in folder.glob(_CODE))
+    return [VOCABULARY, *description["checksums"], *code] if description["checksums"] else []
+
+
+_USUAL = DENSE, TABLES, f"{VOCABULARY}/*.safetensors", _CODE
+_MODEL = FolderFormat("a model", "export", DESCRIPTION, STAGING, _released_files, _USUAL)
+
 
 def export(
     source: Path, settings: TrainConfig | DatasetConfig, out: Path, config: ExportConfig
 ) -> None:
     """The source is a run with its settings, or a TorchRec state dict with a dataset's."""
     if config.format == "torchrec":
-        _check_state_file(out, source, config.overwrite)
+        out = _check_state_file(out, source, config.overwrite)
     else:
-        _check_folder(out, config.overwrite)
+        out = _check_folder(out, source, config.overwrite)
     if isinstance(settings, DatasetConfig):
         tables = TableConfig(pooling=config.pooling or "sum")
         weights = TASKS[DEFAULT_TASK].load("from_torchrec")(source, settings, tables)
@@ -53,11 +71,11 @@ def export(
     if config.format == "torchrec":
         if not isinstance(model, DlrmConfig):
             raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
-        with _staging(out.with_name(f".{out.name}.parts")) as staging:
+        with new_file(out) as temporary, scratch_beside(out) as staging:
             _write(weights, staging, copies=2)
-            TASKS[DEFAULT_TASK].load("to_torchrec")(staging, out)
+            TASKS[DEFAULT_TASK].load("to_torchrec")(staging, temporary)
     else:
-        with _staging(out) as staging:
+        with _MODEL.staged(out, [source], config.overwrite) as staging:
             _write(weights, staging, copies=2 if config.quantize == "int8" else 1)
             for name, (path, size) in weights.vocabularies.items():
                 write_index(path, size, index_path(staging, name))
@@ -67,7 +85,6 @@ def export(
             if config.quantize == "int8":
                 quantize(staging, weights, config.check_rows, model.model)
             add_checksums(staging)
-            _publish(staging, out)
     size = sum(path.stat().st_size for path in [out, *out.glob("**/*")] if path.is_file())
     logger.info(f"Wrote {out}: {size:,} bytes.")
     if model.code:
@@ -97,32 +114,16 @@ def _is_state_file(path: Path) -> bool:
     return path.suffix.lower() in (".safetensors", ".pt", ".pth", ".bin")
 
 
-def _check_state_file(out: Path, source: Path, overwrite: bool) -> None:
+def _check_state_file(out: Path, source: Path, overwrite: bool) -> Path:
     if not _is_state_file(out):
         raise InputError("--format torchrec writes one file. End --out in .safetensors or .pt.")
-    refuse_to_replace(out, [source], overwrite)
+    return check_file(out, [source / "checkpoints" if source.is_dir() else source], overwrite)
 
 
-def _check_folder(out: Path, overwrite: bool) -> None:
+def _check_folder(out: Path, source: Path, overwrite: bool) -> Path:
     if _is_state_file(out) and not out.is_dir():
         raise InputError(f"a model is a folder. For the one file {out}, add --format torchrec.")
-    if (out / DESCRIPTION).exists() and any((out / name).exists() for name in (DENSE, TABLES)):
-        if not overwrite:
-            raise InputError(f"{out} holds a model. Give --overwrite, or another --out.")
-    elif out.is_dir() and not (out / STAGING).exists():
-        for path in out.glob("[!.]*"):
-            raise InputError(f"{out} holds other files, such as {path.name}. Give a new folder.")
-
-
-@contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    with output_folder(folder):
-        shutil.rmtree(folder / STAGING, ignore_errors=True)
-        (folder / STAGING / VOCABULARY).mkdir(parents=True)
-        try:
-            yield folder / STAGING
-        finally:
-            shutil.rmtree(folder / STAGING, ignore_errors=True)
+    return _MODEL.check(out, [source], overwrite)
 
 
 def _write(weights: Weights, folder: Path, copies: int) -> None:
@@ -133,6 +134,7 @@ def _write(weights: Weights, folder: Path, copies: int) -> None:
             f"the tables need {needed:,} bytes, and the disk of --out has {free:,}. Give an --out "
             "on a larger one."
         )
+    (folder / VOCABULARY).mkdir()
     dense = {name: Streamed.of(value) for name, value in weights.dense.items()}
     write_tensors(folder / DENSE, dense)
     tables = weights.tables(folder)
@@ -146,12 +148,3 @@ def _write(weights: Weights, folder: Path, copies: int) -> None:
     write_tensors(folder / TABLES, streamed)
     next(tables, None)  # Lets go of its temporary files.
     weights.description.write(folder)
-
-
-def _publish(staging: Path, out: Path) -> None:
-    """A `predict` that is running keeps the files that it has mapped."""
-    (out / DESCRIPTION).unlink(missing_ok=True)
-    for folder in (VOCABULARY, CODE_FOLDER):
-        shutil.rmtree(out / folder, ignore_errors=True)
-    for path in sorted(staging.iterdir(), key=lambda path: path.name == DESCRIPTION):
-        path.replace(out / path.name)

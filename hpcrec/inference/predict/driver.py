@@ -1,9 +1,7 @@
 """`predict`: ranks take units of the input in turn, and rank 0 writes their scores in order."""
 
 import logging
-import shutil
 import time
-import uuid
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -21,6 +19,7 @@ from hpcrec.inference.model import open_job, open_scorer
 from hpcrec.inference.predict import inputs, output
 from hpcrec.inference.predict.input_checks import check_prepared
 from hpcrec.inference.scorer import Scored, Task, UnseenCounts
+from hpcrec.storage.outputs import check_file, scratch_beside
 from hpcrec.training.setup import machine
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ def predict(
     world: World,
 ) -> None:
     """Collective."""
-    paths = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
+    paths, out = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
     target = machine.choose_device(config.device, world)
     opened = open_scorer(model, target, config.model, logger.warning)
     job = open_job(opened, config, spelling)
@@ -45,12 +44,11 @@ def predict(
     source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), UnseenCounts()
     started = said = time.monotonic()
-    scratch = world.from_root(lambda: out.with_name(f".{uuid.uuid4().hex[:8]}.sessions"))
-    own = islice(job.tasks(source, scratch, world), world.rank, None, world.size)
     with ExitStack() as stack:
         if world.is_root:
             write = stack.enter_context(output.writing(out, job.schema(source)))
-            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        scratch = world.from_root(lambda: stack.enter_context(scratch_beside(out)))
+        own = islice(job.tasks(source, scratch, world), world.rank, None, world.size)
         results = stack.enter_context(closing(_in_threads(own, threads)))
         while world.largest((result := next(results, None)) is not None):
             for scored in filter(None, world.collect(result)):
@@ -66,16 +64,17 @@ def predict(
         logger.info(note)
 
 
-def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> list[Path]:
+def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> tuple[list[Path], Path]:
     output.is_csv(out)
     paths = list_inputs(given, allow_missing_days=True)
-    output.refuse_to_replace(out, paths, overwrite)
+    out = check_file(out, paths, overwrite)
+    output.is_csv(out)  # A link may lead to another name.
     if not any(path.is_dir() for path in given):
-        return given  # `prepare` would sort days, but scores keep the order of their rows.
+        return given, out  # `prepare` would sort days, but scores keep the order of their rows.
     for folder in given:
         if folder.is_dir() and out.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"--out {out} would become a part of {folder}. Write it elsewhere.")
-    return [path for one in given for path in list_inputs([one], allow_missing_days=True)]
+    return [path for one in given for path in list_inputs([one], allow_missing_days=True)], out
 
 
 def _refuse_only_faults(tally: UnseenCounts) -> None:

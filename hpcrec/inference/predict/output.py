@@ -1,7 +1,7 @@
 """Writes scores to Parquet or CSV. The file appears whole or not at all."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from hpcrec.data.raw.text.layout import NUMBER
 from hpcrec.errors import InputError
-from hpcrec.storage.atomic import atomic_path
+from hpcrec.storage.outputs import new_file
 
 _PARQUET, _CSV = (".parquet", ".pq"), ".csv"
 _GROUP_ROWS, _GROUP_BYTES = 1 << 16, 1 << 23
@@ -25,19 +25,9 @@ def is_csv(out: Path) -> bool:
     return out.suffix.lower() == _CSV
 
 
-def refuse_to_replace(out: Path, inputs: Sequence[Path], overwrite: bool) -> None:
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder. Name a file.")
-    if out.exists() and any(map(out.samefile, inputs)):
-        raise InputError(f"--out {out} is one of the inputs. Name another file.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} is there already. Give --overwrite, or another --out.")
-
-
 @contextmanager
 def writing(out: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_path(out) as temporary:
+    with new_file(out) as temporary:
         if is_csv(out):
             with pyarrow.csv.CSVWriter(temporary, _for_csv(schema.empty_table()).schema) as writer:
                 yield lambda table: writer.write_table(_for_csv(table))

@@ -35,7 +35,6 @@ from hpcrec.models.factory import ModelFactory
 from hpcrec.models.registry import stored_settings
 from hpcrec.options import restored
 from hpcrec.schema import Schema
-from hpcrec.storage.atomic import atomic_path
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.scorer import ClickScorer
@@ -147,12 +146,14 @@ def write_state_dict(model: Path, out: Path) -> None:
         tensors[TABLE_KEY.format(f"t_{name}")] = Streamed(np.float32, (size, width), pieces)
     for name, value in to_torchrec(scorer.model.state_dict(), config).items():
         tensors[name] = Streamed.of(value.numpy())
-    with atomic_path(out) as temporary:
-        if out.suffix.lower() == ".safetensors":
-            write_tensors(temporary, tensors)
-            return
-        write_tensors(whole := model / "state.safetensors", tensors)
-        with warnings.catch_warnings(action="ignore"):  # That they cannot be written to.
-            state = {name: torch.from_numpy(v) for name, v in TensorFile(whole).tensors.items()}
-        with temporary.open("wb") as file:
+    if out.suffix.lower() == ".safetensors":
+        write_tensors(out, tensors)
+        return
+    write_tensors(whole := model / "state.safetensors", tensors)
+    with warnings.catch_warnings(action="ignore"):  # That they cannot be written to.
+        state = {name: torch.from_numpy(v) for name, v in TensorFile(whole).tensors.items()}
+    with out.open("wb") as file:
+        try:
             torch.save(state, file)
+        except RuntimeError as error:  # As it closes the archive, torch hides a failed write.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None

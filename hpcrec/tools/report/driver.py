@@ -1,10 +1,11 @@
 """`report`: compares runs in one table, and in plots."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 from hpcrec.errors import InputError
-from hpcrec.storage.atomic import write_text
+from hpcrec.storage.outputs import check_file, check_folder, new_file, starts_with_mark
 from hpcrec.tools.config import ReportConfig
 from hpcrec.tools.report import formats
 from hpcrec.tools.report.groups import group_by_seed
@@ -14,27 +15,33 @@ from hpcrec.tools.report.runs import find_runs
 from hpcrec.tools.report.table import make_table, warnings_for
 
 _FORMATS = {"text": formats.as_text, "markdown": formats.as_markdown, "csv": formats.as_csv}
+# What every release has written at the start of a page, and of a plot.
+_PAGE_MARK = "<title>hpcrec report</title>"
+_PLOT_MARK = 'font-family="sans-serif" font-size="11"><rect width='
 
 
 def report(paths: list[Path], config: ReportConfig) -> None:
     """Standard output gets the table alone, so that it can go to a file."""
-    if config.html and config.html.is_dir():
-        raise InputError(f"--html {config.html} is a folder. Name a file, such as report.html.")
     if config.html and config.html.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--html {config.html} would be replaced by the page. End it in .html.")
-    if config.svg_dir and config.svg_dir.is_file():
-        raise InputError(f"--svg-dir {config.svg_dir} is a file. Name a folder.")
+        raise InputError(f"--html {config.html} is no name for a page. End it in .html.")
+    page = config.html and _check(config.html, "--html", _PAGE_MARK, config)
+    folder = config.svg_dir and check_folder(config.svg_dir, "--svg-dir")
     runs = find_runs(paths)
     groups = group_by_seed(runs)
     table, warnings = make_table(groups), warnings_for(runs)
-    plots = make_plots(groups) if config.html or config.svg_dir else {}
-    if config.html:
-        config.html.parent.mkdir(parents=True, exist_ok=True)
-        write_text(config.html, as_page(runs, table, warnings, list(plots.values())))
-    if config.svg_dir:
-        config.svg_dir.mkdir(parents=True, exist_ok=True)
-        for name, svg in plots.items():
-            write_text(config.svg_dir / f"{name}.svg", svg + "\n")
+    plots = make_plots(groups) if page or folder else {}
+    texts = {page: as_page(runs, table, warnings, list(plots.values()))} if page else {}
+    for name, svg in plots.items():
+        if folder:
+            texts[_check(folder / f"{name}.svg", "--svg-dir", _PLOT_MARK, config)] = svg + "\n"
+    for path, text in texts.items():
+        with new_file(path) as temporary:
+            temporary.write_text(text, encoding="utf-8")
     print(_FORMATS[config.format](table), flush=True)
     for warning in warnings:
         print(f"hpcrec: warning: {formats.printable(warning)}", file=sys.stderr)
+
+
+def _check(path: Path, flag: str, mark: str, config: ReportConfig) -> Path:
+    is_own = partial(starts_with_mark, mark=mark)
+    return check_file(path, overwrite=config.overwrite, is_own=is_own, flag=flag)

@@ -9,6 +9,7 @@ from pathlib import Path
 from hpcrec.errors import STOPPED_EARLY, InputError, JobError
 from hpcrec.options import flag
 from hpcrec.runtime.imports import heavy_imports
+from hpcrec.storage.outputs import check_folder
 from hpcrec.tasks.registry import TASKS
 from hpcrec.tools.config import ReportConfig, SweepConfig
 from hpcrec.tools.plan.config import PlanConfig
@@ -28,12 +29,14 @@ def sweep(
     trials: list[Trial], out: Path, config: SweepConfig, job: PlanConfig, sbatch: list[str]
 ) -> int:
     """Returns the exit status."""
-    out = out.resolve()
-    if out.is_file() or (out / "config.toml").exists():
-        raise InputError(f"--out {out} is a file or a single run. Name a folder for the sweep.")
+    out = check_folder(out).resolve()
+    if (out / "config.toml").exists():
+        raise InputError(f"--out {out} is a single run. Name a folder for the sweep.")
     if sbatch and not config.slurm:
         raise InputError("--sbatch has no effect without --slurm. Add that.")
     slurm.check_options(sbatch, in_lanes=config.max_jobs is not None)
+    for trial in trials:
+        slurm.check_script(trial, out)
     valid = [trial for trial in trials if not isinstance(trial.outcome, InputError)]
     to_do = [trial for trial in valid or trials if not _is_finished(trial, out)]
     counts = f"{len(trials)} runs, {len(valid) - len(to_do)} finished"

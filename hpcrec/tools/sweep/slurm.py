@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpcrec.errors import STOPPED_EARLY, InputError, JobError
 from hpcrec.storage.atomic import write_text
+from hpcrec.storage.outputs import starts_with_mark
 from hpcrec.tools.sweep.trial import Trial
 
 _MOST_REQUEUES = 20
@@ -37,6 +38,12 @@ def check_options(options: list[str], in_lanes: bool) -> None:
             raise InputError(f"--max-jobs works through the jobs' {name}. Drop it in --sbatch.")
 
 
+def check_script(trial: Trial, out: Path) -> None:
+    path = _script_path(trial, out)
+    if path.exists() and not starts_with_mark(path, "#SBATCH --open-mode=append\n\ncd "):
+        raise InputError(f"{path} is not from a sweep. Move it away, or give another --out.")
+
+
 def queued(trials: list[Trial], out: Path) -> set[str]:
     """The names of those that are waiting or running."""
     jobs = _call("squeue", "--noheader", f"--user={os.getuid()}", "--format=%k").split()
@@ -56,7 +63,7 @@ def job_script(trial: Trial, out: Path, launcher: str, requests: dict[str, objec
 
 def submit(trial: Trial, script: str, out: Path, lane: int | None, options: list[str]) -> str:
     """Jobs in one lane share a name, and so run one after another, however each of them ends."""
-    path = trial.log(out).with_suffix(".sbatch")
+    path = _script_path(trial, out)
     write_text(path, script)
     own = [f"--output={_literal(trial.log(out))}", f"--comment={_mark(out / trial.name)}"]
     if lane is None:
@@ -65,6 +72,10 @@ def submit(trial: Trial, script: str, out: Path, lane: int | None, options: list
         own += [f"--job-name={_mark(out)}-{lane}", "--dependency=singleton"]
     given = [f"--{option}" for option in options]
     return _call("sbatch", "--parsable", *own, *given, str(path)).strip()
+
+
+def _script_path(trial: Trial, out: Path) -> Path:
+    return trial.log(out).with_suffix(".sbatch")
 
 
 def _mark(path: Path) -> str:

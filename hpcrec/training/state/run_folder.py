@@ -10,8 +10,10 @@ from typing import Any
 
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
-from hpcrec.storage.atomic import atomic_path, write_text
+from hpcrec.models.code import FOLDER as CODE_FOLDER
+from hpcrec.storage.atomic import atomic_path, remove_leftovers, write_text
 from hpcrec.storage.lock import output_folder
+from hpcrec.storage.outputs import check_folder, starts_with_mark
 from hpcrec.training.logs.tensorboard import EventFile, remove_events
 from hpcrec.training.state.launches import Launches
 
@@ -19,6 +21,8 @@ _SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
 _PREDICTIONS, EVALUATION = "{}_predictions.parquet", "evaluation.json"
 _EVAL_METRICS = "eval_metrics.txt"
 _LAUNCHES, _TENSORBOARD = "launches.json", "tensorboard"
+_RESULTS = _SUMMARY, *map(_PREDICTIONS.format, ("val", "test")), _EVAL_METRICS
+_FILES = *_RESULTS, _METRICS, _CONFIG, _LAUNCHES
 
 
 class RunFolder:
@@ -40,11 +44,12 @@ class RunFolder:
     def start(self, recipe: str, steps_done: int, facts: dict[str, Any], tensorboard: bool) -> None:
         """Drops the log of later steps, which are about to be taken again."""
         if self._writes:
-            predictions = map(_PREDICTIONS.format, ("val", "test"))
-            for name in (_SUMMARY, *predictions, EVALUATION, _EVAL_METRICS):
+            for name in _RESULTS:
                 (self.path / name).unlink(missing_ok=True)
-            for unfinished in self.path.glob(_PREDICTIONS.format(".*.*")):
-                unfinished.unlink()
+            if is_evaluation(self.path / EVALUATION):
+                (self.path / EVALUATION).unlink()
+            for name in _FILES:
+                remove_leftovers(self.path / name)
             kept = list(self._logged(steps_done))
             write_text(self.path / _METRICS, "".join(kept))
             write_text(self.path / _CONFIG, recipe)
@@ -97,18 +102,45 @@ class RunFolder:
 
 
 @contextmanager
-def open_run_folder(wanted: Path | None, overwrite: bool, world: World) -> Iterator[RunFolder]:
-    """Collective."""
+def open_run_folder(wanted: Path | None, world: World) -> Iterator[RunFolder]:
+    """Collective. Takes what `check_run_folder` gave."""
     path = world.from_root(lambda: wanted or _unused_path())
-    with output_folder(path) if world.is_root else nullcontext(lambda: None) as check_lock:
-        world.from_root(lambda: _refuse_other_files(path, overwrite))
-        with closing(RunFolder(path, world.is_root, check_lock)) as folder:
-            yield folder
+    with (
+        output_folder(path) if world.is_root else nullcontext(lambda: None) as check_lock,
+        closing(RunFolder(path, world.is_root, check_lock)) as folder,
+    ):
+        yield folder
 
 
-def _refuse_other_files(path: Path, overwrite: bool) -> None:
-    if (path / _CONFIG).exists() and not (path / _METRICS).exists() and not overwrite:
-        raise InputError(f"{path / _CONFIG} is not from a run. Give --overwrite, or another --out.")
+def check_run_folder(out: Path) -> Path:
+    """Refuses a folder in which files of another tool have a run's names."""
+    out = check_folder(out)
+    if not _holds_run(out):
+        taken = [*map(out.joinpath, _FILES), out / EVALUATION, *out.glob("checkpoints/*_step_*")]
+        # A launch that is killed as it starts leaves an empty log.
+        for path in (path for path in taken if path.exists() and path.stat().st_size):
+            raise InputError(f"{path} is not from a run. Move it away, or give another --out.")
+    return out
+
+
+def own_paths(run: Path) -> list[Path]:
+    """What `train` writes there."""
+    return [run / name for name in (*_FILES, "checkpoints", CODE_FOLDER)]
+
+
+def is_evaluation(path: Path) -> bool:
+    return starts_with_mark(path, '{\n  "format_version": 1,\n  "ranks": ')
+
+
+def _holds_run(folder: Path) -> bool:
+    """Any one sign will do, since files get lost or damaged. A config.toml alone is a recipe."""
+    checkpoints = folder.glob("checkpoints/*/checkpoint.json")
+    return (
+        starts_with_mark(folder / _SUMMARY, '"hpcrec_version": ')
+        or starts_with_mark(folder / _LAUNCHES, '"hpcrec_version": ')
+        or (starts_with_mark(folder / _CONFIG, "hpcrec train") and (folder / _METRICS).exists())
+        or any(starts_with_mark(path, '"hpcrec-checkpoint"') for path in checkpoints)
+    )
 
 
 def _unused_path() -> Path:
