@@ -14,7 +14,6 @@ from hpcrec.comm.world import World
 from hpcrec.data.clicks.manifest import BAD_ROWS, STAGING, VOCABULARY
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID
 from hpcrec.errors import InputError
-from hpcrec.prepare.stages import Stages
 from hpcrec.schema import SPLITS
 from hpcrec.storage.atomic import blaming, remove, write_text
 from hpcrec.storage.lock import output_folder
@@ -27,16 +26,16 @@ _SCRATCH_VERSION = 1  # Raise it when a scratch file changes, so that none is ta
 
 
 class Destination:
-    def __init__(self, out: Path, kind: type[Stages[Any]]) -> None:
+    def __init__(self, out: Path, manifest: str, is_content: Callable[[str], bool]) -> None:
         self.out, self.staging = out, out / STAGING
         self._format = FolderFormat(
             "a dataset",
             "prepare",
-            kind.MANIFEST,
+            manifest,
             STAGING,
             implied=_released_files,
             usual=(BAD_ROWS, f"{VOCABULARY}/*.parquet", *(f"{s}/part_*.parquet" for s in SPLITS)),
-            claims=lambda name: name in (VOCABULARY, BAD_ROWS) or kind.is_content(name),
+            claims=lambda name: name in (VOCABULARY, BAD_ROWS) or is_content(name),
         )
 
     @contextmanager

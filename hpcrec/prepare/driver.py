@@ -45,7 +45,7 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     identity = world.from_root(
         lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
     )
-    destination = Destination(out, kind)
+    destination = Destination(out, kind.MANIFEST, kind.is_content)
     pa.set_cpu_count(1)
     try:
         with destination.staged(inputs, identity, job.overwrite, world) as check_lock:

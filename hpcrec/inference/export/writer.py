@@ -47,7 +47,7 @@ def _released_files(description: Any, folder: Path) -> list[str]:
     return [VOCABULARY, *description["checksums"], *code] if description["checksums"] else []
 
 
-_USUAL = DENSE, TABLES, f"{VOCABULARY}/*.safetensors", _CODE
+_USUAL = DENSE, TABLES, f"{VOCABULARY}/*.safetensors", f"{VOCABULARY}/sessions.json", _CODE
 _MODEL = FolderFormat("a model", "export", DESCRIPTION, STAGING, _released_files, _USUAL)
 
 
