@@ -68,12 +68,13 @@ class VocabularyIndex:
         tensors = TensorFile(path, read_at_random=True).tensors
         self._segments, self._places, _ = tensors["index"].shape
         self._stored = tensors["index"].reshape(-1, 2), tensors["offsets"], tensors["bytes"]
-        self._hash_buckets = hash_buckets
+        self.hash_buckets, self.text_bytes = hash_buckets, len(tensors["bytes"])
+        self.size = len(tensors["offsets"]) - 1
 
     def ids_of(self, values: Cells) -> Array:
         """NULL_ID for an empty one, and UNKNOWN_ID for one that was rare or never seen."""
-        if self._hash_buckets:
-            values = Cells.of(bucket_names(values, self._hash_buckets))
+        if self.hash_buckets:
+            values = Cells.of(bucket_names(values, self.hash_buckets))
         keys = _keys(*values)
         homes = _homes(keys, self._segments, self._places)
         return _find(*values, keys, homes, self._places, *self._stored)

@@ -41,7 +41,7 @@ class NpySource:
         samples = np.empty(stop - start, self.dtype)
         samples["label"] = self._checked(part.labels, start, stop, LABEL, 2)[:, 0]
         samples["dense"] = self._checked(part.dense, start, stop, "a numeric value", None)
-        ids = _ids(span, self._mapped)
+        ids = read_ids(part.sparse, start, stop, self._mapped)
         _wrap(ids, np.array(self.schema.table_sizes, f"{ids.dtype.kind}8"), samples["ids"])
         return samples
 
@@ -56,7 +56,7 @@ def find_sizes(spans: list[Span], world: World) -> list[int]:
     """Collective. The smallest tables in which no two ids share a row."""
     sizes = np.ones(spans[0].part.sparse.width if spans else 0, np.int64)
     for group in _divide(spans, GROUP_ROWS)[world.rank :: world.size]:
-        ids = _ids(group, mapped=False)
+        ids = read_ids(group.part.sparse, group.start, group.stop)
         lowest, highest = (one.astype(f"{ids.dtype.kind}8") for one in (ids.min(0), ids.max(0)))
         if (lowest < -_HASHES // 2).any() or (highest >= MAX_TABLE_SIZE).any():
             raise InputError(
@@ -69,16 +69,15 @@ def find_sizes(spans: list[Span], world: World) -> list[int]:
     return np.max(world.allgather(sizes), axis=0).tolist()
 
 
-def _ids(span: Span, mapped: bool) -> Array:
+def read_ids(file: NpyFile, start: int, stop: int, mapped: bool = False) -> Array:
     """As int32, or in 64 bits."""
-    file = span.part.sparse
-    ids = file.read(span.start, span.stop, mapped)
+    ids = file.read(start, stop, mapped)
     if ids.dtype.kind == "f":
         exact = (ids == np.floor(ids)) & (np.abs(ids) <= 2.0 ** (np.finfo(ids.dtype).nmant + 1))
         if not exact.all():
             row, column = np.argwhere(~exact)[0]
             raise InputError(
-                f"{file.path}, row {span.start + row + 1}: cat_{column} has id {ids[row, column]}, "
+                f"{file.path}, row {start + row + 1}: cat_{column} has id {ids[row, column]}, "
                 f"not a whole number that {ids.dtype} holds exactly. Save the ids as integers."
             )
     if ids.dtype == np.int32:

@@ -117,6 +117,22 @@ def find_splits(folder: Path, config: DatasetConfig) -> dict[str, list[Span]] | 
     return dict(zip(SPLITS, _cut(train, validation, test), strict=True))
 
 
+def parts_named_by(paths: list[Path]) -> list[dict[str, NpyFile]]:
+    """For scoring: the files by kind of each part of which one is given. Labels may be missing."""
+    folders = {folder: _files_by_stem(folder) for folder in {path.parent for path in paths}}
+    stems = {p: (s, own) for f in folders.values() for s, own in f.items() for p in own.values()}
+    parts = {}
+    for path in paths:
+        if path not in stems:
+            raise InputError(
+                f"{path} is not named like NAME_dense.npy, NAME_sparse.npy or NAME_labels.npy, "
+                "and other inputs are. Name only those."
+            )
+        stem, own = stems[path]
+        parts[path.parent, stem] = _opened(path.parent, stem, own, _KINDS[:2])
+    return list(parts.values())
+
+
 def _files_by_stem(folder: Path) -> dict[str, dict[str, Path]]:
     named: dict[str, dict[str, Path]] = {}
     for path in in_numeric_order(list(folder.iterdir())):
@@ -163,16 +179,22 @@ def _by_name(folder: Path, stems: list[str]) -> list[list[str]]:
 
 
 def _part(folder: Path, stem: str, paths: dict[str, Path]) -> NpyPart:
-    if missing := [kind for kind in _KINDS if kind not in paths]:
+    return NpyPart(*_opened(folder, stem, paths, _KINDS).values())
+
+
+def _opened(
+    folder: Path, stem: str, paths: dict[str, Path], needed: tuple[str, ...]
+) -> dict[str, NpyFile]:
+    if missing := [kind for kind in needed if kind not in paths]:
         name = f"{stem}_{missing[0].replace('label', 'labels')}.npy".lstrip("_")
         raise InputError(f"{folder / name} is missing. Put the dense, sparse and labels together.")
-    part = NpyPart(*(NpyFile.open(paths[kind]) for kind in _KINDS))
-    if len({file.rows for file in part}) > 1:
-        counts = ", ".join(f"{file.path.name} has {file.rows} rows" for file in part)
+    files = {kind: NpyFile.open(paths[kind]) for kind in _KINDS if kind in paths}
+    if len({file.rows for file in files.values()}) > 1:
+        counts = ", ".join(f"{file.path.name} has {file.rows} rows" for file in files.values())
         raise InputError(f"In {folder}, {counts}. Give files that were made together.")
-    if part.labels.width != 1:
-        raise InputError(f"{part.labels.path} has {part.labels.width} columns. Save only one.")
-    return part
+    if (labels := files.get("label")) and labels.width != 1:
+        raise InputError(f"{labels.path} has {labels.width} columns. Save only one.")
+    return files
 
 
 def _is_unlabelled(part: NpyPart) -> bool:
