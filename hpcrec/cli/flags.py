@@ -119,7 +119,9 @@ def add_flags(
         how: dict[str, Any] = {"type": partial(convert, kind), "metavar": _metavar(kind)}
         if kind is bool:
             optional = {**how, "nargs": "?", "const": True}
-            how = optional if booleans_take_values else {"action": "store_true"}
+            # One that has no default must be able to say False.
+            takes_value = booleans_take_values or field.default is None
+            how = optional if takes_value else {"action": "store_true"}
         if kind == tuple[Pair, ...]:
             how = {"nargs": "+", "action": "extend", "metavar": _metavar(Pair)}
         how |= {"dest": field.name, "default": argparse.SUPPRESS}

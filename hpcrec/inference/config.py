@@ -43,6 +43,9 @@ class PredictConfig(Options):
     top_k: int | None = option(
         None, f"items for each session (default: {DEFAULT_TOP_K})", at_least=1, at_most=MAX_TOP_K
     )
+    exclude_seen: bool | None = option(
+        None, "never recommend a session's own items (default: as in training)"
+    )
     encoded: bool = option(False, "the rows are a dataset's, with ids and normalized numbers")
     bad_rows: Literal["fail", "skip"] = option(
         "fail", "skip counts faulty rows and leaves them out"

@@ -67,6 +67,8 @@ class Model:
         keep: str | Sequence[str] = (),
         top_k: int | None = None,
         encoded: bool = False,
+        *,
+        exclude_seen: bool | None = None,
         **spelling: Any,
     ) -> Any:
         """Gives what `hpcrec predict` would write for these rows. `spelling` takes its flags too.
@@ -76,7 +78,8 @@ class Model:
         pandas = sys.modules.get("pandas")
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         names = (keep,) if isinstance(keep, str) else tuple(map(str, keep))
-        config = PredictConfig(names, None if top_k is None else operator.index(top_k), encoded)
+        k = None if top_k is None else operator.index(top_k)
+        config = PredictConfig(names, k, exclude_seen, encoded)
         job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), UnseenCounts()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]

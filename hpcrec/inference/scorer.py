@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -42,7 +43,8 @@ class UnseenCounts:
     @staticmethod
     def of(block: RawBlock, rows: int, faults: dict[int, str]) -> "UnseenCounts":
         first = faults[min(faults)] if faults else None
-        return UnseenCounts(rows, len(faults), first, block.line_count - rows - len(faults))
+        filled = len(np.union1d(block.row_lines, list(faults)))  # A line may hold many rows.
+        return UnseenCounts(rows, len(faults), first, block.line_count - filled)
 
 
 class Scored(NamedTuple):

@@ -13,7 +13,9 @@ MISSING_VALUES = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n")
 DEFAULT_MEMORY = 2 << 30
 
 DenseStep = Literal["fill-zero", "clip-zero", "log1p", "signed-log1p", "standardize", "none"]
+Repeats = Literal["keep", "drop-consecutive", "drop"]
 MIN_LENGTH, DEFAULT_MAX_LENGTH = 2, 20
+LEAVE_ONE_OUT = "leave-one-out"
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,9 @@ class SessionLogConfig(Options):
 
     session: str | None = option(None, "sessions: the column that tells sessions apart")
     item: str | None = option(None, "sessions: the column of the items")
-    time: str | None = option(None, "sessions: the column of the times")
+    time: str | None = option(
+        None, f"sessions: the column of the times (with --split {LEAVE_ONE_OUT}: the files' order)"
+    )
     time_format: str | None = option(
         None, "of times that are neither ISO text nor epoch numbers, such as '%d/%m/%Y %H:%M'"
     )
@@ -149,7 +153,21 @@ class SessionLogConfig(Options):
     )
     max_session_length: int | None = option(
         None,
-        f"keep a session's last items (default: {DEFAULT_MAX_LENGTH})",
+        f"keep a session's last items (default: {DEFAULT_MAX_LENGTH} in day folders, or else all)",
         at_least=MIN_LENGTH,
         at_most=1024,
+    )
+    split_at: tuple[str, ...] | None = option(
+        None, "two times, from which all users' events are for validation and for test"
+    )
+    min_events: int | None = option(
+        None, "drop users and items with fewer events, until all have so many", at_least=1
+    )
+    repeats: Repeats | None = option(
+        None,
+        "a user's repeated items; drop keeps the first of each (default: drop-consecutive in day "
+        "folders, or else keep)",
+    )
+    item_features: Path | None = option(
+        None, "a table with a row of attributes for each item, or JSON that maps items to them"
     )

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.parquet import reading
-from hpcrec.data.raw.text import blocks
+from hpcrec.data.raw.text import blocks, sequences
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.layout import Layout
 from hpcrec.data.raw.text.lines import Lines, split_lines
@@ -99,7 +99,10 @@ def _read_text(piece: Piece, block_bytes: int, start: int | None) -> Iterator[Ra
 def _text_block(block: blocks.Block, layout: Layout, end: int, done: float) -> RawBlock:
     path, last = layout.path, layout.width - 1
     places = tuple(place for place in layout.places if place is not None and place <= last)
-    lines = split_lines(block.data, layout.separator, layout.width, (*places, last))
+    if layout.separator == sequences.SEPARATOR:
+        lines = sequences.split_events(block.data, (*places, last))
+    else:
+        lines = split_lines(block.data, layout.separator, layout.width, (*places, last))
     if lines.longest[0] > blocks.MAX_LINE_BYTES:
         raise blocks.too_long(path, blocks.line_at(path, block.offset) + lines.longest[1])
     if layout.header is not None:

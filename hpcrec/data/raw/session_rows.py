@@ -14,6 +14,7 @@ from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import Column, RawBlock
 from hpcrec.data.raw.text.cells import Cells, Spelling, string_buffers
 from hpcrec.data.raw.text.layout import Finder
+from hpcrec.data.raw.text.sequences import SequenceFinder
 from hpcrec.data.raw.text.times import NO_TIME, parse_times, stored_times, why_no_time
 from hpcrec.data.raw.yoochoose import YoochooseFinder
 from hpcrec.data.sessions.features import Clicks
@@ -31,6 +32,8 @@ _MISSING = (
 
 def finder_of(fields: SessionFields) -> Finder:
     """Finds the fields' `columns`."""
+    if fields.source == "sequences":
+        return SequenceFinder()
     return YoochooseFinder() if fields.source == "yoochoose" else NameFinder(fields.columns)
 
 
@@ -46,11 +49,11 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
             )
     spelling = Spelling(fields.missing_values, fields.decimal_comma)
     reader = BlockReader(dataclasses.replace(block, columns=[*columns]), names, spelling)
-    first_dense = _ITEM + len(fields.tables)
+    first_dense = _ITEM + 1 + len(fields.categorical)
     sessions, *values = map(reader.values, (_SESSION, *range(_ITEM, first_dense)))
     for index, cells in ((_SESSION, sessions), (_ITEM, values[0])):
         reader.refuse(index, np.flatnonzero(cells.starts == cells.ends), _MISSING)
-    times = _times(block, columns[_TIME], fields)
+    times = _times(block, columns[_TIME], fields) if fields.time else np.zeros(rows, np.int64)
     why = partial(why_no_time, time_format=fields.time_format, unit=fields.time_unit)
     reader.refuse(_TIME, np.flatnonzero(times == NO_TIME), why)
     dense = np.empty((len(fields.dense), rows))

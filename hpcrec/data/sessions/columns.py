@@ -141,6 +141,12 @@ class SessionRecords:
         return records
 
 
+def item_events(lists: pa.Array) -> tuple[Array, Array]:
+    """The length of each list of items, and the items end to end, both without the padding."""
+    rows, items = np.repeat(np.arange(len(lists)), _lengths(lists)), _values(lists, 0)
+    return np.bincount(rows[items != 0], minlength=len(lists)), items[items != 0].astype(np.int64)
+
+
 def _lengths(column: pa.Array) -> Array:
     return pc.list_value_length(column).fill_null(0).to_numpy()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hpcrec.errors import InputError
 from hpcrec.options import Options, option
 
-CUTOFFS = (10, 20)
+WATCHED_CUTOFF = 10
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,25 @@ class DaysConfig(Options):
         512, "sessions that each rank scores at a time", at_least=1, at_most=1 << 20
     )
     top_k: int = option(20, "items in each saved prediction", at_least=1, at_most=1000)
+    cutoffs: tuple[int, ...] = option(
+        (10, 20),
+        f"the K of Recall@K and the other metrics, beside {WATCHED_CUTOFF}",
+        at_least=1,
+        at_most=1000,
+    )
+    exclude_seen: bool = option(
+        False, "never recommend a user's earlier items, nor train against them"
+    )
     no_baselines: bool = option(False, "leave out the counting baselines")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.ranges()
+
+    @property
+    def all_cutoffs(self) -> list[int]:
+        """Rising, with the one that early stopping watches."""
+        return sorted({*self.cutoffs, WATCHED_CUTOFF})
 
     def ranges(self) -> list[tuple[int, int]]:
         """The first and the last day of each. Empty for all days."""

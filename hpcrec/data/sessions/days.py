@@ -16,7 +16,7 @@ from hpcrec.data.digests import digests, session_encoding_of
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords, find_columns
 from hpcrec.data.sessions.config import DaysConfig
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, day_folders
-from hpcrec.data.sessions.manifest import SessionManifest, read_session_manifest
+from hpcrec.data.sessions.manifest import BY_DAY, SessionManifest, read_session_manifest
 from hpcrec.data.sessions.source import SessionSource, files_of, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
@@ -27,10 +27,13 @@ _LARGEST_NORMALIZED = 1000
 
 @dataclass(frozen=True)
 class Stage:
-    """A day of training, and its evaluation on the next day that the dataset has."""
+    """A day of training, and its evaluation on the next day that the dataset has.
 
-    day: int
-    next_day: int
+    A dataset that is split within each user's history is one stage, with no days.
+    """
+
+    day: int | None
+    next_day: int | None
     splits: dict[str, SessionSource]
 
 
@@ -54,14 +57,22 @@ def open_days(
 ) -> Days:
     """Collective. Tables fit the ids of all days, so that --days does not change the model."""
     manifest = world.from_root(lambda: read_session_manifest(folder))
-    folders = world.from_root(lambda: _by_day(folder))
-    pairs = _chosen(list(folders), config, folder)
+    by_day = manifest is None or manifest.split == BY_DAY
+    folders: dict[int | None, Path] = {None: folder}
+    pairs: Sequence[tuple[int | None, int | None]] = [(None, None)]
+    if by_day:
+        found = world.from_root(lambda: _by_day(folder))
+        folders, pairs = dict(found.items()), _chosen(list(found), config, folder)
+    elif config.days is not None:
+        raise InputError(f"{folder} is split within each user's history. Leave --days out.")
     splits = [path / name for path in folders.values() for name in (TRAIN, VALID, TEST)]
     needed = [p for day, after in pairs for p in (folders[day] / TRAIN, folders[after] / VALID)]
     parts = world.from_root(lambda: {p: files_of(p) for p in splits if p in needed or p.exists()})
     columns = world.from_root(lambda: _columns([f for p in needed for f in parts[p]], config))
     files = [file for own in parts.values() for file in own]
-    footers = {f.path: f for f in world.share(partial(read_footer, columns=columns), files)}
+    windowed = [] if by_day else parts[folder / TRAIN]
+    read = partial(read_footer, columns=columns, windows=dict.fromkeys(windowed, span))
+    footers = {footer.path: footer for footer in world.share(read, files)}
     bounds = {
         n: [b for footer in footers.values() for b in footer.bounds[n]] for n in columns.names
     }

@@ -8,8 +8,15 @@ import pyarrow as pa
 
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import UNKNOWN_ID, DenseFeature
+from hpcrec.data.raw.config import Repeats
 from hpcrec.data.raw.dense import standardize
-from hpcrec.data.sessions.manifest import SESSION_ID, SessionManifest, list_column
+from hpcrec.data.sessions.manifest import (
+    SESSION_ID,
+    WEEKDAY,
+    SessionFields,
+    SessionManifest,
+    list_column,
+)
 
 DAY = 86_400 * 10**9  # Times are nanoseconds since 1970, in UTC.
 
@@ -52,7 +59,7 @@ class Encoded(NamedTuple):
     sessions: pa.Array
     lengths: Array
     times: Array
-    ages: Array
+    ages: Array | None  # Only day folders have features of time.
     ids: list[Array]
     dense: Array
 
@@ -70,26 +77,36 @@ def featurize(
     """
     sessions, items = clicks.sessions.dictionary_encode(), clicks.values[0].dictionary_encode()
     codes = sessions.indices.to_numpy(), items.indices.to_numpy()
-    rows, lengths, _ = arrange(*codes, clicks.times, manifest.reading.max_length)
+    rows, lengths, _ = arrange(*codes, clicks.times, manifest.reading)
     kept = clicks.take(rows)
     ids = [ids_of(table, values) for table, values in enumerate(kept.values)]
-    ages = log_ages(kept.times, ids[0], first_seen_of(ids[0]))
+    is_dated = any(feature.name == WEEKDAY for feature in manifest.numeric)
+    ages = log_ages(kept.times, ids[0], first_seen_of(ids[0])) if is_dated else None
     encoded = Encoded(sessions.dictionary, lengths, kept.times, ages, ids, kept.dense)
     table = as_lists(encoded, manifest.reading.tables, manifest.numeric)
     return table, rows[np.cumsum(lengths) - 1]
 
 
-def arrange(sessions: Array, items: Array, times: Array, max_length: int) -> Arranged:
-    """Orders by time, drops consecutive repeats and keeps the last. Sessions count from 0."""
+def arrange(sessions: Array, items: Array, times: Array, fields: SessionFields) -> Arranged:
+    """Orders by time, drops repeats and keeps the last. Sessions count from 0."""
     rows = np.lexsort((times, sessions))
     sessions, items = sessions[rows], items[rows]
-    is_first = np.diff(sessions, prepend=-1) != 0
-    started = times[rows[is_first]]
-    is_new = is_first | (np.diff(items, prepend=-1) != 0)
+    started = times[rows[np.diff(sessions, prepend=-1) != 0]]
+    is_new = not_repeated(sessions, items, fields.repeats)
     rows, sessions = rows[is_new], sessions[is_new]
-    lengths = np.bincount(sessions)
+    lengths, max_length = np.bincount(sessions), fields.max_length or len(rows)
     is_late = np.cumsum(lengths)[sessions] - np.arange(len(rows)) <= max_length
     return Arranged(rows[is_late], np.minimum(lengths, max_length), started)
+
+
+def not_repeated(sessions: Array, items: Array, repeats: Repeats) -> Array:
+    """Which clicks stay. They come session by session, and oldest first."""
+    if repeats == "drop-consecutive":
+        return (np.diff(sessions, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0)
+    stays = np.full(len(items), repeats == "keep")
+    if repeats == "drop":
+        stays[np.unique(sessions.astype(np.int64) << 32 | items, return_index=True)[1]] = True
+    return stays
 
 
 def log_ages(times: Array, item_ids: Array, first_seen: Array) -> Array:
@@ -100,8 +117,8 @@ def log_ages(times: Array, item_ids: Array, first_seen: Array) -> Array:
 
 
 def as_lists(encoded: Encoded, tables: Sequence[str], numeric: Sequence[DenseFeature]) -> pa.Table:
-    weekdays = _WEEKDAY_SINES[encoded.times // DAY % 7]
-    numbers = standardize(np.vstack([weekdays, encoded.ages, encoded.dense]), numeric)
+    dated = [] if encoded.ages is None else [_WEEKDAY_SINES[encoded.times // DAY % 7], encoded.ages]
+    numbers = standardize(np.vstack([*dated, encoded.dense]), numeric)
     names = [*tables, *(feature.name for feature in numeric)]
     columns = [*(ids.astype(np.int32) for ids in encoded.ids), *numbers]
     ends = np.cumsum(np.concatenate([[0], encoded.lengths]), dtype=np.int32)

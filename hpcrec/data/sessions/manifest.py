@@ -12,6 +12,7 @@ from hpcrec.data.clicks.manifest import (
     is_prepared,
     vocabulary_path,
 )
+from hpcrec.data.raw.config import Repeats
 from hpcrec.data.sessions.folders import MANIFEST
 from hpcrec.storage.versioned import Format
 
@@ -19,7 +20,9 @@ SESSION_ID = "session_id"
 ITEM, WEEKDAY, AGE = "item_id", "et_dayofweek_sin", "product_recency_days_log_norm"
 FIRST_SEEN = "first_seen"  # A column of the items' vocabulary, null for the reserved ids.
 
-_FORMAT = Format("hpcrec-sessions", 1, PREPARE_AGAIN)
+BY_DAY = "days"  # The split that makes day folders. Any other cuts each user's history.
+
+_FORMAT = Format("hpcrec-sessions", 2, PREPARE_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -28,26 +31,36 @@ class SessionFields:
 
     source: str
     session: str
-    time: str
+    time: str  # Empty if the order of the files holds.
     item: str
     categorical: tuple[str, ...]
     dense: tuple[str, ...]
     dense_transform: tuple[str, ...]
-    max_length: int
+    max_length: int | None
     time_format: str | None
     time_unit: str | None
     decimal_comma: bool
     missing_values: tuple[str, ...]
     ignore_case: bool = False  # Of items and side values.
+    repeats: Repeats = "drop-consecutive"
+    # The columns of --item-features.
+    item_categorical: tuple[str, ...] = ()
+    item_dense: tuple[str, ...] = ()
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.session, self.time, self.item, *self.categorical, *self.dense)
+        """The log's. If it has no times, the session stands in their place."""
+        return (self.session, self.time or self.session, self.item, *self.categorical, *self.dense)
 
     @property
     def tables(self) -> tuple[str, ...]:
         """The names of the features that have ids."""
-        return (ITEM, *self.categorical)
+        return (ITEM, *self.categorical, *self.item_categorical)
+
+    @property
+    def numbers(self) -> tuple[str, ...]:
+        """The names of the numeric features that are read, and not made from the times."""
+        return (*self.dense, *self.item_dense)
 
 
 @dataclass(frozen=True)
@@ -60,13 +73,14 @@ class Day:
 class SessionManifest:
     reading: SessionFields
     categorical: list[CategoricalFeature]  # The items first.
-    numeric: list[DenseFeature]  # The weekday, the item's age, and then the log's own.
-    first_day: str  # The date of day 1, in UTC.
+    numeric: list[DenseFeature]  # In day folders, the weekday and the item's age come first.
+    first_day: str  # The date of day 1, in UTC. Empty if there are no days.
     days: list[Day]
     freq_threshold: int
     max_size: int | None
     extends: list[list[int]]  # The table sizes of each dataset that this one extends.
     statistics: dict[str, Any]
+    split: str = BY_DAY  # Or "leave-one-out", or the times of --split-at.
 
     @property
     def table_sizes(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """One split of a day as a source, with one group for each row group of its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from hpcrec.data.folders import list_files
 from hpcrec.data.loader.source import PIECE_ROWS
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
 from hpcrec.data.sessions.manifest import SESSION_ID
+from hpcrec.data.sessions.windows import in_windows, window_counts
 from hpcrec.errors import InputError
 
 
@@ -22,6 +23,7 @@ class Footer(NamedTuple):
     path: Path
     group_rows: list[int]
     bounds: dict[str, list[float]]  # By column: each row group's least and largest value.
+    group_windows: list[int] | None = None  # If its rows are read whole, in windows.
 
 
 def files_of(split: Path) -> list[Path]:
@@ -35,15 +37,22 @@ def files_of(split: Path) -> list[Path]:
     return parts
 
 
-def read_footer(path: Path, columns: SessionColumns) -> Footer:
-    """Reads the values themselves only where the writer has left no statistics."""
+def read_footer(path: Path, columns: SessionColumns, windows: Mapping[Path, int]) -> Footer:
+    """Reads the values themselves only where the writer has left no statistics.
+
+    `windows` has their length, for the files whose long rows are cut and not shortened.
+    """
     with reading(path), open_parquet(path) as file:
         groups = range(file.num_row_groups)
         rows = [file.metadata.row_group(group).num_rows for group in groups]
         if filled := [group for group in groups if rows[group]]:
             columns.check(file.schema_arrow, path)  # pandas gives an empty table's columns no type.
         bounds = {n: [b for g in filled for b in _bounds(file, g, n)] for n in columns.names}
-        return Footer(path, rows, bounds)
+        if path not in windows:
+            return Footer(path, rows, bounds)
+        items = (file.read_row_group(g, columns.names[:1], use_threads=False)[0] for g in groups)
+        counts = [int(window_counts(own, windows[path]).sum()) for own in items]
+        return Footer(path, rows, bounds, counts)
 
 
 def _bounds(file: pq.ParquetFile, group: int, name: str) -> list[float]:
@@ -62,19 +71,32 @@ class SessionSource:
     def __init__(self, footers: Sequence[Footer], records: SessionRecords) -> None:
         self.paths = [footer.path for footer in footers]
         self.dtype = records.dtype
-        self.group_rows: Array = np.array([n for f in footers for n in f.group_rows], np.int64)
+        counts = [count for one in footers for count in one.group_windows or one.group_rows]
+        self.group_rows: Array = np.array(counts, np.int64)
+        self.is_windowed = any(footer.group_windows for footer in footers)
         self.rows = int(self.group_rows.sum())
         self._footers, self._records = footers, records
         self._groups = [(footer, i) for footer in footers for i in range(len(footer.group_rows))]
 
     def read(self, group: int) -> Iterator[Array]:
-        (path, group_rows, _), index = self._groups[group]
-        row = 1 + sum(group_rows[:index])
-        with reading(path), open_parquet(path) as file:
-            names, threaded = self._records.columns.names, pa.cpu_count() > 1
+        (footer, index), records = self._groups[group], self._records
+        row = 1 + sum(footer.group_rows[:index])
+        with reading(footer.path), open_parquet(footer.path) as file:
+            names, threaded = records.columns.names, pa.cpu_count() > 1
             for batch in file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded):
-                yield self._records.decode(batch, path, row)
+                cut = in_windows(batch, records.span) if self.is_windowed else batch
+                for start in range(0, len(cut), PIECE_ROWS):
+                    yield records.decode(cut.slice(start, PIECE_ROWS), footer.path, row)
                 row += batch.num_rows
+
+    def item_lists(self) -> Iterator[pa.Array]:
+        """The items of all stored rows, in order and whatever their length."""
+        names = self._records.columns.names[:1]
+        for path in self.paths:
+            with reading(path), open_parquet(path) as file:
+                if file.metadata.num_rows:
+                    batches = file.iter_batches(PIECE_ROWS, columns=names, use_threads=False)
+                    yield from (batch[0] for batch in batches)
 
     def pieces(self) -> Iterator[Array]:
         for group in np.flatnonzero(self.group_rows).tolist():

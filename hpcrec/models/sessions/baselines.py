@@ -83,30 +83,42 @@ class Counting:
         follows = np.flatnonzero((places_in(sessions.lengths)[1] > 0) & known & np.roll(known, 1))
         self._successors.add(items[follows - 1], items[follows])
 
-    def recommend(self, histories: Array, k: int) -> dict[str, Array]:
+    def recommend(self, histories: Array, k: int, exclude_seen: bool = False) -> dict[str, Array]:
         """[histories, k] for each baseline. Takes items, newest first, padded with zeros."""
-        popular = self._popular.most_frequent(np.zeros(len(histories), np.int64), k)
-        successors = self._successors.most_frequent(histories[:, 0], k)
-        earlier = histories[:, 1:].astype(np.int64)
-        earlier[(earlier < self._first_item) | (earlier == histories[:, :1])] = _NONE
-        earlier = _distinct(earlier, _EARLIER_ITEMS)
-        lists = [popular], [successors, popular], [earlier, successors, popular]
-        return {
-            name: _distinct(np.hstack(parts), k)
-            for name, parts in zip(BASELINES, lists, strict=True)
-        }
+        barred = np.ascontiguousarray(histories if exclude_seen else histories[:, :0], np.int64)
+        needed = k + barred.shape[1]
+        popular = self._popular.most_frequent(np.zeros(len(histories), np.int64), needed)
+        successors = self._successors.most_frequent(histories[:, 0], needed)
+        lists = [[popular], [successors, popular]]
+        if not exclude_seen:
+            earlier = histories[:, 1:].astype(np.int64)
+            earlier[(earlier < self._first_item) | (earlier == histories[:, :1])] = _NONE
+            lists.append([_distinct(earlier, barred, _EARLIER_ITEMS), successors, popular])
+        named = zip(baseline_names(exclude_seen), lists, strict=True)
+        return {name: _distinct(np.hstack(parts), barred, k) for name, parts in named}
+
+
+def baseline_names(exclude_seen: bool) -> list[str]:
+    """The last one recommends what was seen."""
+    return list(BASELINES)[: -1 if exclude_seen else None]
 
 
 @kernel
-def _distinct(candidates: Array, count: int) -> Array:
-    """The first so many of each row."""
+def _distinct(candidates: Array, barred: Array, count: int) -> Array:
+    """The first so many of each row that are not among its `barred`, which end at a 0."""
     chosen = np.full((len(candidates), count), _NONE, np.int64)
     for row in range(len(candidates)):
         filled = 0
         for item in candidates[row]:
-            new = item != _NONE and filled < count
+            if item == _NONE or filled == count:
+                continue
+            new = True
             for place in range(filled):
                 new = new and chosen[row, place] != item
+            for other in barred[row]:
+                if other == 0:
+                    break
+                new = new and other != item
             if new:
                 chosen[row, filled] = item
                 filled += 1

@@ -21,11 +21,34 @@ class BinPositions(NamedTuple):
     occupants: torch.Tensor  # [bins * span] places among those tokens. 0 for the other seats.
     seats: torch.Tensor  # Of each of those tokens.
 
+    def among(self, values: torch.Tensor) -> torch.Tensor:
+        """[all tokens, ...] to [these tokens, ...]."""
+        return values if self.tokens is None else values.index_select(0, self.tokens)
+
+    def of_heads(self, values: torch.Tensor) -> torch.Tensor:
+        """[bins, heads, span, size] to [these tokens, heads * size]."""
+        return values.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, self.seats)
+
 
 class Bins(NamedTuple):
     everyone: BinPositions
     queries: BinPositions
     barred: torch.Tensor  # [bins, 1, span, span]: whom each seat may not attend to.
+
+    def by_head(self, values: torch.Tensor, heads: int) -> torch.Tensor:
+        """[all tokens, heads * size] to [bins, heads, span, size]."""
+        shape = self.barred.shape[0], self.barred.shape[2], heads, values.shape[1] // heads
+        return values.index_select(0, self.everyone.occupants).view(shape).transpose(1, 2)
+
+    def distances(self) -> torch.Tensor:
+        """[span, span]: each seat less the seat that it looks at."""
+        seats = torch.arange(self.barred.shape[2], device=self.barred.device)
+        return seats[:, None] - seats
+
+    def ages(self) -> torch.Tensor:
+        """[all tokens]: how many tokens of its session come after each."""
+        later = (~self.barred & (self.distances() > 0)).sum(2)
+        return later.flatten().index_select(0, self.everyone.seats)
 
 
 def lay_out(lengths: Array, queries: Array, span: int, causal: bool, device: Device) -> Bins:

@@ -1,8 +1,9 @@
-"""Settings of next-item prediction, and of its default encoder."""
+"""Settings of next-item prediction, and of its built-in encoders."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
+from hpcrec.errors import InputError
 from hpcrec.models.config import ModelConfig
 from hpcrec.options import Options, option
 
@@ -36,15 +37,43 @@ class SessionConfig(Options):
 
 
 @dataclass(frozen=True)
-class XlnetConfig(ModelConfig):
-    """XLNet, the default encoder of sessions"""
+class AttentionConfig(ModelConfig):
+    """What the built-in encoders share."""
 
-    default_name = "xlnet"
+    title: ClassVar[str]
     training_only = ("dropout",)
 
-    layers: int = option(2, "XLNet layers", at_least=1, at_most=256)
+    layers: int = option(2, "layers of the encoder", at_least=1, at_most=256)
     heads: int = option(8, "attention heads", at_least=1)
     dropout: float = option(0.3, "share of activations dropped", at_least=0, at_most=0.99)
 
     def describe(self) -> str:
-        return f"XLNet, layers: {self.layers}, heads: {self.heads}"
+        return f"{self.title}, layers: {self.layers}, heads: {self.heads}"
+
+    def check_width(self, width: int) -> None:
+        if width % self.heads:
+            raise InputError(
+                f"--model-width {width} must be a multiple of --heads {self.heads}. Change one of "
+                "them."
+            )
+
+
+@dataclass(frozen=True)
+class XlnetConfig(AttentionConfig):
+    """Encoders of sessions: XLNet, the default, SASRec and HSTU"""
+
+    default_name, title = "xlnet", "XLNet"
+
+
+@dataclass(frozen=True)
+class SasrecConfig(AttentionConfig):
+    """SASRec"""
+
+    default_name, title = "sasrec", "SASRec"
+
+
+@dataclass(frozen=True)
+class HstuConfig(AttentionConfig):
+    """HSTU"""
+
+    default_name, title = "hstu", "HSTU"

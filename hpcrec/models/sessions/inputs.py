@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.models.sessions.rng import Draw, places_in
+from hpcrec.models.sessions.bins import Bins, lay_out
+from hpcrec.models.sessions.rng import Draw, Dropout, dropout_pool, dropout_starts, places_in
 from hpcrec.runtime.device import Device
 
 
@@ -54,6 +55,23 @@ class SequenceInputs:
         with_zeros = torch.nn.functional.pad(self.packed, (0, 0, 0, 1))
         return with_zeros.index_select(0, self.device.put_index(sources)).unflatten(0, shape)
 
+    @cached_property
+    def bins(self) -> Bins:
+        """For attention without padding: several sequences share a bin of the max length."""
+        return self._bins(self.features.max_length)
+
+    @cached_property
+    def short_bins(self) -> Bins:
+        """The same, with bins no longer than the longest sequence."""
+        return self._bins(int(self.host_lengths.max(initial=1)))
+
+    def dropout(self, probability: float, widest: int) -> Dropout:
+        """Follows the sample and not its batch. It takes up to `widest` values of each token."""
+        if self.draw is None or not probability:
+            return Dropout()
+        pool = dropout_pool(self.draw.seed, probability, widest, self.device)
+        return Dropout(pool, self.device.put_index(dropout_starts(self.draw, self.host_lengths)))
+
     def of_queries(self, states: torch.Tensor) -> torch.Tensor:
         """An encoder's result to [queries, width]."""
         if states.ndim == 3:
@@ -62,6 +80,9 @@ class SequenceInputs:
         if len(states) == len(self.queries):
             return states
         return states.index_select(0, self.device.put_index(self.queries))
+
+    def _bins(self, span: int) -> Bins:
+        return lay_out(self.host_lengths, self.queries, span, self.features.causal, self.device)
 
     @cached_property
     def _cells(self) -> Array:

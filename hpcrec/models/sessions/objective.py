@@ -24,6 +24,7 @@ def summed_loss(
     candidates: Candidates,
     draw: Draw,
     device: Device,
+    exclude_seen: bool = False,
 ) -> torch.Tensor:
     """Over the targets. `rows` is [events, tables, embedding dimension]."""
     asked = _asked(sessions, model.config, draw)
@@ -35,7 +36,8 @@ def summed_loss(
     answers = model(prompt, shown_rows, device, draw)
     targets = sessions.ids[asked, 0]
     target_rows = rows[:, 0].index_select(0, device.put_index(np.flatnonzero(asked)))
-    losses = cross_entropies(answers, targets, model.comparable(target_rows), candidates, device)
+    seen, wanted = prompt.shown_items() if exclude_seen else None, model.comparable(target_rows)
+    losses = cross_entropies(answers, targets, wanted, candidates, device, seen)
     return (losses * device.put(targets >= model.shape.first_item)).sum()
 
 

@@ -75,15 +75,28 @@ class ModelInput:
 
     def seen(self, first_item: int) -> Seen:
         """Leaves out ids below `first_item`, which stand for no one item."""
+        (starts, ends, items), places = self._in_view(), places_in(self.lengths)[1]
+        queries, tokens, firsts = _pairs(starts, ends, items, first_item).T.copy()
+        events = (np.cumsum(~self.masks) - 1)[tokens]
+        distances = self.queries[queries] - tokens
+        return Seen(queries, events, distances, places[firsts], firsts == tokens)
+
+    def shown_items(self) -> Array:
+        """[queries, longest]: the items that each query may look at, among -1s."""
+        starts, ends, items = self._in_view()
+        queries, places = places_in(ends - starts)
+        table = np.full((len(starts), self.lengths.max(initial=0)), -1)
+        table[queries, places] = items[starts[queries] + places]
+        return table
+
+    def _in_view(self) -> tuple[Array, Array, Array]:
+        """Each query's first and end token, and each token's item, with -1 for the mask."""
         sessions, places = places_in(self.lengths)
         starts = self.queries - places[self.queries]
         ends = self.queries + 1 if self.causal else starts + self.lengths[sessions[self.queries]]
         items = np.full(len(self.masks), -1)
         items[~self.masks] = self.shown.ids[:, 0]
-        queries, tokens, firsts = _pairs(starts, ends, items, first_item).T.copy()
-        events = (np.cumsum(~self.masks) - 1)[tokens]
-        distances = self.queries[queries] - tokens
-        return Seen(queries, events, distances, places[firsts], firsts == tokens)
+        return starts, ends, items
 
 
 @kernel

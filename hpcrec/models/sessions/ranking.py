@@ -81,17 +81,25 @@ class Recommender:
         self._device = device
 
     def rank(
-        self, histories: Sessions, rows: torch.Tensor, catalogue: Catalogue, k: int
+        self,
+        histories: Sessions,
+        rows: torch.Tensor,
+        catalogue: Catalogue,
+        k: int,
+        seen: Array | None = None,
     ) -> Ranking:
         """`histories` come from `histories_of`, and have an event each at least.
 
-        `rows` is [their events, tables, embedding dimension].
+        `rows` is [their events, tables, embedding dimension]. `seen` has a row for each history
+        with all its items, among zeros. They are then left out of the catalogue.
         """
         model, device = self._model, self._device
         prompt = ModelInput.next_item(histories, causal=model.config.objective == "causal")
         answers = model(prompt, rows.detach().double(), device)
         own, own_scores = answers.own_items, self._get(answers.own_scores)
         vectors = self._get(answers.vectors)
+        if seen is not None:
+            own, own_scores = own[:, :0], own_scores[:, :0]
 
         def exact(ids: Array) -> Array:
             found = catalogue.rows(np.maximum(ids, 0).reshape(-1))
@@ -107,7 +115,9 @@ class Recommender:
         def scan(pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array) -> Shortlist:
             return self._scan(pieces, vectors, struck, k + _SPARE)
 
-        others = catalogue.shortlist(scan, vectors.astype(np.float32), own)
+        others = catalogue.shortlist(
+            scan, vectors.astype(np.float32), own if seen is None else seen
+        )
         listed, _ = _best(others.ids, others.scores, k + _SPARE)
         ids, scores = _best(np.hstack([listed, own]), np.hstack([exact(listed), own_scores]), k)
         totals = np.logaddexp.reduce(np.column_stack([own_scores, others.log_totals]), axis=1)

@@ -24,8 +24,11 @@ def cross_entropies(
     target_rows: torch.Tensor,
     candidates: Candidates,
     device: Device,
+    seen: Array | None = None,
 ) -> torch.Tensor:
     """For each query. Its target and its own items count exactly, and once.
+
+    The items in its row of `seen` do not count at all, unless one is the target.
 
     A drawn candidate stands for 1 / chance items (the log-Q correction), so the sum over the
     others is estimated without bias.
@@ -37,16 +40,19 @@ def cross_entropies(
     wanted = scores.gather(1, device.put_index(columns.argmax(1))[:, None])[:, 0]
     repeated = np.column_stack([np.zeros_like(among_own), among_own.any(1)])
     scores = scores.masked_fill(device.put(repeated, torch.bool), -torch.inf)
-    counted = np.column_stack([answers.own_items, targets])
+    if seen is not None:
+        scores = scores.masked_fill(device.put(~columns, torch.bool), -torch.inf)
+    counted = np.column_stack([answers.own_items if seen is None else seen, targets])
     others = _LogSumExp.apply(answers.vectors, candidates.rows, candidates, counted, device)
     return torch.cat([scores, others[:, None]], dim=1).logsumexp(1) - wanted
 
 
 def strike(scores: torch.Tensor, ids: Array, struck: Array, device: Device) -> None:
     """Takes the items struck[i] out of scores[i], whose columns are the rising `ids`."""
-    places = np.minimum(np.searchsorted(ids, struck), len(ids) - 1)
-    queries, columns = np.nonzero(ids[places] == struck)
-    cells = device.put_index(queries * scores.shape[1] + places[queries, columns])
+    queries, columns = np.nonzero(struck >= ids[0])  # Most are padding.
+    items = struck[queries, columns]
+    places = np.minimum(np.searchsorted(ids, items), len(ids) - 1)
+    cells = device.put_index((queries * scores.shape[1] + places)[ids[places] == items])
     # Finite, so that a row with nothing left gives no NaN.
     scores.view(-1).index_fill_(0, cells, torch.finfo(scores.dtype).min)
 

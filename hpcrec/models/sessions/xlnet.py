@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from hpcrec.errors import InputError
-from hpcrec.models.sessions.bins import BinPositions, Bins, lay_out
+from hpcrec.models.sessions.bins import BinPositions, Bins
 from hpcrec.models.sessions.config import XlnetConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
-from hpcrec.models.sessions.rng import Dropout, dropout_pool, dropout_starts
+from hpcrec.models.sessions.rng import Dropout
 
 INNER_RATIO = 4
 NORM_EPSILON = 0.03  # Transformers4Rec's.
@@ -33,13 +33,7 @@ class XLNet(nn.Module):
 
     def forward(self, inputs: SequenceInputs) -> torch.Tensor:
         """Gives [queries, width]."""
-        lengths, draw, device, drop = inputs.host_lengths, inputs.draw, inputs.device, Dropout()
-        if draw is not None and self._dropout:
-            pool = dropout_pool(draw.seed, self._dropout, self._widest, device)
-            drop = Dropout(pool, device.put_index(dropout_starts(draw, lengths)))
-        span, causal = inputs.features.max_length, inputs.features.causal
-        bins = lay_out(lengths, inputs.queries, span, causal, device)
-        return self.encode(inputs.packed, bins, drop)
+        return self.encode(inputs.packed, inputs.bins, inputs.dropout(self._dropout, self._widest))
 
     def encode(self, tokens: torch.Tensor, bins: Bins, drop: Dropout) -> torch.Tensor:
         """[tokens, width] to [queries, width]. The last layer computes only what is asked for."""
@@ -72,7 +66,7 @@ class _Layer(nn.Module):
         asked: BinPositions,
         drop: Dropout,
     ) -> torch.Tensor:
-        own = tokens if asked.tokens is None else tokens.index_select(0, asked.tokens)
+        own = asked.among(tokens)
         attended = self.output(self._attend(own, tokens, sinusoids, bins, asked, drop))
         own = self.attention_norm(own + drop(attended, asked.tokens))
         inner = drop(nn.functional.gelu(self.widen(own)), asked.tokens)

@@ -64,6 +64,7 @@ def write_file(
         tables = [as_lists(_read(groups[s.group], s), fields.tables, numeric) for s in own]
         return pa.concat_tables(tables).combine_chunks()
 
+    assert fields.max_length is not None
     cells = fields.max_length * (len(fields.tables) + len(numeric))
     cut = list(_row_groups(stretches, min(_ROW_GROUP_SESSIONS, _ROW_GROUP_CELLS // cells + 1)))
     tables = map(table_of, cut or [[SessionRange(0, 0, 0)]])

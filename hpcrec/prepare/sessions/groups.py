@@ -3,9 +3,10 @@
 The groups in their order so list a day's sessions in one order, however many groups there are.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from hpcrec.arrays import Array
 from hpcrec.data.raw.config import MIN_LENGTH
 from hpcrec.data.raw.session_rows import session_keys
 from hpcrec.data.sessions.features import DAY, Clicks, arrange
+from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.errors import InputError
 from hpcrec.prepare.pack import PackWriter, narrowed, read_json
 from hpcrec.prepare.parsing import Chunk
@@ -25,6 +27,8 @@ _COPIES, _BYTES_PER_CLICK = 3, 100  # While a group is sorted.
 _LEAST_BYTES, _SMALL_BYTES = 1 << 20, 1 << 25
 _FEWEST_GROUPS = 128  # Unless they are small already, so that ranks can share them.
 _ALWAYS_FITTING = 1 << 26
+
+Gather = Callable[[], Clicks]  # Reads the clicks of one group.
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,29 @@ class Group:
         return self.path.with_suffix(f".{stage}")
 
 
-def group_sessions(
-    chunks: Sequence[Chunk], max_length: int, seed: int, share: float, work: Work
-) -> list[Group]:
-    """Collective."""
+def by_key_range(chunks: Sequence[Chunk], work: Work) -> list[Gather]:
     total = sum(map(_cost, chunks))
     size = min(max(total // _FEWEST_GROUPS, _SMALL_BYTES), work.budget.bytes // 2)
     count = -(-total // max(size, _LEAST_BYTES))
     room = max(work.budget.bytes, _ALWAYS_FITTING)
+    borders = [(number << 64) // count for number in range(count + 1)]
+    return [partial(_gather, chunks, keys, room) for keys in pairwise(borders)]
+
+
+def group_sessions(
+    ranges: Sequence[Gather],
+    fields: SessionFields,
+    seed: int,
+    by_day: bool,
+    share: float,
+    work: Work,
+) -> list[Group]:
+    """Collective. Unless `by_day`, all sessions stay, and count as of one day."""
 
     def fill(number: int, pack: PackWriter) -> None:
-        keys = (number << 64) // count, (number + 1 << 64) // count
-        _write(_gather(chunks, keys, room), max_length, seed, pack)
+        _write(ranges[number](), fields, seed, by_day, pack)
 
-    paths = [work.folder / f"group_{number}" for number in range(count)]
+    paths = [work.folder / f"group_{number}" for number in range(len(ranges))]
     tasks = [work.pack_task(path, 1, partial(fill, i)) for i, path in enumerate(paths)]
     work.run("Ordering", share, tasks)
     notes = work.world.share(partial(read_json, "notes"), paths)
@@ -77,12 +90,15 @@ def _gather(chunks: Sequence[Chunk], keys: tuple[int, int], room: int) -> Clicks
     return Clicks.joined([read_rows(chunk.path, start, end) for chunk, start, end in slices])
 
 
-def _write(clicks: Clicks, max_length: int, seed: int, pack: PackWriter) -> None:
+def _write(
+    clicks: Clicks, fields: SessionFields, seed: int, by_day: bool, pack: PackWriter
+) -> None:
     names, sessions = sorted_distinct(clicks.sessions)
     items, item_codes = sorted_distinct(clicks.values[0])
-    rows, lengths, started = arrange(sessions, item_codes, clicks.times, max_length)
+    rows, lengths, started = arrange(sessions, item_codes, clicks.times, fields)
+    started = started * by_day
     order = np.lexsort((session_keys(names, seed), started // DAY))
-    order = order[lengths[order] >= MIN_LENGTH]
+    order = order[lengths[order] >= MIN_LENGTH * by_day]
     rows = rows[spans((np.cumsum(lengths) - lengths)[order], lengths[order])]
     pack.add_strings("sessions", names.take(order))
     pack.add("ends", np.cumsum(np.concatenate([[0], lengths[order]])))

@@ -9,9 +9,12 @@ from typing import Any
 from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature
 from hpcrec.data.raw.session_rows import finder_of
 from hpcrec.data.raw.text.layout import Finder, Layout
+from hpcrec.data.sessions.features import Clicks
 from hpcrec.data.sessions.folders import MANIFEST, TEST, TRAIN, VALID
+from hpcrec.data.sessions.item_features import ItemFeatures
 from hpcrec.data.sessions.manifest import (
     AGE,
+    BY_DAY,
     WEEKDAY,
     Day,
     SessionManifest,
@@ -19,19 +22,21 @@ from hpcrec.data.sessions.manifest import (
     table_path,
 )
 from hpcrec.errors import InputError
+from hpcrec.prepare.destination import stamp_of
 from hpcrec.prepare.moments import Moments
-from hpcrec.prepare.pack import read_json
+from hpcrec.prepare.pack import Pack, read_json
 from hpcrec.prepare.parsing import Chunk
 from hpcrec.prepare.sessions.chunks import SessionCollector
 from hpcrec.prepare.sessions.encoding import count_values, encode, write_file
 from hpcrec.prepare.sessions.fields import choose_fields
 from hpcrec.prepare.sessions.first_seen import FirstSeen
-from hpcrec.prepare.sessions.groups import Group, group_sessions
+from hpcrec.prepare.sessions.groups import Gather, Group, by_key_range, group_sessions
+from hpcrec.prepare.sessions.k_core import k_core
 from hpcrec.prepare.sessions.splits import DEFAULT_SHARES, SessionRange, session_count, split_days
 from hpcrec.prepare.sessions.summary import describe
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.vocabulary.runs import Run
-from hpcrec.prepare.vocabulary.stages import Feature, build_vocabularies
+from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
 from hpcrec.prepare.work import Work, WorkItem
 
 # About how the time divides, for telling how much is left.
@@ -44,6 +49,7 @@ class SessionStages(Stages[SessionManifest]):
 
     MANIFEST = MANIFEST
     READING_SHARE = 0.4
+    IS_BY_DAY = True
     read_manifest = staticmethod(read_session_manifest)
     describe = staticmethod(describe)
 
@@ -55,16 +61,25 @@ class SessionStages(Stages[SessionManifest]):
                 f"--extend {self.config.extend} is from `prepare {kept.source}`, not "
                 f"{request.source}. Leave the layout out, or prepare without --extend."
             )
+        if earlier and not (self.IS_BY_DAY and earlier.split == BY_DAY):
+            raise InputError(
+                "--extend is for day folders. Prepare all logs together, and leave it out."
+            )
         source = kept.source if kept else request.source
         assert source is not None
         configs = request.sessions, request.columns, request.config
-        self.fields = choose_fields(source, configs, paths, kept)
-        self.settings = dataclasses.asdict(self.fields)
-        self.parser_settings = self.settings, self.config.seed
+        self.log = log = request.sessions
+        self.fields, self._features = choose_fields(source, configs, paths, kept, self.IS_BY_DAY)
+        if self._features is None and self.config.extend:
+            self._features = ItemFeatures.stored(self.config.extend, self.fields)
+        reading = dataclasses.asdict(self.fields)
+        features = log.item_features and stamp_of(log.item_features)
+        self.settings = reading, self.IS_BY_DAY, log.split_at, log.min_events, features
+        self.parser_settings = reading, self.config.seed
 
     @staticmethod
     def is_content(name: str) -> bool:
-        return name.isascii() and name.isdigit()
+        return (name.isascii() and name.isdigit()) or name in (TRAIN, VALID, TEST)
 
     def finder(self) -> Finder:
         return finder_of(self.fields)
@@ -74,13 +89,12 @@ class SessionStages(Stages[SessionManifest]):
 
     def estimate_bytes(self, rows: int, notes: Any) -> tuple[float, float]:
         """As if every click stayed, in sessions of four."""
-        tables, dense = len(self.fields.tables), len(self.fields.dense)
+        tables, dense = len(self.fields.tables), len(self.fields.numbers)
         scratch = rows * (12 + 6 * tables + 4 * dense) + notes["bytes"] / 8
         return scratch, rows * (11 + 2 * tables + 4 * dense)
 
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> SessionManifest | None:
-        fields, seed, earlier = self.fields, self.config.seed, self.earlier
-        groups = group_sessions(chunks, fields.max_length, seed, _ORDERING, work)
+        fields, earlier, groups = self.fields, self.earlier, self._groups(chunks, work)
         days = split_days(groups, self.config.split or DEFAULT_SHARES)
         first_day = self._first_day(groups, list(days))
         training: list[list[SessionRange]] = [[] for _ in groups]
@@ -108,25 +122,39 @@ class SessionStages(Stages[SessionManifest]):
         if not work.world.is_root:
             return None
 
-        statistics = {
-            "rows": sum(chunk.rows for chunk in chunks),
-            "skipped_rows": skipped_rows,
-            "short_sessions": sum(group.short_sessions for group in groups),
-            "clicks": sum(group.clicks for group in groups),
-            "tables": [dict(sorted(vocabulary.figures.items())) for vocabulary in vocabularies],
-        }
-        tables = zip(fields.tables, vocabularies, (fields.item, *fields.categorical), strict=True)
         return SessionManifest(
             fields,
-            [CategoricalFeature(name, own.size, column) for name, own, column in tables],
+            self._categorical(vocabularies),
             numeric,
             str(_EPOCH + timedelta(first_day)),
             [Day(day, [*map(session_count, splits)]) for day, splits in numbered.items()],
             features[0].freq_threshold,
             features[0].max_size,
             [*earlier.extends, [*earlier.table_sizes.values()]] if earlier else [],
-            statistics,
+            statistics_of(chunks, skipped_rows, groups, vocabularies),
         )
+
+    def _groups(self, chunks: list[Chunk], work: Work) -> list[Group]:
+        """Collective."""
+        ranges, features = by_key_range(chunks, work), self._features
+        if self.log.min_events:
+            ranges = k_core(ranges, self.log.min_events, self.fields.repeats, work)
+        if features is not None:
+            work.world.from_root(lambda: features.write(self.folder))
+            ranges = [partial(_described, gather, features) for gather in ranges]
+        seed = self.config.seed
+        groups = group_sessions(ranges, self.fields, seed, self.IS_BY_DAY, _ORDERING, work)
+        if features and not any(work.world.share(partial(_knows_any, features), groups)):
+            raise InputError(
+                f"{self.log.item_features or self.config.extend} describes none of the log's "
+                "items. Spell them alike in both: 007 is not 7."
+            )
+        return groups
+
+    def _categorical(self, vocabularies: list[Vocabulary]) -> list[CategoricalFeature]:
+        names = self.fields.tables
+        tables = zip(names, vocabularies, (self.fields.item, *names[1:]), strict=True)
+        return [CategoricalFeature(name, own.size, column) for name, own, column in tables]
 
     def _first_day(self, groups: list[Group], days: list[int]) -> int:
         if not days:
@@ -161,14 +189,14 @@ class SessionStages(Stages[SessionManifest]):
         paths = [group.beside("encoded") for group in groups]
         parts = work.world.share(partial(read_json, "moments"), paths)
         ages, *others = map(Moments.joined, zip(*parts, strict=True))
+        dated = DenseFeature(WEEKDAY, 0.0, 1.0), DenseFeature(AGE, ages.mean, ages.std)
+        return [*dated, *self._scalings(others)]
+
+    def _scalings(self, moments: list[Moments]) -> list[DenseFeature]:
         standard = "standardize" in self.fields.dense_transform
         return [
-            DenseFeature(WEEKDAY, 0.0, 1.0),
-            DenseFeature(AGE, ages.mean, ages.std),
-            *(
-                DenseFeature(name, *((own.mean, own.std) if standard else (0.0, 1.0)), name)
-                for name, own in zip(self.fields.dense, others, strict=True)
-            ),
+            DenseFeature(name, *((own.mean, own.std) if standard else (0.0, 1.0)), name)
+            for name, own in zip(self.fields.numbers, moments, strict=True)
         ]
 
     def _write(
@@ -187,6 +215,27 @@ class SessionStages(Stages[SessionManifest]):
                 write = partial(write_file, groups, stretches, self.fields, numeric, path, work)
                 tasks.append(WorkItem(path, session_count(stretches), write))
         work.run("Writing", _WRITING, tasks)
+
+
+def statistics_of(
+    chunks: list[Chunk], skipped_rows: int, groups: list[Group], vocabularies: list[Vocabulary]
+) -> dict[str, Any]:
+    return {
+        "rows": sum(chunk.rows for chunk in chunks),
+        "skipped_rows": skipped_rows,
+        "short_sessions": sum(group.short_sessions for group in groups),
+        "clicks": sum(group.clicks for group in groups),
+        "tables": [dict(sorted(vocabulary.figures.items())) for vocabulary in vocabularies],
+    }
+
+
+def _described(gather: Gather, features: ItemFeatures) -> Clicks:
+    return features.added_to(gather())
+
+
+def _knows_any(features: ItemFeatures, group: Group) -> bool:
+    with Pack(group.path) as pack:
+        return features.knows_any(pack.strings("values"))
 
 
 def _undated(work: Work) -> Path:

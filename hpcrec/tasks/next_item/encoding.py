@@ -11,7 +11,8 @@ from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import UNKNOWN_ID
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.sessions.features import Clicks, featurize
-from hpcrec.data.sessions.manifest import FIRST_SEEN, read_session_manifest
+from hpcrec.data.sessions.item_features import ItemFeatures
+from hpcrec.data.sessions.manifest import BY_DAY, FIRST_SEEN, read_session_manifest
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.errors import InputError
 from hpcrec.inference.description import VOCABULARY, index_path
@@ -25,13 +26,18 @@ class SessionEncoder:
         if (manifest := read_session_manifest(folder / VOCABULARY)) is None:
             raise InputError(f"{folder / VOCABULARY} is not whole. Copy or export it again.")
         # The last place of a prepared session is its target's, so no history was longer than this.
-        self.fields = replace(manifest.reading, max_length=manifest.reading.max_length - 1)
+        longest = manifest.reading.max_length
+        self.longest = longest and longest - 1
+        self.fields = replace(manifest.reading, max_length=None)  # All may have to be excluded.
         self.manifest = replace(manifest, reading=self.fields)
         self.indexes = {
             column: VocabularyIndex(index_path(folder, f"table_{table}"))
             for table, column in enumerate(manifest.table_sizes)
         }
-        self._first_seen = TensorFile(index_path(folder, FIRST_SEEN), True).tensors[FIRST_SEEN]
+        self._features = ItemFeatures.stored(folder, self.fields)
+        self._first_seen: Array = np.empty(0, np.int64)
+        if manifest.split == BY_DAY:
+            self._first_seen = TensorFile(index_path(folder, FIRST_SEEN), True).tensors[FIRST_SEEN]
 
     def as_table(self, clicks: Clicks, first: int, kept: list[pa.Array]) -> pa.Table:
         """`first` is the first click's place in the input."""
@@ -42,16 +48,19 @@ class SessionEncoder:
     def sessions(self, table: pa.Table, unseen: Counter[str]) -> pa.Table:
         """Of whole sessions' clicks, in order. Their last clicks' kept columns come last."""
         order, sessions, times, *others = (column.combine_chunks() for column in table.columns)
-        tables, read = len(self.indexes), len(self.fields.columns) - 2
+        tables, read = 1 + len(self.fields.categorical), len(self.fields.columns) - 2
         dense = np.array([column.to_numpy() for column in others[tables:read]], np.float32)
         clicks = Clicks(
             sessions, times.to_numpy(), others[:tables], dense.reshape(read - tables, len(table))
         )
+        if self._features is not None:
+            clicks = self._features.added_to(clicks)
         indexes = list(self.indexes.values())
+        names = self.fields.item, *self.fields.tables[1:]
 
         def ids_of(number: int, values: pa.Array) -> Array:
             ids = indexes[number].ids_of(Cells.of(values))
-            unseen[self.fields.columns[2 + number]] += int(np.count_nonzero(ids == UNKNOWN_ID))
+            unseen[names[number]] += int(np.count_nonzero(ids == UNKNOWN_ID))
             return ids
 
         lists, last = featurize(clicks, self.manifest, ids_of, self._first_seen.take)

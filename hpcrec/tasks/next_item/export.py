@@ -14,7 +14,8 @@ from hpcrec.comm.world import World
 from hpcrec.data.clicks.parquet import open_parquet, reading
 from hpcrec.data.sessions.days import open_days
 from hpcrec.data.sessions.folders import MANIFEST, holds_sessions
-from hpcrec.data.sessions.manifest import FIRST_SEEN, SessionManifest, read_session_manifest
+from hpcrec.data.sessions.item_features import ItemFeatures
+from hpcrec.data.sessions.manifest import BY_DAY, FIRST_SEEN, SessionManifest, read_session_manifest
 from hpcrec.errors import InputError
 from hpcrec.inference.description import VOCABULARY, Description, index_path
 from hpcrec.inference.export.weights import (
@@ -58,7 +59,9 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bo
     shapes = zip(columns.categorical, sizes, strict=True)
     description = Description(
         "next-item",
-        vars(settings) | stored_settings(identity, "next-item"),
+        vars(settings)
+        | stored_settings(identity, "next-item")
+        | {"exclude_seen": identity.get("exclude_seen", False)},
         dataclasses.asdict(columns) | dataclasses.asdict(shape),
         {"manifest": f"{VOCABULARY}/{MANIFEST}"} if manifest else None,
         {name: [size, shape.embedding_dim] for name, size in shapes},
@@ -80,6 +83,10 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bo
 
 def _write_features(manifest: SessionManifest, dataset: Path, model: Path) -> None:
     manifest.write(model / VOCABULARY)
+    if features := ItemFeatures.stored(dataset, manifest.reading):
+        features.write(model)
+    if manifest.split != BY_DAY:
+        return
     with reading(path := manifest.vocabulary_path(dataset)), open_parquet(path) as file:
         batches = file.iter_batches(columns=[FIRST_SEEN], use_threads=False)
         times = (batch[0].cast("int64").fill_null(0).to_numpy() for batch in batches)

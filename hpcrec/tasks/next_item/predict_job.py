@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ from hpcrec.tasks.next_item.encoding import ORDER, SessionEncoder
 from hpcrec.tasks.next_item.predictions import listed
 from hpcrec.tasks.next_item.records import unpack
 from hpcrec.tasks.next_item.scorer import BATCH_SESSIONS, SessionScorer
+from hpcrec.tasks.next_item.seen import seen_items
 
 _BUCKET_BYTES, _BUCKET_CLICKS = 8 << 20, 1 << 17
 
@@ -38,6 +40,8 @@ class SessionJob:
         self._scorer, self._config = scorer, config
         self._encoder = None if config.encoded else scorer.encoder
         self._columns = scorer.records.columns
+        given = config.exclude_seen
+        self._excludes_seen = scorer.excludes_seen if given is None else given
         self._items = (
             scorer.encoder.indexes[self._columns.categorical[0]] if scorer.encoder else None
         )
@@ -92,7 +96,8 @@ class SessionJob:
             clicks, faults = read_clicks(block, self._fields)
             if self._config.bad_rows == "fail":
                 refuse_faults(block, faults, SKIP_ADVICE)
-            for place, index in enumerate(encoder.indexes.values(), 2):
+            in_log = islice(encoder.indexes.values(), 1 + len(self._fields.categorical))
+            for place, index in enumerate(in_log, 2):
                 refuse_lost_text(block, place, self._fields.columns[place], index)
             if len(clicks.times):
                 yield encoder.as_table(clicks, tally.rows, source.kept_columns(block, faults))
@@ -128,7 +133,9 @@ class SessionJob:
         k, filled = self._config.top_k or DEFAULT_TOP_K, records["length"] > 0
         ids, scores = np.full((len(batch), k), NO_ITEM), np.zeros((len(batch), k))
         if filled.any():
-            ranking = self._scorer.rank(unpack(records[filled]), k)
+            items = batch[self._columns.categorical[0]]
+            seen = seen_items(items)[filled] if self._excludes_seen else None
+            ranking = self._scorer.rank(unpack(records[filled]), k, seen)
             ids[filled], scores[filled] = ranking.ids, ranking.scores
         return list(listed(ids, scores, self._items).values())
 

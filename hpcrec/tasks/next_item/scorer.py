@@ -28,10 +28,10 @@ from hpcrec.models.sessions.ranking import (
 )
 from hpcrec.options import restored
 from hpcrec.tasks.next_item.encoding import SessionEncoder
-from hpcrec.tasks.next_item.evaluation import DEPTH
-from hpcrec.tasks.next_item.records import unpack
+from hpcrec.tasks.next_item.records import newest_first, unpack
 
 BATCH_SESSIONS = 512
+_CHECKED_CUTOFF = 20
 
 
 class SessionScorer:
@@ -51,6 +51,7 @@ class SessionScorer:
         columns, span = restored(SessionColumns, description.features), config.max_session_length
         self.records = SessionRecords(columns, shape.table_sizes, span, shortest=1)
         self.encoder = SessionEncoder(folder) if description.encoding else None
+        self.excludes_seen = bool(description.settings.get("exclude_seen"))
         self.scaling = None if self.encoder is None else self.encoder.manifest.numeric
         self._tables, self._device = MappedTables(folder, description), on_device(target)
         with torch.random.fork_rng([]):
@@ -58,12 +59,14 @@ class SessionScorer:
         load_dense(model, folder, self._device)
         self._recommender = Recommender(model, self._device)
 
-    def rank(self, sessions: Sessions, k: int) -> Ranking:
-        """Each session needs an event at least."""
+    def rank(self, sessions: Sessions, k: int, seen: Array | None = None) -> Ranking:
+        """Each session needs an event at least. Its row of `seen` is never recommended."""
+        if self.encoder and self.encoder.longest:
+            sessions = sessions.newest(self.encoder.longest)
         histories, width = histories_of(sessions, self._config), self._shape.embedding_dim
         keys = pack_keys(np.arange(histories.ids.shape[1]), histories.ids)
         rows = self._tables.rows(keys.reshape(-1), width).reshape(*keys.shape, width)
-        return self._recommender.rank(histories, self._device.put(rows), self, k)
+        return self._recommender.rank(histories, self._device.put(rows), self, k, seen)
 
     def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
         hits = count = 0
@@ -72,9 +75,12 @@ class SessionScorer:
             for start in range(0, len(piece), BATCH_SESSIONS):
                 sessions = unpack(piece[start : start + BATCH_SESSIONS])
                 targets = sessions.newest(1).ids[:, :1]
-                hits += int((self.rank(sessions.without_last(), DEPTH).ids == targets).sum())
+                earlier, seen = sessions.without_last(), None
+                if self.excludes_seen:  # As far back as the records go.
+                    seen = newest_first(earlier.lengths, earlier.ids[:, 0], self.records.span)
+                hits += int((self.rank(earlier, _CHECKED_CUTOFF, seen).ids == targets).sum())
             count += len(piece)
-        return f"Recall@{DEPTH}", count, hits / count if count else None
+        return f"Recall@{_CHECKED_CUTOFF}", count, hits / count if count else None
 
     def rows(self, ids: Array) -> Array:
         return self._tables.of_table(0, ids)

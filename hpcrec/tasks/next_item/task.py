@@ -8,6 +8,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.sessions.columns import SCORING
+from hpcrec.data.sessions.config import DaysConfig
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.keys import owners_of, pack_keys
 from hpcrec.embedding.table import Table
@@ -29,7 +30,8 @@ from hpcrec.models.sessions.ranking import (
 )
 from hpcrec.models.sessions.softmax import Candidates
 from hpcrec.runtime.device import Device
-from hpcrec.tasks.next_item.records import score_dtype, unpack
+from hpcrec.tasks.next_item.records import newest_first, score_dtype, unpack
+from hpcrec.tasks.next_item.seen import SEEN
 from hpcrec.training.replica import Replica
 from hpcrec.training.task import Scores
 
@@ -58,7 +60,7 @@ class NextItemTask:
         shape: Shape,
         config: SessionConfig,
         encoder: ModelFactory,
-        top_k: int,
+        days: DaysConfig,
         seed: int,
         engine: EmbeddingEngine,
         world: World,
@@ -68,7 +70,8 @@ class NextItemTask:
         self.model: torch.nn.Module = self._model
         self.replica, self._encoder = Replica(self.model, seed, world, device), encoder
         self.width = shape.embedding_dim
-        self._shape, self._config, self._top_k, self._seed = shape, config, top_k, seed
+        self._shape, self._config, self._seed = shape, config, seed
+        self._top_k, self._exclude_seen = max(*days.all_cutoffs, days.top_k), days.exclude_seen
         self._cached_tables = np.arange(config.softmax == "full", len(shape.table_sizes))
         self._partitioned = PartitionedCatalogue(engine, shape, world)
         self._device = device
@@ -107,24 +110,28 @@ class NextItemTask:
             ids = np.arange(self._shape.first_item, len(model.items))
             candidates = Candidates(ids, model.comparable(model.items[self._shape.first_item :]))
         draw = rng.Draw(self._seed, int(samples["step"][0]), samples["position"])
-        loss = summed_loss(model, sessions, rows, candidates, draw, self._device)
+        loss = summed_loss(
+            model, sessions, rows, candidates, draw, self._device, self._exclude_seen
+        )
         return float(samples["weight"][0]) * loss
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         """Collective. It waits for the device, since the host chooses among the best items."""
         self.replica.begin_scoring()
         histories, scored = self._histories(samples), np.flatnonzero(samples["length"])
+        seen = samples[SEEN][scored] if self._exclude_seen else None
         ranking = Recommender(self._model, self._device).rank(
-            histories, self._rows(histories, embedded), self._catalogue(), self._top_k
+            histories, self._rows(histories, embedded), self._catalogue(), self._top_k, seen
         )
+        if seen is None:
+            span = self._config.max_session_length
+            seen = newest_first(histories.lengths, histories.ids[:, 0], span - 1)
         targets = samples["ids"][scored, samples["length"][scored] - 1, 0].astype(np.int64)
-        records = np.zeros(len(samples), score_dtype(self._top_k, self._config.max_session_length))
+        records = np.zeros(len(samples), score_dtype(self._top_k, seen.shape[1]))
         records["target"][scored] = targets
         records["loss"][scored] = ranking.log_totals - ranking.score_of(targets)
         records["items"][scored], records["scores"][scored] = ranking.ids, ranking.scores
-        owners, places = rng.places_in(histories.lengths)
-        ages = histories.lengths[owners] - 1 - places
-        records["history"][scored[owners], ages] = histories.ids[:, 0]
+        records["history"][scored] = seen
         return lambda: records
 
     def _histories(self, samples: Array) -> Sessions:

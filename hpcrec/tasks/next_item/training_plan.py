@@ -1,4 +1,7 @@
-"""Days of sessions: some epochs on one day, an evaluation on the next, and so on."""
+"""Days of sessions: some epochs on one day, an evaluation on the next, and so on.
+
+A dataset that is split within each user's history trains like a single day.
+"""
 
 import dataclasses
 from bisect import bisect_left
@@ -16,6 +19,7 @@ from hpcrec.batch import Batch
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.loader.reader import Reader
+from hpcrec.data.sessions.config import WATCHED_CUTOFF
 from hpcrec.data.sessions.days import open_days
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
@@ -23,8 +27,9 @@ from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.model import Shape
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
-from hpcrec.tasks.next_item.evaluation import DEPTH, Evaluations, result_lines
+from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
 from hpcrec.tasks.next_item.export_data import of_days
+from hpcrec.tasks.next_item.seen import SeenReader
 from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.logs import overview
@@ -37,7 +42,8 @@ from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.warm_start.origin import FirstRows
 
-_WATCHED = "ndcg@10"
+_WATCHED = f"ndcg@{WATCHED_CUTOFF}"
+_IN_EVAL_METRICS = ("recall@", "ndcg@", "avg_precision@")
 _TRAINING_ONLY = ("mask_probability", "negatives")
 
 
@@ -94,7 +100,8 @@ class SessionTrainingPlan:
             **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
             **training,
             "epochs": self._epochs,
-            "days": [stage.day for stage in self._days.stages],
+            "exclude_seen": self._config.days.exclude_seen,
+            "days": [stage.day for stage in self._days.stages if stage.day is not None],
             "table_sizes": list(self._shape.table_sizes),
             "training_rows": sum(stage.splits["train"].rows for stage in self._days.stages),
             **self._days.digests(),
@@ -135,9 +142,8 @@ class SessionTrainingPlan:
         config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
         tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
-            k, seed = max(DEPTH, config.days.top_k), config.run.seed
-            model = shape, config.sessions, self._encoder
-            yield NextItemTask(*model, k, seed, engine, world, device), engine, chosen
+            model = shape, config.sessions, self._encoder, config.days
+            yield NextItemTask(*model, config.run.seed, engine, world, device), engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
         if split == "train":
@@ -148,6 +154,8 @@ class SessionTrainingPlan:
             batch = config.reader.global_batch(ranks)
         source = self._days.stages[self._stage(epoch)].splits[split]
         reading = dataclasses.replace(self._reading, global_batch_size=batch)
+        if config.days.exclude_seen:
+            return SeenReader(source, split, reading, self._world)
         return Reader(source, split, reading, 0, self._world)
 
     def rows_decoded(self) -> int:
@@ -173,9 +181,14 @@ class SessionTrainingPlan:
         config, stages, columns = self._config, self._days.stages, self._days.records.columns
         sizes = zip(columns.categorical, self._shape.table_sizes, strict=True)
         features = [f"{name} ({size:,} ids)" for name, size in sizes] + list(columns.numeric)
+        unit = f"sessions from day {stages[0].day} to {stages[-1].day}, epochs a day"
+        schedule = "The schedule starts again each day. Sessions are"
+        if stages[0].day is None:
+            span = config.sessions.max_session_length
+            unit, schedule = f"windows of up to {span} events, epochs", "Users are"
         return [
             f"Data: {config.dataset.location}: {sum(r.rows for r in self._training):,} training "
-            f"sessions from day {stages[0].day} to {stages[-1].day}, epochs a day: {self._epochs}",
+            f"{unit}: {self._epochs}",
             f"Features: {', '.join(features)}",
             *(f"Warning: {doubt}" for doubt in self._days.doubts),
             f"Model: {task.describe()}",
@@ -183,20 +196,20 @@ class SessionTrainingPlan:
             + overview.held(self.sizing.config, self.table_rows),
             *self.sizing.lines,
             *overview.update_lines(config, self._borders[1], self._world.size),
-            "The schedule starts again each day. Sessions are scored against all items.",
+            f"{schedule} scored against all items{' but those seen' * config.days.exclude_seen}.",
         ]
 
     def result_lines(self, split: str, figures: Metrics) -> list[str]:
         return result_lines(TITLES[split], figures)
 
     def results(self, history: list[Validation]) -> dict[str, Any]:
-        return {"days": {str(one["day"]): figures_of(one) for one in history}}
+        return {"days": {str(one["day"]): figures_of(one) for one in history if "day" in one}}
 
     def result_files(self, summary: dict[str, Any]) -> dict[str, Any]:
         """The figures as Transformers4Rec names them."""
         figures = summary["val"]
-        metrics = {name.replace("@", "_at_"): figures[name] for name in figures if "@" in name}
-        named = {f"eval_/next-item/{name}": value for name, value in metrics.items()}
+        names = (name for name in figures if name.startswith(_IN_EVAL_METRICS))
+        named = {f"eval_/next-item/{name.replace('@', '_at_')}": figures[name] for name in names}
         return {"eval_metrics.txt": named | {"eval_/loss": figures["loss"]}}
 
     def test_details(self) -> dict[str, Any]:

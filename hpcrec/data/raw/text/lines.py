@@ -46,14 +46,14 @@ def split_lines(text: bytes, separator: str, width: int, places: tuple[int, ...]
         data, len(text), ord(separator), column_of, starts, ends
     )
     faults = {line: _describe(fault, width) for line, fault in faulty.tolist()}
-    if b"\0" in text or not (text.isascii() or _is_text(text)):
-        faults |= {i: NOT_TEXT for i, line in enumerate(text.splitlines()) if not _is_text(line)}
+    if b"\0" in text or not (text.isascii() or is_text(text)):
+        faults |= {i: NOT_TEXT for i, line in enumerate(text.splitlines()) if not is_text(line)}
     rows = len(row_lines)
     columns = [Cells(data, starts[i, :rows], ends[i, :rows]) for i in column_of[list(places)]]
     return Lines(columns, row_lines, faults, total, (longest, longest_line))
 
 
-def _is_text(data: bytes) -> bool:
+def is_text(data: bytes) -> bool:
     try:
         return "\0" not in data.decode()
     except UnicodeDecodeError:
