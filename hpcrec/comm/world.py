@@ -119,6 +119,14 @@ class World:
                 _finish(self.comm.Iallgather(own, everyones))
         return int(everyones.max())
 
+    def sum(self, values: Array) -> Array:
+        """Of a small array, in rank order, so that all ranks get the same bits every time."""
+        everyones = np.empty((self.size, *values.shape), values.dtype)
+        with self.meter.phase("allreduce"):
+            _finish(self.comm.Iallgather(own := np.ascontiguousarray(values), everyones))
+        self.meter.moved("dense", own.nbytes)
+        return everyones.sum(0)
+
     def from_root(self, compute: Callable[[], T]) -> T:
         """Runs `compute` on rank 0 alone, and gives its small result to all."""
         return cast(T, self.comm.bcast(compute() if self.is_root else None))

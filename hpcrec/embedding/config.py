@@ -35,6 +35,12 @@ class TableConfig(Options):
         at_least=0,
         at_most=1 << 24,
     )
+    embedding_init_range: float | None = option(
+        None,
+        "rows start uniform between minus this and this (default: sqrt(1 / the table's rows))",
+        at_least=1e-30,
+        at_most=1e3,
+    )
     pooling: Literal["sum", "mean"] = option("sum", "how a bag of ids becomes one vector")
     qr_threshold: int | None = option(
         None,

@@ -160,6 +160,22 @@ class EmbeddingEngine:
         for rows, own in self._by_replica(flat):
             rows.update(own, learning_rate, step)
 
+    def add_l2_gradients(
+        self, lookup: Lookup, gradients: torch.Tensor, replicated: torch.Tensor, strength: float
+    ) -> None:
+        """Of strength / 2 times the squares of all replicated rows, and of the lookup's others.
+
+        Takes the result of `send_gradients`, and the replicated rows' gradients once summed.
+        """
+        for rows, own in self._by_replica(replicated):
+            own.add_(rows.weights(), alpha=strength)
+        for group, served, own in self._arrived(lookup, gradients):
+            weights = group.rows.table.lookup(served.slots, served.places)
+            if (places := served.places) is not None:  # A row counts once, whoever asked for it.
+                askers = self.kernels.sum_by_index(torch.ones_like(own), places)
+                weights = weights / self.kernels.gather(askers, places.targets)
+            own.add_(weights, alpha=strength)
+
     def squared_norm(
         self, lookup: Lookup, gradients: torch.Tensor, dtype: torch.dtype = torch.float32
     ) -> torch.Tensor:

@@ -11,7 +11,7 @@ from hpcrec.errors import InputError
 from hpcrec.models.code import ModelCode
 from hpcrec.options import Options, Pair, flag, option, values_of
 
-_MAX_WIDTH = 1 << 16
+MAX_WIDTH = 1 << 16
 _BRANCHES = ("interaction_branch1_layer_sizes", "interaction_branch2_layer_sizes")
 
 Interaction = Literal["dot", "dcn", "projection"]
@@ -24,7 +24,7 @@ class ModelConfig(Options):
     default_name: ClassVar[str] = ""  # Of the built-in model that is meant without --model.
     training_only: ClassVar[tuple[str, ...]] = ()  # May change with --init-from.
 
-    embedding_dim: int = option(64, "weights in an embedding row", at_least=1, at_most=_MAX_WIDTH)
+    embedding_dim: int = option(64, "weights in an embedding row", at_least=1, at_most=MAX_WIDTH)
     _: KW_ONLY
     model: str | None = option(
         None,
@@ -38,6 +38,11 @@ class ModelConfig(Options):
     @property
     def name(self) -> str:
         return self.model or self.default_name
+
+    @property
+    def row_width(self) -> int:
+        """The weights in a row of the tables."""
+        return self.embedding_dim
 
     @property
     def is_users(self) -> bool:
@@ -75,7 +80,24 @@ class ModelConfig(Options):
 
 
 @dataclass(frozen=True)
-class DlrmConfig(ModelConfig):
+class DropoutConfig(ModelConfig):
+    """What every built-in click model takes."""
+
+    training_only = ("dropout",)
+
+    _: KW_ONLY
+    dropout: float = option(0.0, "share of hidden activations dropped", at_least=0, at_most=0.99)
+    batch_norm: bool = option(False, "normalize each hidden layer over the global batch")
+
+    @property
+    def regularizers(self) -> str:
+        """For the end of a description."""
+        dropout = f", dropout {self.dropout:g}" if self.dropout else ""
+        return dropout + (", batch norm" if self.batch_norm else "")
+
+
+@dataclass(frozen=True)
+class DlrmConfig(DropoutConfig):
     """DLRM"""
 
     default_name = "dlrm"
@@ -85,28 +107,33 @@ class DlrmConfig(ModelConfig):
         (512, 256, 64),
         "layers over the numeric features; the last equals --embedding-dim, and follows it",
         at_least=1,
-        at_most=_MAX_WIDTH,
+        at_most=MAX_WIDTH,
     )
     over_arch_layer_sizes: tuple[int, ...] = option(
         (512, 512, 256, 1),
         "layers over the interactions; the last is 1",
         at_least=1,
-        at_most=_MAX_WIDTH,
+        at_most=MAX_WIDTH,
     )
     interaction: Interaction | None = option(None, "how features are crossed (default: dot)")
     interaction_type: Literal["original", "dcn", "projection"] | None = option(
         None, "TorchRec's spelling of --interaction"
     )
-    dcn_num_layers: int = option(3, "cross layers of dcn", at_least=1, at_most=1024)
-    dcn_low_rank_dim: int = option(512, "rank of each cross layer", at_least=1, at_most=_MAX_WIDTH)
+    dcn_num_layers: int = option(3, "cross layers of dcn and of dcnv2", at_least=1, at_most=1024)
+    dcn_low_rank_dim: int = option(
+        512,
+        "rank of each cross layer; without this flag, --model dcnv2 has full rank",
+        at_least=1,
+        at_most=MAX_WIDTH,
+    )
     interaction_branch1_layer_sizes: tuple[int, ...] = option(
         (2048, 2048),
         "layers of projection's first branch; the last is a multiple of --embedding-dim",
         at_least=1,
-        at_most=_MAX_WIDTH,
+        at_most=MAX_WIDTH,
     )
     interaction_branch2_layer_sizes: tuple[int, ...] = option(
-        (2048, 2048), "the same for its second branch", at_least=1, at_most=_MAX_WIDTH
+        (2048, 2048), "the same for its second branch", at_least=1, at_most=MAX_WIDTH
     )
 
     def __post_init__(self) -> None:
@@ -158,6 +185,7 @@ class DlrmConfig(ModelConfig):
         return (
             f"DLRM with {self.interaction_kind} interaction, dense layers "
             f"{','.join(map(str, bottom))}, over layers {','.join(map(str, top))}"
+            f"{self.regularizers}"
         )
 
     def interaction_width(self, sparse_features: int) -> int:
@@ -177,6 +205,7 @@ class DlrmConfig(ModelConfig):
             stacks += [(joined, *sizes) for sizes in self.branches]
         weights = sum((a + 1) * b for stack in stacks for a, b in pairwise(stack))
         activations = 3 * sparse_features * self.embedding_dim + sum(map(sum, stacks))
+        activations += (self.batch_norm + 2 * bool(self.dropout)) * sum(top[1:-1])
         if self.interaction_kind == "dcn":
             weights += self.dcn_num_layers * joined * (2 * self.dcn_low_rank_dim + 1)
             activations += self.dcn_num_layers * (2 * joined + self.dcn_low_rank_dim)

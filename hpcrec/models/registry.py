@@ -9,6 +9,7 @@ from typing import Any
 
 from hpcrec.errors import InputError
 from hpcrec.models.config import DlrmConfig, ModelConfig
+from hpcrec.models.ranking import config as ranking
 from hpcrec.models.sessions.config import XlnetConfig
 from hpcrec.options import restored
 
@@ -29,6 +30,13 @@ class ModelSpec:
 
 MODELS = {
     "dlrm": ModelSpec("click", "hpcrec.models.dlrm.model:DlrmModel", DlrmConfig),
+    "deepfm": ModelSpec("click", "hpcrec.models.ranking.deepfm:DeepFm", ranking.DeepFmConfig),
+    "dcnv2": ModelSpec("click", "hpcrec.models.ranking.dcnv2:DcnV2", ranking.DcnConfig),
+    "finalmlp": ModelSpec(
+        "click", "hpcrec.models.ranking.finalmlp:FinalMlp", ranking.FinalMlpConfig
+    ),
+    "din": ModelSpec("click", "hpcrec.models.ranking.din:Din", ranking.DinConfig),
+    "mmoe": ModelSpec("click", "hpcrec.models.ranking.mmoe:Mmoe", ranking.MmoeConfig),
     "xlnet": ModelSpec("next-item", "hpcrec.models.sessions.xlnet:XLNet", XlnetConfig),
 }
 

@@ -189,9 +189,13 @@ def flag_groups() -> list[type[Options]]:
     ]
 
 
-def all_defaults() -> dict[str, Any]:
-    """Of every setting, as a run's config.toml spells them."""
-    pinned = (one().pinned() for one in flag_groups() if issubclass(one, ModelConfig))
+def all_defaults(model: str | None = None) -> dict[str, Any]:
+    """Of every setting, as a run's config.toml spells them.
+
+    Where models share a flag, it has the default of this `model`, or else that of the first.
+    """
+    specs = [*reversed(MODELS.values()), *([MODELS[model]] if model in MODELS else [])]
+    pinned = (spec.config().pinned() for spec in specs)
     defaults = {name: v for group in flag_groups() for name, v in defaults_of(group).items()}
     return defaults | {name: v for one in pinned for name, v in values_of(one).items()}
 

@@ -52,6 +52,7 @@ class Epochs:
 
     def run(self) -> Ending:
         position = self.position
+        self._follow_plateaus()
         while not (ending := self._ending()):
             reader = self.plan.reader("train", position.epoch)
             if position.step == 0:
@@ -123,4 +124,17 @@ class Epochs:
         position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
         if trainer.steps == self._epoch_end():
             position.end_epoch(figures)
+        if self._follow_plateaus() and not self._ending():
+            share = trainer.update.plateau_factor
+            self.console.say(
+                f"The {position.watch.title} has not improved, so the learning rates fall to "
+                f"{share:.3g} of their full values."
+            )
         return position.best() is position.history[-1]
+
+    def _follow_plateaus(self) -> bool:
+        """Returns whether the rates fell. They follow from the validations, which are saved."""
+        update, before = self.trainer.update, self.trainer.update.plateau_factor
+        plateaus = self.position.plateaus(self.config.run.eval_every)
+        update.plateau_factor = self.config.schedule.lr_plateau_factor**plateaus
+        return update.plateau_factor < before

@@ -14,6 +14,7 @@ from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.models.contracts import CheckedModel
 from hpcrec.runtime.device import Device
+from hpcrec.training.global_batch import GlobalBatch
 
 # How names start in a checkpoint. The buffers are rank 0's.
 WEIGHTS, BUFFERS = "weights.", "buffers."
@@ -30,6 +31,7 @@ class Replica:
         """Collective."""
         self._model, self._seed, self._world, self._device = model, seed, world, device
         self._put_aside: dict[str, Array] | None = None  # This rank's buffers, while scoring.
+        self.batch = GlobalBatch(model, seed, world, device)
         runtime = torch.get_device_module(device.target)
         self._seed_device = getattr(runtime, "manual_seed", lambda seed: None)
         self._users = [module for module in model.modules() if isinstance(module, CheckedModel)]

@@ -1,6 +1,7 @@
 """When a run has trained enough, and which of its steps was best. Its validations decide both."""
 
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, Literal
 
 from hpcrec.training.config import RunConfig
@@ -55,6 +56,20 @@ class Position:
     def best(self) -> Validation | None:
         """The earliest among equals."""
         return max(self._defined(), key=self.watch.merit, default=None)
+
+    def plateaus(self, eval_every: int) -> int:
+        """How many validations were no better than the best before them.
+
+        One that only --max-steps caused does not count, so that raising it changes no earlier step.
+        """
+        last = {one["epoch"]: one["step"] for one in self.history if one["epoch"] < self.epoch}
+        merits = [
+            self.watch.merit(one)
+            for one in self._defined()
+            if one["step"] == last.get(one["epoch"])
+            or (eval_every and not one["step"] % eval_every)
+        ]
+        return len(merits) - len(set(accumulate(merits, max)))
 
     def ending(self, config: RunConfig, steps: int) -> Ending | None:
         """Why the run ends here, if it does. It ends only on a validation."""

@@ -106,10 +106,12 @@ class Trainer:
         pipeline.advance()
         row_gradients = self.engine.send_gradients(lookup)
         summed()
-        return self.update.apply(self._step_in_hand, lookup, row_gradients)
+        fullness = batch.global_size / self.global_batch
+        return self.update.apply(self._step_in_hand, lookup, row_gradients, fullness)
 
     def _backward(self, samples: Array, lookup: Lookup) -> torch.Tensor:
         """Adds to the gradients, and returns the samples' summed loss."""
+        self.task.replica.batch.begin(self._step_in_hand, samples)
         with self.precision.autocast():
             loss = self.task.loss(samples, self.engine.expand(lookup))
         loss.backward(self.precision.scale(self._sample_weight))
@@ -126,7 +128,7 @@ class Trainer:
     def _split(self, samples: Array) -> list[Array]:
         """With accumulation a step has one lookup, and only its dense pass runs in pieces."""
         pieces = self.update.config.gradient_accumulation_steps
-        return [samples] if pieces == 1 else np.array_split(samples, pieces)
+        return [samples] if pieces == 1 else self.task.replica.batch.split(samples, pieces)
 
     def _training_keys(self, samples: Array) -> Array:
         keys = [self.task.keys(piece) for piece in self._split(samples)]

@@ -71,6 +71,8 @@ def export(
     if config.format == "torchrec":
         if not isinstance(model, DlrmConfig):
             raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
+        if model.batch_norm:
+            raise InputError(f"{source} has batch norm, and TorchRec's DLRM none. Drop --format.")
         with new_file(out) as temporary, scratch_beside(out) as staging:
             _write(weights, staging, copies=2)
             TASKS[DEFAULT_TASK].load("to_torchrec")(staging, temporary)

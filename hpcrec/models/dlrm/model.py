@@ -8,6 +8,7 @@ from torch import nn
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.interaction import DotInteraction
 from hpcrec.models.inputs import Features, Inputs
+from hpcrec.models.layers.hidden import hidden_layers
 from hpcrec.models.layers.mlp import Mlp, relu_layers
 
 
@@ -19,10 +20,10 @@ class Dlrm(nn.Module):
         self.bottom = _bottom(dense_features, config)
         self.interaction = _interaction(sparse_features, config)
         hidden = config.interaction_width(sparse_features), *config.over_arch_layer_sizes[:-1]
-        self.top = Mlp(*relu_layers(hidden), nn.Linear(hidden[-1], labels))
+        self.top = hidden_layers(hidden, config, outputs=labels)
 
     def forward(self, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
-        """[batch, dense features] and [batch, sparse features, dim] to [batch] or [batch, labels]."""
+        """[batch, numeric] and [batch, categorical, dim] to [batch] or [batch, labels]."""
         if dense.shape[1]:
             vector = self.bottom(dense)
         else:

@@ -32,7 +32,7 @@ from hpcrec.inference.tables import id_ranges
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.torchrec_names import to_torchrec
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.registry import stored_settings
+from hpcrec.models.registry import stored_config, stored_settings
 from hpcrec.options import restored
 from hpcrec.schema import Schema
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
@@ -57,7 +57,8 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bo
     refuse_other_data(identity, found, run, given.location)
     model, settings = stored_settings(identity, "click"), restored(TableConfig, identity)
     first = FirstRows.of(identity)
-    features = FeatureTables(dataset.schema, model["embedding_dim"], settings, first.table_sizes)
+    width = stored_config(identity, "click").row_width
+    features = FeatureTables(dataset.schema, width, settings, first.table_sizes)
     description = _describe(dataset.schema, given, model, features)
     description.features["first_table_sizes"] = first.table_sizes
     tables = partial(whole_tables, checkpoint, features.tables, first.seed)

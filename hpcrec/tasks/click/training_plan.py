@@ -60,7 +60,7 @@ class ClickTrainingPlan:
         self.schema = schema = self._dataset.schema
         self._first = first = FirstRows.inherited(earlier, config.run.seed, schema.table_sizes)
         self._features = FeatureTables(
-            schema, config.model.embedding_dim, config.tables, first.table_sizes
+            schema, config.model.row_width, config.tables, first.table_sizes
         )
         self.tables, self.dense_table = self._features.tables, None
         self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
@@ -91,9 +91,11 @@ class ClickTrainingPlan:
         config, splits = self._config, self._dataset.splits
         if not splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
             raise InputError(f"{config.dataset.location} has no training rows. Check its files.")
-        if config.run.keeps_best and not self._readers["validation"].rows:
+        is_steered = config.run.keeps_best or config.schedule.follows_plateaus
+        if is_steered and not self._readers["validation"].rows:
+            needy = "--early-stopping-patience" if config.run.keeps_best else "--lr-plateau-factor"
             raise InputError(
-                "--early-stopping-patience needs validation rows, and there are none. Check "
+                f"{needy} needs validation rows, and there are none. Check "
                 "--limit-val-batches, or prepare the dataset with a --split that has some."
             )
 

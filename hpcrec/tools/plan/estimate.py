@@ -45,7 +45,7 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Estimate:
     config, ranks = config.pinned(job.ranks), job.ranks
     dataset = open_dataset(config.dataset, config.reader, config.run.seed, World.alone())
     source, schema, batch = dataset.splits["train"], dataset.schema, config.step_batch(ranks)
-    features = FeatureTables(schema, config.model.embedding_dim, config.tables)
+    features = FeatureTables(schema, config.model.row_width, config.tables)
     demand, on_gpu = click_demand(config, dataset, features, ranks), config.device.device != "cpu"
     sizing = size_for(config, demand, on_gpu, _room(config, job, on_gpu))
     unsized = on_gpu and config.cache.is_auto and job.gpu_memory is None

@@ -12,6 +12,7 @@ from typing import Any
 
 from hpcrec.data.clicks.manifest import in_numeric_order
 from hpcrec.errors import InputError
+from hpcrec.models.registry import default_model
 from hpcrec.training.config import all_defaults, task_named_by
 from hpcrec.training.state.config_file import read_recipe
 
@@ -118,9 +119,10 @@ def read_run(folder: Path, name: str) -> Run:
 
 def with_defaults(settings: Json) -> Json:
     """An earlier release's run had the defaults of the flags that came later."""
+    model = settings.get("model") or default_model(task_named_by(settings))
     return {
         name: tuple(value) if isinstance(value, list) else value
-        for name, value in (all_defaults() | settings).items()
+        for name, value in (all_defaults(model) | settings).items()
     }
 
 

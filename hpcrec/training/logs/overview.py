@@ -33,7 +33,7 @@ def update_lines(config: TrainConfig, scheduled_steps: int, ranks: int) -> list[
 
 def idle_lines(config: TrainConfig) -> list[str]:
     """Settings that were changed, for a feature that is off."""
-    defaults, pinned = all_defaults(), config.pinned(ranks=1)
+    defaults, pinned = all_defaults(config.model.name), config.pinned(ranks=1)
     values = defaults | {k: v for s in SECTIONS for k, v in values_of(getattr(pinned, s)).items()}
     return [
         f"Warning: {flag(name)} has no effect without {switch}."
@@ -64,6 +64,10 @@ def _describe_optimizers(config: TrainConfig, steps: int) -> str:
         parts.append(f"warm-up until step {schedule.lr_warmup_steps:,}")
     if schedule.decays:
         parts.append(f"decay from step {schedule.decay_start:,} to {schedule.decay_end(steps):,}")
+    if schedule.follows_plateaus:
+        parts.append(f"times {schedule.lr_plateau_factor:g} at each plateau")
+    if optimizer.embedding_l2:
+        parts.append(f"L2 penalty of {optimizer.embedding_l2:g} on the rows")
     if optimizer.clip_grad_norm:
         parts.append(f"gradients clipped to norm {optimizer.clip_grad_norm:g}")
     return "; ".join(parts)
@@ -137,9 +141,11 @@ def idle_settings(settings: Mapping[str, Any]) -> dict[str, str]:
     """Takes the settings by name. Returns the idle ones, each with the flag that turns it on."""
     get = settings.__getitem__
     decays = get("lr_decay_steps") or get("lr_decay_to_end")
+    crosses = get("interaction") == "dcn" or get("model") == "dcnv2"
     # Whether it is on, what turns it on, and how the names of its settings start.
     features: list[tuple[object, str, str | tuple[str, ...]]] = [
-        (get("interaction") == "dcn", "--interaction dcn", "dcn_"),
+        (crosses, "--interaction dcn", "dcn_"),
+        (not get("no_attention"), "attention", "attention_"),
         (get("interaction") == "projection", "--interaction projection", "interaction_branch"),
         (get("qr_threshold"), "--qr-threshold", "qr_"),
         (get("mixed_dim_threshold"), "--mixed-dim-threshold", "mixed_dim_"),

@@ -54,6 +54,13 @@ class OptimizerConfig(Options):
     weight_decay: float | None = option(
         None, f"of adamw (default: {_DEFAULT_WEIGHT_DECAY})", at_least=0, at_most=1e6
     )
+    embedding_l2: float = option(
+        0.0,
+        "add half this times the squared weights to the mean loss: those of whole replicated "
+        "tables, and of the step's rows in the others",
+        at_least=0,
+        at_most=1e6,
+    )
     clip_grad_norm: float = option(
         0.0, "largest norm of all gradients together, rows included; 0 sets none", at_least=0
     )
@@ -128,6 +135,7 @@ class OptimizerConfig(Options):
             "dense_learning_rate": self.dense_rate,
             "eps": self.eps,
             "weight_decay": self.decay,
+            "embedding_l2": self.embedding_l2,
             "clip_grad_norm": self.clip_grad_norm,
             "gradient_accumulation_steps": self.gradient_accumulation_steps,
         }

@@ -25,6 +25,12 @@ class ScheduleConfig(Options):
     lr_end_factor: float = option(
         0.0, "share of the full rates at which the fall ends", at_least=0, at_most=1
     )
+    lr_plateau_factor: float = option(
+        1.0,
+        "multiplies them after each validation that is no better than the best before it",
+        at_least=1e-6,
+        at_most=1,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -37,6 +43,10 @@ class ScheduleConfig(Options):
     @property
     def decays(self) -> bool:
         return bool(self.lr_decay_steps or self.lr_decay_to_end)
+
+    @property
+    def follows_plateaus(self) -> bool:
+        return self.lr_plateau_factor < 1
 
     @property
     def decay_start(self) -> int:

@@ -26,16 +26,22 @@ class Update:
     world: World
     device: Device
     count: int = 0  # Of updates so far, for Adam's bias correction.
+    plateau_factor: float = 1.0  # What --lr-plateau-factor has left of the rates.
 
     def rates(self, step: int) -> dict[str, float]:
-        factor = self.schedule(step)
+        factor = self.schedule(step) * self.plateau_factor
         return {
             "dense_learning_rate": factor * self.config.dense_rate,
             "sparse_learning_rate": factor * self.config.rate,
         }
 
-    def apply(self, step: int, lookup: Lookup, row_gradients: torch.Tensor) -> Download:
-        """Collective. Comes after the dense gradients' sum, and returns the loss of all ranks."""
+    def apply(
+        self, step: int, lookup: Lookup, row_gradients: torch.Tensor, fullness: float = 1.0
+    ) -> Download:
+        """Collective. Comes after the dense gradients' sum, and returns the loss of all ranks.
+
+        A short batch's loss counts for its `fullness`, and so does its L2 penalty.
+        """
         dense, meter = self.dense, self.world.meter
         dense_rate, sparse_rate = self.rates(step).values()
         with meter.phase("dense"):
@@ -45,6 +51,9 @@ class Update:
         if overflow is not None and self._has_momentum() and self._read(overflow):
             self.engine.release(lookup)
             return loss
+        if l2 := self.config.embedding_l2 * fullness:
+            with meter.phase("cache"):
+                self.engine.add_l2_gradients(lookup, row_gradients, dense.replicated, l2)
         if self.config.clip_grad_norm:
             self._clip(lookup, row_gradients)
         self.count += 1

@@ -24,6 +24,11 @@ def train_from_graphs(trainer: Trainer, config: TrainConfig) -> None:
     if trainer.device.is_host:
         raise InputError("--cuda-graphs needs a GPU, and this run is on the CPU. Leave it out.")
     model, ranks = trainer.task.model, trainer.world.size
+    if ranks > 1 and trainer.task.replica.batch.has_statistics:
+        raise InputError(
+            "--cuda-graphs cannot hold the exchanges between ranks that --batch-norm needs. "
+            "Leave one of them out."
+        )
     eager = model.forward
     forward = graphed(
         lambda *tensors: eager(inputs_of(*tensors)),

@@ -37,7 +37,7 @@ def open_tables(
     `most_frequent` gives up to so many keys with their counts, each on any one rank.
     """
     cache, settings = config.cache, config.tables
-    optimizer, width = config.optimizer, config.model.embedding_dim
+    optimizer, width = config.optimizer, config.model.row_width
     layout = RowLayout(width, optimizer.kind, optimizer.eps, weight_decay=optimizer.decay)
     kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
     threads = host_threads(config.device, world)

@@ -32,16 +32,17 @@ _DIGESTS = ("encoding", "training_files", CODE)
 def of_training(config: TrainConfig, ranks: int) -> RunFingerprint:
     run, reader = config.run, config.reader
     validation = {"eval_every": run.eval_every, "limit_val_batches": reader.limit_val_batches}
-    is_adam = config.optimizer.kind in ("adam", "adamw")
+    # These move all rows of a replicated table in each step, and else only those in use.
+    moves_all = config.optimizer.kind in ("adam", "adamw") or config.optimizer.embedding_l2
+    is_steered = run.keeps_best or config.schedule.follows_plateaus
     length = {"epochs": config.pinned(ranks).run.epochs, "max_steps": run.max_steps}
     return {
         **config.optimizer.identity(),
         **config.schedule.identity(),
         **(length if config.schedule.lr_decay_to_end else {}),
         "early_stopping": run.keeps_best,
-        **(validation if run.keeps_best else {}),  # They decide which step is the best.
-        # Adam moves all rows of a replicated table in each step, and else only those in use.
-        **({"replicate_below": config.tables.replicate_below} if is_adam else {}),
+        **(validation if is_steered else {}),  # They decide the best step, and the plateaus.
+        **({"replicate_below": config.tables.replicate_below} if moves_all else {}),
         "seed": run.seed,
         "global_batch_size": reader.global_batch(ranks),
         "shuffle_batches": reader.shuffle_batches,
@@ -58,6 +59,8 @@ def _implied(stored: RunFingerprint) -> RunFingerprint:
     return {
         "task": DEFAULT_TASK,
         "interaction": "dot",
+        "dropout": 0.0,
+        "batch_norm": False,
         **TableConfig().identity(),
         **OptimizerConfig(stored["optimizer"], stored["learning_rate"]).identity(),
         **ScheduleConfig().identity(),

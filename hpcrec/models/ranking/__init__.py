@@ -1,0 +1,1 @@
+"""Click models beside DLRM, one file each. Private."""
