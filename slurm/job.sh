@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the templates share. docs/clusters.md lists the variables.
+# What the templates share. docs/reference.md lists the variables.
 
 # A warning may come before there is anything to pass it on to.
 warned=0 cancelled=0
