@@ -1,0 +1,57 @@
+"""Notices an input that is changed or replaced while a job reads it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PosixPath
+from typing import NamedTuple
+
+from hpcrec.errors import InputError
+
+
+class _Stamp(NamedTuple):
+    content: tuple[int, int]  # The size, and the time of the last write.
+    inode: int
+
+
+class WatchedFiles:
+    """Make it before the first read, and on each rank: nodes may have copies of their own.
+
+    Files that are `kept_open` may be replaced or removed, but not written to.
+    """
+
+    def __init__(self, paths: Iterable[Path], kept_open: bool = False) -> None:
+        self._stamps = {path: _stamp(path) for path in paths if isinstance(path, PosixPath)}
+        self._kept_open = kept_open
+
+    def check(self, *paths: Path) -> None:
+        """All that was read from these files so far is sound. None given means all of them."""
+        for path in paths or self._stamps:
+            if (before := self._stamps.get(path)) is None:
+                continue
+            now = _stamp(path)
+            if self._kept_open and (now is None or now.inode != before.inode):
+                continue
+            if now is None or now.content != before.content:
+                raise InputError(
+                    f"{path} was {'changed' if now else 'removed'} while this job was reading it. "
+                    "Once it is as it should be and nothing writes to it, run the same command "
+                    "again."
+                )
+
+    @contextmanager
+    def checking(self, *paths: Path) -> Iterator[None]:
+        """Checks at the end. A change is also the real cause of whatever fails within."""
+        try:
+            yield
+        except Exception:
+            self.check(*paths)
+            raise
+        self.check(*paths)
+
+
+def _stamp(path: Path) -> _Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _Stamp((status.st_size, status.st_mtime_ns), status.st_ino)
