@@ -10,7 +10,7 @@ from typing import Any
 from hpcrec.errors import InputError
 from hpcrec.models.config import DlrmConfig, ModelConfig
 from hpcrec.models.ranking import config as ranking
-from hpcrec.models.sessions.config import XlnetConfig
+from hpcrec.models.sessions.config import HstuConfig, SasrecConfig, XlnetConfig
 from hpcrec.options import restored
 
 # Of a run's identity and of model.json. A task's default model has none of them.
@@ -38,6 +38,8 @@ MODELS = {
     "din": ModelSpec("click", "hpcrec.models.ranking.din:Din", ranking.DinConfig),
     "mmoe": ModelSpec("click", "hpcrec.models.ranking.mmoe:Mmoe", ranking.MmoeConfig),
     "xlnet": ModelSpec("next-item", "hpcrec.models.sessions.xlnet:XLNet", XlnetConfig),
+    "sasrec": ModelSpec("next-item", "hpcrec.models.sessions.sasrec:SASRec", SasrecConfig),
+    "hstu": ModelSpec("next-item", "hpcrec.models.sessions.hstu:HSTU", HstuConfig),
 }
 
 

@@ -41,6 +41,11 @@ class AttentionConfig(ModelConfig):
     """What the built-in encoders share."""
 
     title: ClassVar[str]
+    # A layer's floats, in round figures: its weights by the square of the width, and in training
+    # a token's by the width, and those of a pair of tokens in one head.
+    weight_floats: ClassVar[int]
+    token_floats: ClassVar[int]
+    pair_floats: ClassVar[int]
     training_only = ("dropout",)
 
     layers: int = option(2, "layers of the encoder", at_least=1, at_most=256)
@@ -63,6 +68,7 @@ class XlnetConfig(AttentionConfig):
     """Encoders of sessions: XLNet, the default, SASRec and HSTU"""
 
     default_name, title = "xlnet", "XLNet"
+    weight_floats, token_floats, pair_floats = 13, 24, 12
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,7 @@ class SasrecConfig(AttentionConfig):
     """SASRec"""
 
     default_name, title = "sasrec", "SASRec"
+    weight_floats, token_floats, pair_floats = 6, 24, 2
 
 
 @dataclass(frozen=True)
@@ -77,3 +84,4 @@ class HstuConfig(AttentionConfig):
     """HSTU"""
 
     default_name, title = "hstu", "HSTU"
+    weight_floats, token_floats, pair_floats = 5, 24, 6

@@ -1,6 +1,8 @@
 """What the transformer is shown of a batch of sessions, and where it is asked. On the host."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,14 @@ class Sessions:
 
     def without_last(self) -> "Sessions":
         return self.only(self._ages() > 0)
+
+    def in_pieces(self, events: int) -> Iterator[tuple["Sessions", slice]]:
+        """Consecutive sessions with about so many events, and where those lie. One at least."""
+        ends = np.append(0, np.cumsum(self.lengths))
+        cuts = 1 + np.flatnonzero(np.diff(ends[:-1] // events))
+        for first, last in pairwise([0, *cuts, len(self.lengths)]):
+            own = slice(ends[first], ends[last])
+            yield Sessions(self.lengths[first:last], self.ids[own], self.numbers[own]), own
 
     def _ages(self) -> Array:
         sessions, places = places_in(self.lengths)

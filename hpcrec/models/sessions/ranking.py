@@ -20,6 +20,7 @@ from hpcrec.runtime.device import Device
 
 NO_ITEM = -1
 PIECE_ITEMS = 1 << 14
+MOST_PAIRS = 1 << 22  # Of a token and a place that it may attend to, in one pass of the encoder.
 _QUERIES_AT_A_TIME = 256
 _SPARE = 8  # More than were asked for, as float32 may misorder near ties.
 
@@ -93,11 +94,10 @@ class Recommender:
         `rows` is [their events, tables, embedding dimension]. `seen` has a row for each history
         with all its items, among zeros. They are then left out of the catalogue.
         """
-        model, device = self._model, self._device
-        prompt = ModelInput.next_item(histories, causal=model.config.objective == "causal")
-        answers = model(prompt, rows.detach().double(), device)
-        own, own_scores = answers.own_items, self._get(answers.own_scores)
-        vectors = self._get(answers.vectors)
+        model = self._model
+        pieces = histories.in_pieces(MOST_PAIRS // model.config.max_session_length)
+        answers = [self._answers(piece, rows[events]) for piece, events in pieces]
+        vectors, own, own_scores = map(np.concatenate, zip(*answers, strict=True))
         if seen is not None:
             own, own_scores = own[:, :0], own_scores[:, :0]
 
@@ -122,6 +122,11 @@ class Recommender:
         ids, scores = _best(np.hstack([listed, own]), np.hstack([exact(listed), own_scores]), k)
         totals = np.logaddexp.reduce(np.column_stack([own_scores, others.log_totals]), axis=1)
         return Ranking(ids, scores, totals, score_of)
+
+    def _answers(self, histories: Sessions, rows: torch.Tensor) -> tuple[Array, Array, Array]:
+        prompt = ModelInput.next_item(histories, causal=self._model.config.objective == "causal")
+        answers = self._model(prompt, rows.detach().double(), self._device)
+        return self._get(answers.vectors), answers.own_items, self._get(answers.own_scores)
 
     def _scan(
         self, pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array, count: int

@@ -9,10 +9,10 @@ from hpcrec.comm.world import World
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.sessions.config import SessionConfig, XlnetConfig
+from hpcrec.models.sessions.config import AttentionConfig, SessionConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures
 from hpcrec.models.sessions.model import Shape
-from hpcrec.models.sessions.xlnet import INNER_RATIO
+from hpcrec.models.sessions.ranking import MOST_PAIRS
 from hpcrec.runtime.host_memory import available_bytes
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.memory.footprint import Demand, place_tables
@@ -30,9 +30,11 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
     weights, in_encoder = _encoder_floats(config)
     weights += dimension * (width * (features + 1) + is_full * shape.table_sizes[0])
     training = math.ceil(config.step_batch(ranks) / ranks)
-    events = span * max(training, config.days.per_device_eval_batch_size)
+    scored = config.days.per_device_eval_batch_size
+    events = span * max(training, scored)
     candidates = shape.table_sizes[0] if is_full else model.negatives
-    activations = events * (in_encoder + 3 * features * dimension)
+    encoded = max(span * training, min(span * scored, MOST_PAIRS // span + span))
+    activations = encoded * in_encoder + events * 3 * features * dimension
     activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
     return Demand(
         place_tables(config, tables, ranks),
@@ -49,9 +51,9 @@ def _encoder_floats(config: TrainConfig) -> tuple[int, int]:
     """In all weights, and in one event's activations and their gradients."""
     encoder, model = config.model, config.sessions
     width, span = model.model_width, model.max_session_length
-    if isinstance(encoder, XlnetConfig):
-        in_layer = (12 + 3 * INNER_RATIO) * width + _PER_ATTENDED_PAIR * encoder.heads * span
-        return encoder.layers * (5 + 2 * INNER_RATIO) * width**2, encoder.layers * in_layer
+    if isinstance(encoder, AttentionConfig):
+        in_layer = encoder.token_floats * width + encoder.pair_floats * encoder.heads * span
+        return encoder.layers * encoder.weight_floats * width**2, encoder.layers * in_layer
     features = SequenceFeatures(width=width, max_length=span, causal=model.objective == "causal")
     # That tries sessions of two events, which hide what attention takes in long ones.
     weights, of_two = ModelFactory(encoder).floats(features)

@@ -1,6 +1,7 @@
 """`plan`: what a job will need, from its flags and a sample of its data."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +15,15 @@ from hpcrec.embedding.placement import Placement
 from hpcrec.errors import InputError
 from hpcrec.tasks.click.demand import click_demand
 from hpcrec.tasks.click.feature_tables import FeatureTables
-from hpcrec.tasks.registry import TASKS
+from hpcrec.data.sessions.days import open_days
+from hpcrec.tasks.next_item.demand import session_demand
+from hpcrec.tasks.next_item.task import engine_tables, shape_of
+from hpcrec.tasks.registry import TASKS, task_of
 from hpcrec.tools.plan.config import PlanConfig
 from hpcrec.tools.plan.keys_in_use import KeysInUse
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.memory.footprint import CUDA_ON_DEVICE, Footprint, footprint
-from hpcrec.training.memory.sizing import Room, size_for, usable_on_device
+from hpcrec.training.memory.sizing import Room, Sizing, size_for, usable_on_device
 
 _MEMORY_MARGIN = 1.25
 _PER_COUNTED_KEY = 150  # Bytes on rank 0 alone, before the first step.
@@ -48,7 +52,7 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Estimate:
     features = FeatureTables(schema, config.model.row_width, config.tables)
     demand, on_gpu = click_demand(config, dataset, features, ranks), config.device.device != "cpu"
     sizing = size_for(config, demand, on_gpu, _room(config, job, on_gpu))
-    unsized = on_gpu and config.cache.is_auto and job.gpu_memory is None
+    notes = _sizing_lines(config, sizing, job)
     config, placement = sizing.config, demand.placement
     rows = int(source.group_rows.sum())
     samples, seen = _samples(config, rows, batch)
@@ -69,18 +73,58 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Estimate:
     hit_rate = 1 if slots >= used[cached].sum() else keys.hit_rate(slots, batch, seen)
     smallest = keys.smallest_cache(min(batch, samples), placement)
     counting = _PER_COUNTED_KEY * min(KNOWN_KEYS_PER_SLOT * need.counted_slots, sizing.most_counted)
-    kept = config.checkpoints.kept_while_running + 1 + config.run.keeps_best
-    run_disk, sbatch = kept * float(need.checkpoint.sum()), _requests(need, at_start, counting, job)
     lines = [
         f"Tables: {features.rows:,} rows, of which training uses about {used.sum():,.0f}",
         f"Cache: {slots:,} rows, expected hit rate {hit_rate:.0%}",
-        *sizing.lines,
-        *["A GPU may hold more. Give --gpu-memory to see what auto would take."] * unsized,
+        *notes,
         "Smallest useful cache: "
         + (f"--cache-rows {smallest}" if smallest < features.rows else "--no-cache"),
         f"Load with --sharding {config.tables.sharding}:",
         *load_lines(placement, keys.in_each_table(min(batch, samples)), config.optimizer.kind),
-        f"The most on one of {ranks} ranks, " + ("with a GPU:" if on_gpu else "on CPUs:"),
+    ]
+    return _estimate(lines, config, need, _requests(need, at_start, counting, job), job)
+
+
+def plan_sessions(config: TrainConfig, job: PlanConfig) -> Estimate:
+    """An upper bound: every session counts as long, and every row as used."""
+    config, folder = config.pinned(job.ranks), config.dataset.location
+    if not isinstance(folder, Path) or task_of(folder) != config.task:
+        raise InputError(f"--dataset-dir holds no sessions. {TASKS[config.task].wanted_folder}")
+    span, on_gpu = config.sessions.max_session_length, config.device.device != "cpu"
+    days = open_days(folder, config.dataset, config.days, span, World.alone())
+    shape = shape_of(days, config.model.embedding_dim)
+    demand = session_demand(config, shape, engine_tables(shape, config.sessions), job.ranks)
+    sizing = size_for(config, demand, on_gpu, _room(config, job, on_gpu))
+    need = footprint(sizing.config, demand, on_gpu)
+    samples = [stage.splits["train"].rows for stage in days.stages]
+    steps = sum(-(-count // config.step_batch(job.ranks)) for count in samples)
+    lines = [
+        f"Training: {sum(samples):,} sequences of up to {span} events, {steps:,} steps an epoch",
+        f"Tables: {demand.rows:,} rows, for {shape.table_sizes[0] - shape.first_item:,} items",
+        f"Cache: {min(sizing.config.cache.total_slots(demand.rows), demand.rows):,} rows",
+        *_sizing_lines(config, sizing, job),
+    ]
+    return _estimate(lines, config, need, _requests(need, 0, 0, job), job)
+
+
+def _sizing_lines(config: TrainConfig, sizing: Sizing, job: PlanConfig) -> list[str]:
+    unsized = config.device.device != "cpu" and config.cache.is_auto and job.gpu_memory is None
+    advice = "A GPU may hold more. Give --gpu-memory to see what auto would take."
+    return [*sizing.lines, *[advice] * unsized]
+
+
+def _estimate(
+    opening: list[str],
+    config: TrainConfig,
+    need: Footprint,
+    sbatch: dict[str, object],
+    job: PlanConfig,
+) -> Estimate:
+    kept = config.checkpoints.kept_while_running + 1 + config.run.keeps_best
+    run_disk = kept * float(need.checkpoint.sum())
+    lines = [
+        *opening,
+        f"The most on one of {job.ranks} ranks, " + ("with a GPU:" if need.on_gpu else "on CPUs:"),
         f"  Device memory: {_shown(need.device.max())}",
         f"  Host memory: {_shown(need.host.max())}",
         f"  Local disk for --store-dir: {_shown(need.disk.max())}",

@@ -30,11 +30,13 @@ def make_plots(groups: list[Group]) -> dict[str, str]:
     losses = curves(lambda run: _by(run.log, "step", "loss"))
     aurocs = curves(lambda run: _by(run.validations, "step", "auroc"))
     recalls = curves(lambda run: _by(run.validations, "step", "recall@20"))
+    ndcgs = curves(lambda run: () if run.days else _by(run.validations, "step", "ndcg@10"))
     by_day = curves(lambda run: ((int(day), run.days[day].get("recall@20")) for day in run.days))
     plots = {
         "loss": _lines("Training loss", "step", losses),
         "auroc": _lines("Validation AUROC", "step", aurocs),
         "recall": _lines("Validation recall@20", "step", recalls),
+        "ndcg": _lines("Validation NDCG@10", "step", ndcgs),
         "recall_by_day": _lines(
             "Recall@20 by day", "day", [s for s in by_day if len(s.points) > 1]
         ),

@@ -31,6 +31,11 @@ def _validation(figure: str) -> Callable[[Run], Any]:
     return lambda run: dig(run.summary.get("val") or [{}, *run.validations][-1], figure)
 
 
+def _without_days(figure: Callable[[Run], Any]) -> Callable[[Run], Any]:
+    """Runs on day folders show the mean over their days instead."""
+    return lambda run: None if run.days else figure(run)
+
+
 def _scaled(value: float | None, unit: float) -> float | None:
     return None if value is None else value / unit
 
@@ -53,6 +58,9 @@ _FIGURES: dict[str, tuple[Callable[[Run], Any], str]] = {
     "test log loss": (lambda run: run.fact("test", "log_loss"), ".4f"),
     "recall@20": (lambda run: run.mean_over_days("recall@20"), ".4f"),
     "NDCG@20": (lambda run: run.mean_over_days("ndcg@20"), ".4f"),
+    "val NDCG@10": (_without_days(_validation("ndcg@10")), ".4f"),
+    "test recall@10": (_without_days(lambda run: run.fact("test", "recall@10")), ".4f"),
+    "test NDCG@10": (_without_days(lambda run: run.fact("test", "ndcg@10")), ".4f"),
     "samples/s": (samples_per_second, ",.0f"),
     "hit rate": (hit_rate, ".1%"),
     "memory GB": (lambda run: _scaled(run.fact("peak_memory_bytes"), 1e9), ",.2f"),

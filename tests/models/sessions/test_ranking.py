@@ -30,6 +30,7 @@ def rank(model, histories, k):
 def test_the_ranking_is_that_of_all_scores(objective, settings, items, monkeypatch):
     monkeypatch.setattr(ranking, "PIECE_ITEMS", 37)
     monkeypatch.setattr(ranking, "_QUERIES_AT_A_TIME", 3)
+    monkeypatch.setattr(ranking, "MOST_PAIRS", 8 * SPAN)
     model = small_model(items, objective=objective, dropout=0.5, **settings)
     histories = histories_of(random_sessions(7, shortest=1, longest=9), model.config)
     assert histories.lengths.max() == SPAN - 1
