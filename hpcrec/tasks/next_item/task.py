@@ -9,6 +9,7 @@ from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.sessions.columns import SCORING
 from hpcrec.data.sessions.config import DaysConfig
+from hpcrec.data.sessions.days import Days
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.keys import owners_of, pack_keys
 from hpcrec.embedding.table import Table
@@ -34,6 +35,11 @@ from hpcrec.tasks.next_item.records import newest_first, score_dtype, unpack
 from hpcrec.tasks.next_item.seen import SEEN
 from hpcrec.training.replica import Replica
 from hpcrec.training.task import Scores
+
+
+def shape_of(days: Days, embedding_dim: int) -> Shape:
+    records = days.records
+    return Shape(records.table_sizes, len(records.columns.numeric), embedding_dim, days.first_item)
 
 
 def engine_tables(shape: Shape, config: SessionConfig) -> list[Table]:

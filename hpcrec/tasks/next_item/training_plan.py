@@ -24,13 +24,12 @@ from hpcrec.data.sessions.days import open_days
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.sessions.model import Shape
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
 from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
 from hpcrec.tasks.next_item.export_data import of_days
 from hpcrec.tasks.next_item.seen import SeenReader
-from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training
+from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training, shape_of
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.logs import overview
 from hpcrec.training.memory.sizing import Sizing, size_here
@@ -67,8 +66,7 @@ class SessionTrainingPlan:
         self._config, self._world, self._epochs = config, world, config.run.epochs or 1
         span, least_sizes = config.sessions.max_session_length, earlier.get("table_sizes", ())
         self._days = days = open_days(folder, config.dataset, config.days, span, world, least_sizes)
-        sizes, numbers = days.records.table_sizes, len(days.records.columns.numeric)
-        self._shape = Shape(sizes, numbers, config.model.embedding_dim, days.first_item)
+        self._shape, sizes = shape_of(days, config.model.embedding_dim), days.records.table_sizes
         self.tables = engine_tables(self._shape, config.sessions)
         self.dense_table = 0 if config.sessions.softmax == "full" else None
         self._first = FirstRows.inherited(earlier, config.run.seed, sizes)

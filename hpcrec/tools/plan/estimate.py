@@ -9,13 +9,13 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.clicks.dataset import open_dataset
+from hpcrec.data.sessions.days import open_days
 from hpcrec.embedding.cache.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.config import Optimizer, RowLayout
 from hpcrec.embedding.placement import Placement
 from hpcrec.errors import InputError
 from hpcrec.tasks.click.demand import click_demand
 from hpcrec.tasks.click.feature_tables import FeatureTables
-from hpcrec.data.sessions.days import open_days
 from hpcrec.tasks.next_item.demand import session_demand
 from hpcrec.tasks.next_item.task import engine_tables, shape_of
 from hpcrec.tasks.registry import TASKS, task_of

@@ -65,7 +65,6 @@ def _implied(stored: RunFingerprint) -> RunFingerprint:
         **OptimizerConfig(stored["optimizer"], stored["learning_rate"]).identity(),
         **ScheduleConfig().identity(),
         "early_stopping": False,
-        "exclude_seen": False,
         "replicate_below": 0,
     }
 

@@ -33,7 +33,9 @@ def plain_hstu(model, tokens, barred):
     for layer in model.layers:
         normed = layer_norm(tokens, [WIDTH], eps=NORM_EPSILON)
         gate, *others = silu(layer.gate_query_key_value(normed)).chunk(4, 1)
-        bias = layer.distance_bias[torch.tensor([[SPAN - 1 + i - j for j in places] for i in places])]
+        bias = layer.distance_bias[
+            torch.tensor([[SPAN - 1 + i - j for j in places] for i in places])
+        ]
         heads = zip(*(values.chunk(HEADS, 1) for values in others), strict=True)
         attended = torch.cat([(silu(q @ k.T + bias) * ~barred / SPAN) @ v for q, k, v in heads], 1)
         tokens = tokens + layer.output(layer_norm(attended, [WIDTH], eps=NORM_EPSILON) * gate)

@@ -29,7 +29,10 @@ def values(folder, name="item_id"):
 
 def stored(folder, split, name="item_id"):
     """{user: raw values}"""
-    rows, raw = pq.read_table(folder / f"{split}.parquet").to_pydict(), values(folder, name)["value"]
+    rows, raw = (
+        pq.read_table(folder / f"{split}.parquet").to_pydict(),
+        values(folder, name)["value"],
+    )
     lists = ([raw[i] for i in ids] for ids in rows[f"{name}-list"])
     return dict(zip(rows["session_id"], lists, strict=True))
 
