@@ -25,6 +25,8 @@ Folder = str | os.PathLike[str]
 
 
 class CachedModule(torch.nn.Module):
+    """Tables whose rows are trained through one stand-in parameter."""
+
     _WEIGHT_NAME = "{}.weight"
 
     def __init__(

@@ -16,6 +16,8 @@ _NAME, _FORMAT, _VERSION = "checkpoint.json", "hpcrec-checkpoint", 3
 
 @dataclass(frozen=True)
 class Manifest:
+    """A checkpoint's run identity and training state, and the layout of its files."""
+
     identity: dict[str, Any]  # What a run must share with this one to go on from here.
     state: dict[str, Any]  # The training loop's own.
     layouts: list[TensorLayout]

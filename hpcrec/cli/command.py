@@ -11,6 +11,8 @@ Values = dict[str, Any]
 
 @dataclass(frozen=True)
 class Command:
+    """A subcommand: its help, its flags and the function that runs it."""
+
     name: str
     help: str
     usage: str

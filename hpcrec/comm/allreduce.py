@@ -13,6 +13,8 @@ Wait = Callable[[], object]
 
 
 class Allreduce:
+    """Starts a sum over the ranks, which goes on while the caller does other work."""
+
     def __init__(
         self,
         channel: Horovod | Group | None,

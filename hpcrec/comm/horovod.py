@@ -17,6 +17,8 @@ _stopped_for: list[str] = []  # Horovod crashes if it is started again after a s
 
 
 class Horovod(NamedTuple):
+    """A started Horovod, and whether it takes tensors on the device."""
+
     api: Any
     takes_device_tensors: bool
 

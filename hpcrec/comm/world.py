@@ -66,6 +66,8 @@ class _Alone:
 
 
 class World:
+    """This rank's place in the job, and the collectives over MPI."""
+
     def __init__(self, comm: "MPI.Intracomm", max_message_bytes: int = MAX_MESSAGE_BYTES) -> None:
         self._comm = comm
         self._thread = threading.local()

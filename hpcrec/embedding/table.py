@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Table:
+    """A table's size, its width and the range of its first values."""
+
     rows: int
     width: int
     scale: float | None = None  # First weights are within this of `centre`. None is TorchRec's.

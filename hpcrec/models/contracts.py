@@ -39,6 +39,8 @@ class Contract(Protocol):
 
 
 class ClickContract:
+    """A click model maps `Inputs` to the logits of each sample."""
+
     data, scored_in = "click data", torch.float32
 
     def __init__(self, features: Features) -> None:
@@ -92,6 +94,8 @@ class ClickContract:
 
 
 class SequenceContract:
+    """An encoder maps `SequenceInputs` to a state for each token."""
+
     data, scored_in = "sessions", torch.float64
 
     def __init__(self, features: SequenceFeatures) -> None:

@@ -15,6 +15,8 @@ from hpcrec.errors import JobError
 
 
 class PackWriter:
+    """Appends arrays to a pack."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._places: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
@@ -41,6 +43,8 @@ class PackWriter:
 
 
 class Pack:
+    """Reads slices of a pack's arrays."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 

@@ -29,12 +29,16 @@ class Stopped(Exception):
 
 
 class WorkItem(NamedTuple):
+    """A task: the file that it makes, its relative cost, and the call that makes it."""
+
     path: Path
     cost: float
     make: Callable[[], None]
 
 
 class Work:
+    """Runs this rank's share of each stage, and reports the progress."""
+
     def __init__(
         self, folder: Path, budget: Budget, world: World, check_lock: Callable[[], None]
     ) -> None:

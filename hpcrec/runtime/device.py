@@ -22,6 +22,8 @@ class Download(NamedTuple):
 
 
 class Device:
+    """A rank's GPU, or its CPU as a device whose copies and events cost nothing."""
+
     def __init__(
         self,
         target: torch.device,

@@ -28,6 +28,8 @@ class Pause(enum.IntEnum):
 
 
 class StopCoordinator:
+    """Turns signals, time limits and checkpoint intervals into pauses of all ranks."""
+
     def __init__(
         self,
         config: CheckpointConfig,

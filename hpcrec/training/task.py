@@ -23,6 +23,8 @@ class Evaluation(Protocol):
 
 
 class Task(Protocol):
+    """A model with its loss. It names a batch's keys, and the loop looks their rows up."""
+
     model: torch.nn.Module
     replica: Replica
     width: int  # Of the embedding rows.

@@ -31,6 +31,8 @@ _SECONDS_BETWEEN_TRIMS = 30
 
 @dataclass
 class Trainer:
+    """Runs a task's steps on the embedding engine and the dense optimizer."""
+
     task: Task
     engine: EmbeddingEngine
     dense: DenseOptimizer

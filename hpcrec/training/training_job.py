@@ -30,6 +30,8 @@ _FEW_ROWS = 1 << 17  # A default cache that borrows no more, as on small data, n
 
 
 class TrainingJob:
+    """Trains until the run ends or is stopped, and saves on the way."""
+
     def __init__(
         self,
         config: TrainConfig,

@@ -22,6 +22,8 @@ from hpcrec.data.loader.source import MOST_ROWS_AHEAD, PIECE_ROWS, Source
 
 
 class Reader:
+    """Gives each rank its share of every global batch."""
+
     def __init__(
         self, source: Source, split: str, config: ReaderConfig, seed: int, world: World
     ) -> None:

@@ -16,6 +16,8 @@ _MOST_RANDOM_GROUPS = 1 << 20
 
 
 class Source(Protocol):
+    """The rows of one split, as groups that any rank can decode."""
+
     dtype: np.dtype[Any]
     group_rows: Array
 
@@ -27,11 +29,15 @@ class Source(Protocol):
 
 
 class LabelledSource(Source, Protocol):
+    """A source that can give its labels without its features."""
+
     def labels(self, group: int) -> Iterator[Array]:
         """The group's labels alone, in order."""
 
 
 class FileSource(LabelledSource, Protocol):
+    """A source that reads click data from files."""
+
     schema: Schema
     paths: list[Path]
 

@@ -56,6 +56,8 @@ class RowTable(Protocol):
 
 
 class RowKernels(Protocol):
+    """One implementation of the gathers, sums and updates of rows."""
+
     name: str
     sorts: bool  # Whether they need an index's `order` and `starts`.
 

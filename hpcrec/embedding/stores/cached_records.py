@@ -13,6 +13,8 @@ from hpcrec.jit.prefetch import AHEAD, prefetch
 
 
 class Records(Protocol):
+    """Records of one size that can be read and written by number."""
+
     def read(self, places: Array, buffer: Array, slots: Array) -> None: ...
 
     def write(self, places: Array, buffer: Array, slots: Array) -> None: ...

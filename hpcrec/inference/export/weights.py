@@ -28,6 +28,8 @@ OWN_DATASET = "Give the dataset that it trained on in --dataset-dir."
 
 @dataclass(frozen=True)
 class Weights:
+    """All that a task hands to the writer of an exported model."""
+
     description: Description
     dense: dict[str, Array]
     # Takes a folder for temporary files. Gives each table's rows in pieces, to be taken in order.

@@ -13,6 +13,8 @@ from hpcrec.models.layers.mlp import Mlp, relu_layers
 
 
 class Dlrm(nn.Module):
+    """A bottom MLP over the numbers, an interaction of all vectors, and a top MLP."""
+
     def __init__(
         self, dense_features: int, sparse_features: int, config: DlrmConfig, labels: int = 1
     ) -> None:

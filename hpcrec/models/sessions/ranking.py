@@ -37,6 +37,8 @@ Scan = Callable[[Iterable[tuple[Array, Array]], Array, Array], Shortlist]
 
 
 class Catalogue(Protocol):
+    """The item table, as ranking needs it."""
+
     def rows(self, ids: Array) -> Array:
         """The item table's."""
 

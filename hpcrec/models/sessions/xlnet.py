@@ -14,6 +14,8 @@ NORM_EPSILON = 0.03  # Transformers4Rec's.
 
 
 class XLNet(nn.Module):
+    """Maps packed tokens to their states, with relative attention within each session."""
+
     sinusoids: torch.Tensor
 
     def __init__(self, features: SequenceFeatures, config: XlnetConfig) -> None:

@@ -61,6 +61,8 @@ def mark_for_training(
 
 
 class NextItemTask:
+    """A next-item model with its tables' keys and its loss."""
+
     def __init__(
         self,
         shape: Shape,

@@ -57,6 +57,8 @@ class _TrainingReader(Reader):
 
 
 class SessionTrainingPlan:
+    """The `TrainingPlan` for sessions."""
+
     sizing: Sizing
 
     def __init__(self, config: TrainConfig, world: World, earlier: RunFingerprint) -> None:

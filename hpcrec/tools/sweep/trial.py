@@ -16,6 +16,8 @@ from hpcrec.training.state.config_file import format_recipe
 
 @dataclass(frozen=True)
 class Trial:
+    """One combination of a sweep's values."""
+
     name: str
     ranks: int
     arguments: list[str]  # Of `train`.

@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 
 
 class Console:
+    """Shows progress on rank 0."""
+
     def __init__(self, is_root: bool) -> None:
         self._has_bar = is_root and output_is_terminal() and bool(importlib.util.find_spec("tqdm"))
         self._bar: Any = None
