@@ -13,7 +13,7 @@ FILLING = """
 import itertools, sys
 from hpcrec.cli.main import main
 from hpcrec.comm.launcher import launched_rank
-from hpcrec.training import fitting
+from hpcrec.training.memory import guard
 guard._SMALLEST_CULPRIT_BYTES = guard._SECONDS_BETWEEN_LOOKS = 0
 left = itertools.count(1 << 30, -(300 << 20) * launched_rank())
 guard.available_bytes = lambda: next(left)
