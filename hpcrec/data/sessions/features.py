@@ -21,7 +21,7 @@ from hpcrec.data.sessions.manifest import (
 DAY = 86_400 * 10**9  # Times are nanoseconds since 1970, in UTC.
 
 _THURSDAY = 4  # The first day of 1970, with Monday as 1.
-_WEEKDAY_SINES = np.sin(2 * np.pi * (np.arange(7) + _THURSDAY) / 7).round(12).astype(np.float32)
+WEEKDAY_SINES = np.sin(2 * np.pi * (np.arange(7) + _THURSDAY) / 7).round(12).astype(np.float32)
 
 
 class Clicks(NamedTuple):
@@ -117,7 +117,7 @@ def log_ages(times: Array, item_ids: Array, first_seen: Array) -> Array:
 
 
 def as_lists(encoded: Encoded, tables: Sequence[str], numeric: Sequence[DenseFeature]) -> pa.Table:
-    dated = [] if encoded.ages is None else [_WEEKDAY_SINES[encoded.times // DAY % 7], encoded.ages]
+    dated = [] if encoded.ages is None else [WEEKDAY_SINES[encoded.times // DAY % 7], encoded.ages]
     numbers = standardize(np.vstack([*dated, encoded.dense]), numeric)
     names = [*tables, *(feature.name for feature in numeric)]
     columns = [*(ids.astype(np.int32) for ids in encoded.ids), *numbers]

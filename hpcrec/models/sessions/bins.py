@@ -57,10 +57,7 @@ def lay_out(lengths: Array, queries: Array, span: int, causal: bool, device: Dev
     count = -(-(int(seats.max(initial=-1)) + 1) // span)
     owners = np.full(count * span, -1)  # Empty seats attend to each other, and are never read.
     owners[seats] = sessions
-    by_bin = device.put_index(owners).view(count, 1, span)
-    barred = by_bin[..., None] != by_bin[..., None, :]
-    if causal:
-        barred = barred | barred.new_ones(span, span).triu(1)
+    barred = barred_seats(device.put_index(owners).view(count, span), causal)
 
     def seated(tokens: torch.Tensor | None, taken: Array) -> BinPositions:
         occupants = np.zeros(count * span, np.int64)
@@ -71,6 +68,12 @@ def lay_out(lengths: Array, queries: Array, span: int, causal: bool, device: Dev
     if len(queries) == len(seats):
         return Bins(everyone, everyone, barred)
     return Bins(everyone, seated(device.put_index(queries), seats[queries]), barred)
+
+
+def barred_seats(owners: torch.Tensor, causal: bool) -> torch.Tensor:
+    """From the [bins, span] sessions that sit there to `Bins.barred`."""
+    barred, span = owners[:, None, :, None] != owners[:, None, None, :], owners.shape[1]
+    return barred | barred.new_ones(span, span).triu(1) if causal else barred
 
 
 @kernel

@@ -57,9 +57,9 @@ class NextItemModel(nn.Module):
         self.project = nn.Linear(features, width)
         self.mask = nn.Parameter(0.001 * torch.randn(1, width))
         causal = config.objective == "causal"
-        self._features = SequenceFeatures(width=width, max_length=span, causal=causal)
+        self.features = SequenceFeatures(width=width, max_length=span, causal=causal)
         self._encoder_name = "encoder" if encoder.is_users else encoder.name  # Of its tensors.
-        self.add_module(self._encoder_name, encoder.build(self._features, target))
+        self.add_module(self._encoder_name, encoder.build(self.features, target))
         self.output = nn.Linear(width, dim)
         # For each distance: a boost of the item there, and its weight in the query's vector.
         self.by_distance = nn.Linear(width, 2 * (2 * span - 1)) if config.session_items else None
@@ -80,34 +80,44 @@ class NextItemModel(nn.Module):
         items = self.comparable(rows[:, 0])
         inputs = SequenceInputs(
             packed=self._tokens(prompt, items, rows[:, 1:], device),
-            features=self._features,
+            features=self.features,
             host_lengths=prompt.lengths,
             queries=prompt.queries,
             device=device,
             draw=draw,
         )
-        states = inputs.of_queries(self.get_submodule(self._encoder_name)(inputs))
+        states = inputs.of_queries(self.sequence_encoder()(inputs))
         vectors = self.output(states).to(rows.dtype)
         if self.by_distance is None:
             none = np.empty((len(vectors), 0), np.int64)
-            return Answers(self._scaled(vectors), none, vectors.new_empty(none.shape))
+            return Answers(self.scaled(vectors), none, vectors.new_empty(none.shape))
         seen = prompt.seen(self.shape.first_item)
         by_distance = self.by_distance(states).to(rows.dtype)
         return self._with_own(vectors, by_distance, items, prompt.shown.ids[:, 0], seen, device)
 
+    def sequence_encoder(self) -> nn.Module:
+        return self.get_submodule(self._encoder_name)
+
+    def events(
+        self, items: torch.Tensor, sides: torch.Tensor, numbers: torch.Tensor | None
+    ) -> torch.Tensor:
+        """[..., dimension], [..., other tables, dimension] and [..., numbers] to [..., width]."""
+        # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
+        deviation = items.shape[-1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
+        features = [items / deviation, sides.flatten(-2)]
+        if self.numeric is not None:
+            features.append(self.numeric(numbers).relu())
+        return self.project(torch.cat(features, dim=-1)).relu()
+
     def _tokens(
         self, prompt: ModelInput, items: torch.Tensor, sides: torch.Tensor, device: Device
     ) -> torch.Tensor:
-        # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
-        deviation = items.shape[1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
-        features = [items / deviation, sides.flatten(1)]
-        if self.numeric is not None:
-            features.append(self.numeric(device.put(prompt.shown.numbers, items.dtype)).relu())
-        events = self.project(torch.cat(features, dim=1)).relu()
+        numbers = None if self.numeric is None else device.put(prompt.shown.numbers, items.dtype)
+        events = self.events(items, sides, numbers)
         sources = np.where(prompt.masks, len(events), np.cumsum(~prompt.masks) - 1)
         return torch.cat([events, self.mask]).index_select(0, device.put_index(sources))
 
-    def _scaled(self, vectors: torch.Tensor) -> torch.Tensor:
+    def scaled(self, vectors: torch.Tensor) -> torch.Tensor:
         scale = self.config.cosine_scale
         return scale * self.comparable(vectors) if scale else vectors
 
@@ -125,7 +135,7 @@ class NextItemModel(nn.Module):
         places = put(seen.queries * (2 * span - 1) + span - 1 + seen.distances)
         boosts, weights = by_distance.view(-1, 2).index_select(0, places).unbind(1)
         rows = items.index_select(0, put(seen.events))
-        vectors = self._scaled(vectors.index_add(0, queries, weights.exp()[:, None] * rows))
+        vectors = self.scaled(vectors.index_add(0, queries, weights.exp()[:, None] * rows))
         plain = (vectors.index_select(0, queries) * rows).sum(1)
         own_items = np.full((len(vectors), span), -1)
         own_items.flat[cells] = ids[seen.events]

@@ -97,9 +97,7 @@ class Recommender:
         with all its items, among zeros. They are then left out of the catalogue.
         """
         model = self._model
-        pieces = histories.in_pieces(MOST_PAIRS // model.config.max_session_length)
-        answers = [self._answers(piece, rows[events]) for piece, events in pieces]
-        vectors, own, own_scores = map(np.concatenate, zip(*answers, strict=True))
+        vectors, own, own_scores = self.answers(histories, rows)
         if seen is not None:
             own, own_scores = own[:, :0], own_scores[:, :0]
 
@@ -124,6 +122,13 @@ class Recommender:
         ids, scores = _best(np.hstack([listed, own]), np.hstack([exact(listed), own_scores]), k)
         totals = np.logaddexp.reduce(np.column_stack([own_scores, others.log_totals]), axis=1)
         return Ranking(ids, scores, totals, score_of)
+
+    def answers(self, histories: Sessions, rows: torch.Tensor) -> tuple[Array, Array, Array]:
+        """The fields of `Answers`, on the host. Takes what `rank` does."""
+        pieces = histories.in_pieces(MOST_PAIRS // self._model.config.max_session_length)
+        answers = [self._answers(piece, rows[events]) for piece, events in pieces]
+        vectors, own, own_scores = map(np.concatenate, zip(*answers, strict=True))
+        return vectors, own, own_scores
 
     def _answers(self, histories: Sessions, rows: torch.Tensor) -> tuple[Array, Array, Array]:
         prompt = ModelInput.next_item(histories, causal=self._model.config.objective == "causal")
