@@ -82,6 +82,13 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
+def flat(figures, path=()):
+    """For pytest.approx, which takes no nested dictionaries."""
+    if not isinstance(figures, dict):
+        return {path: figures}
+    return {k: v for name, own in figures.items() for k, v in flat(own, (*path, name)).items()}
+
+
 def losses(folder):
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     return np.array([json.loads(line)["loss"] for line in lines])

@@ -30,8 +30,9 @@ class Description:
     checksums: dict[str, int] = field(default_factory=dict)  # By file. A model may have none.
 
     def write(self, folder: Path) -> None:
-        # A reader of version 1 would take any model for the default one.
-        written = _FORMAT if NAME in self.settings else _FORMAT._replace(version=1)
+        # A reader of version 1 would take any model for the default one, with one label.
+        is_newer = len(self.features.get("labels", ())) > 1 or self.features.get("histories")
+        written = _FORMAT if NAME in self.settings or is_newer else _FORMAT._replace(version=1)
         written.write(folder / DESCRIPTION, self)
 
 

@@ -42,9 +42,17 @@ class RunConfig(Options):
     )
     early_stopping_patience: int | None = option(
         None,
-        "end after this many validations without a better AUROC, or NDCG@10 for sessions, and "
-        "keep and test the best step",
+        "end after this many validations without a better figure in --watch, and keep and test "
+        "the best step",
         at_least=1,
+    )
+    watch: str | None = option(
+        None,
+        "the metric that early stopping and plateaus follow, such as gauc, log_loss, or for "
+        "another label than the first auroc:bought (default: auroc, or ndcg@10 for sessions)",
+    )
+    label_weights: tuple[float, ...] | None = option(
+        None, "what each label's loss counts for (default: 1 each)", at_least=0, at_most=1e6
     )
     seed: int = option(
         0, "seed of the first weights and the shuffle", at_least=0, at_most=2**63 - 1

@@ -19,9 +19,15 @@ class Watch:
     title: str = "AUROC"
     higher_is_better: bool = True
     first_epoch: int = 1  # Earlier validations do not count.
+    label: str | None = None  # If the figure stands under that label.
+
+    def figure(self, validation: Validation) -> Any:
+        """None where it is undefined."""
+        own = validation.get("labels", {}).get(self.label, {}) if self.label else validation
+        return own.get(self.metric)
 
     def merit(self, validation: Validation) -> float:
-        return validation[self.metric] if self.higher_is_better else -validation[self.metric]
+        return float(self.figure(validation)) * (1 if self.higher_is_better else -1)
 
 
 @dataclass
@@ -76,7 +82,8 @@ class Position:
         best = self.best()
         if best is not None and self.validated_step == steps:
             defined, patience = self._defined(), config.early_stopping_patience
-            if config.target_auroc is not None and defined[-1]["auroc"] >= config.target_auroc:
+            auroc, target = self.history[-1].get("auroc"), config.target_auroc
+            if target is not None and auroc is not None and auroc >= target:
                 return "target_auroc"
             if patience is not None and len(defined) - defined.index(best) > patience:
                 return "early_stopping"
@@ -88,7 +95,7 @@ class Position:
 
     def _defined(self) -> list[Validation]:
         watched = (one for one in self.history if one.get("epoch", 1) >= self.watch.first_epoch)
-        return [one for one in watched if one.get(self.watch.metric) is not None]
+        return [one for one in watched if self.watch.figure(one) is not None]
 
 
 def figures_of(validation: Validation) -> Metrics:

@@ -1,11 +1,15 @@
+import argparse
 import dataclasses
+import logging
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from hpcrec.cli.command import Command, Values
 from hpcrec.cli.flags import Parser, add_flags, as_path, build
 from hpcrec.comm import launcher
 from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, SessionLogConfig
+from hpcrec.data.raw.ranking_config import RankingConfig
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
 from hpcrec.options import flag
@@ -13,11 +17,24 @@ from hpcrec.runtime.imports import heavy_imports
 from hpcrec.runtime.signals import noting_signals
 from hpcrec.schema import SPLITS
 
+logger = logging.getLogger(__name__)
+
 _SESSION_LAYOUTS = ("yoochoose", "sessions")
 _LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
+_COLUMN_FLAGS = ("label", "dense", "categorical", "multi_hot", "history", "keep")
+
+
+class _KeepsTheLast(argparse.Action):
+    """As argparse does, and notes the flags that lost a value so."""
+
+    def __call__(self, parser: Any, values: Any, value: Any, option_string: Any = None) -> None:
+        if self.dest in _COLUMN_FLAGS and getattr(values, self.dest, value) != value:
+            values.repeated = {*getattr(values, "repeated", ()), self.dest}
+        setattr(values, self.dest, value)
 
 
 def _add_arguments(parser: Parser) -> None:
+    parser.register("action", None, _KeepsTheLast)
     parser.add_argument(
         "layout", nargs="?", metavar="LAYOUT", help=f"of the logs: {', '.join(_LAYOUTS)}"
     )
@@ -34,13 +51,18 @@ def _add_arguments(parser: Parser) -> None:
             metavar="FILES",
             help=f"logs that come split: the files or folders of the {split} rows",
         )
-    for config in (PrepareConfig, ColumnsConfig, SessionLogConfig, JobConfig):
+    for config in (PrepareConfig, ColumnsConfig, RankingConfig, SessionLogConfig, JobConfig):
         add_flags(parser, config)
 
 
 def _run(values: Values) -> int:
     layout, inputs = _layout_and_inputs(values)
-    config, columns = build(PrepareConfig, values), build(ColumnsConfig, values)
+    for name in map(flag, sorted(values.get("repeated", ()))):
+        logger.warning(
+            f"{name} is given twice, and only the last counts. For several columns, give it once "
+            f"with commas: {name} a,b."
+        )
+    config, columns = build(PrepareConfig, values), build(RankingConfig, values)
     job_config, log = build(JobConfig, values), build(SessionLogConfig, values)
     sessions = _is_for_sessions(layout, config.extend, values)
     with noting_signals():

@@ -14,7 +14,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.data.clicks.interleaving import Interleaver
 from hpcrec.data.clicks.values import first_fault
 from hpcrec.errors import InputError
-from hpcrec.schema import LABEL, Schema
+from hpcrec.schema import GROUP, LABEL, SEGMENT, WEIGHT, Schema
 
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
 _LISTS = (pa.types.is_list, pa.types.is_large_list, pa.types.is_fixed_size_list)
@@ -30,8 +30,14 @@ class Columns:
         self._fields: dict[str, list[pa.Field]] = {}
         for field in found:
             self._fields.setdefault(field.name.strip().lower(), []).append(field)
-        wanted = (LABEL, *schema.dense, *schema.categorical)
+        lists = schema.features[0 if schema.bag_sizes else len(schema.categorical) :]
+        widths = zip(schema.features, schema.feature_widths, strict=True)
+        self._bag_sizes = {name: width for name, width in widths if name in lists}
+        wanted = (*schema.label_columns, *schema.dense, *schema.features, *schema.metric_columns)
         self.names = {name: self._locate(name, found) for name in wanted}
+        # The kernels take no nulls, which several labels may have, and only numbers and ids.
+        self.apart = (*schema.label_columns * (len(schema.labels) > 1), *schema.metric_columns)
+        self._interleaved = {n: stored for n, stored in self.names.items() if n not in self.apart}
         numbered = r"[ic]\d+" if {"I1", "C1"} & set(wanted) else r"(int|cat)_\d+"
         for name in sorted(self._fields.keys() - {name.lower() for name in wanted}):
             if re.fullmatch(numbered, name):
@@ -40,18 +46,37 @@ class Columns:
                     f"{len(schema.dense)} numeric and {len(schema.categorical)} categorical ones."
                     " Drop that column."
                 )
-        self.limits = {LABEL: 2, **dict(zip(schema.categorical, schema.table_sizes, strict=True))}
-        self._bag_sizes = dict(zip(schema.categorical, schema.bag_sizes, strict=False))
+        sizes = (schema.table_sizes[table] for table in schema.feature_tables)
+        self.limits = {LABEL: 2, **dict(zip(schema.features, sizes, strict=True))}
         self._interleavers: list[Interleaver] = []
 
     def decode(self, batch: pa.RecordBatch, first_row: int) -> Array:
         samples = np.empty(batch.num_rows, self._dtype)
+        for place, name in enumerate(self.apart):
+            target = samples[name] if name in (WEIGHT, GROUP, SEGMENT) else samples[LABEL][:, place]
+            target[:] = self._apart(batch[self.names[name]], name, first_row)
         with suppress(InputError):  # An earlier column may have a fault too.
             if self._fill(samples, batch, self._interleaver(batch).unreadable, first_row):
                 return samples
         good = self._fill(samples, batch, self.names.values(), first_row)  # Names the first fault.
         assert good
         return samples
+
+    def _apart(self, column: pa.Array, name: str, first_row: int) -> Array:
+        values: Array = column.to_numpy(zero_copy_only=False)
+        if name == GROUP:
+            good = np.full(len(values), values.dtype == np.int64)
+        elif name == WEIGHT:
+            good = (values >= 0) & (values <= np.finfo(np.float32).max)
+        elif name == SEGMENT:
+            good = (values >= 0) & (values < len(self._schema.segments))
+        else:
+            values = values.astype(np.float32)
+            good = (values == 0) | (values == 1) | np.isnan(values)
+        if not good.all():
+            row = int(good.argmin())
+            self._refuse(first_row + row, f"{name} is {values[row]}. Prepare the dataset again.")
+        return values
 
     def _fill(
         self, samples: Array, batch: pa.RecordBatch, slow: Collection[str], first_row: int
@@ -60,15 +85,15 @@ class Columns:
         if slow:
             columns = [
                 self._plain(batch[stored], name, first_row) if stored in slow else batch[stored]
-                for name, stored in self.names.items()
+                for name, stored in self._interleaved.items()
             ]
-            batch = pa.record_batch(columns, list(self.names.values()))
+            batch = pa.record_batch(columns, list(self._interleaved.values()))
         return self._interleaver(batch).fill(samples, batch)
 
     def _interleaver(self, batch: pa.RecordBatch) -> Interleaver:
         found = batch.schema
         if not (known := next((one for one in self._interleavers if one.found == found), None)):
-            known = Interleaver(self._schema, found, list(self.names.values()))
+            known = Interleaver(self._schema, found, list(self._interleaved.values()))
             self._interleavers.append(known)
         return known
 
@@ -82,7 +107,7 @@ class Columns:
                 f"{', '.join(found.names[:45])}."
             )
         field, kind = matches[0], matches[0].type
-        if schema.bag_sizes and name in schema.categorical and is_list(kind):
+        if name in self._bag_sizes and is_list(kind):
             kind = kind.value_type
         if not any(is_kind(kind) for is_kind in _NUMERIC):
             raise InputError(

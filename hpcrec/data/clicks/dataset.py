@@ -1,14 +1,17 @@
 """Opens what there is to train on, stored or random, and applies the flags that change it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+
+import pyarrow as pa
 
 from hpcrec.comm.world import World
 from hpcrec.data.clicks import frequencies
 from hpcrec.data.clicks.frequencies import Frequencies
 from hpcrec.data.clicks.layouts import Stored, open_stored
 from hpcrec.data.clicks.multi_hot import MultiHot, MultiHotSource
+from hpcrec.data.clicks.parquet import ParquetSource
 from hpcrec.data.clicks.petastorm_source import require_petastorm
 from hpcrec.data.clicks.undersampling import UndersampledSource
 from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
@@ -26,6 +29,8 @@ class Dataset:
     most_frequent: Callable[[int], Frequencies]
     # Collective. Of the `encoding` and the `training_files`; a copy of the dataset has the same.
     digests: Callable[[], dict[str, str | None]]
+    # The schema's kept columns of a held-out split, in the order of its rows.
+    kept: Callable[[str], Iterator[pa.RecordBatch]]
 
 
 def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
@@ -37,8 +42,14 @@ def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: 
     else:
         stored = open_stored(config.location, config, reader, world)
     identify = partial(digests, stored.manifest, stored.training_files, world)
-    dataset = Dataset(stored.schema, {**stored.splits}, stored.most_frequent, identify)
+    kept = partial(_kept, stored)
+    dataset = Dataset(stored.schema, {**stored.splits}, stored.most_frequent, identify, kept)
     if (rate := config.undersampling_rate) is not None and rate < 1:
+        if stored.schema.logits_shape:
+            raise InputError(
+                "--undersampling-rate drops rows by one label, which would skew the others. Leave "
+                "it out, and give --label-weights to stress a rare label."
+            )
         dataset.splits["train"] = UndersampledSource(stored.splits["train"], rate, seed, world)
         dataset = replace(dataset, digests=partial(amended, identify, "training_files", rate))
     if config.multi_hot_sizes is not None:
@@ -47,12 +58,18 @@ def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: 
     return dataset
 
 
+def _kept(stored: Stored, split: str) -> Iterator[pa.RecordBatch]:
+    source = stored.splits[split]
+    return source.kept() if isinstance(source, ParquetSource) and stored.schema.kept else iter(())
+
+
 def _with_bags(one_hot: Dataset, bags: MultiHot) -> Dataset:
     return Dataset(
         bags.schema,
         {split: MultiHotSource(source, bags) for split, source in one_hot.splits.items()},
         lambda limit: bags.frequencies(one_hot.most_frequent(limit), limit),
         partial(amended, one_hot.digests, "encoding", [bags.schema.bag_sizes, bags.distribution]),
+        one_hot.kept,
     )
 
 

@@ -36,7 +36,7 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class Interleaver:
-    """For batches of one Arrow schema. `names` are the label's, numbers' and features' in it."""
+    """For batches of one Arrow schema. `names` are a lone label's, numbers' and features'."""
 
     def __init__(self, schema: Schema, found: pa.Schema, names: list[str]) -> None:
         self.found = found
@@ -65,7 +65,7 @@ def _kind(found: pa.DataType) -> int:
 
 
 def _targets(schema: Schema) -> Array:
-    """For the label, each number and each feature: its place, its limit or 0, and its bag size.
+    """For a lone label, each number and each feature: its place, its limit or 0, and its bag size.
 
     A place counts values from the record's start. The bag size of a label or a number is 0.
     """
@@ -73,10 +73,11 @@ def _targets(schema: Schema) -> Array:
     label, dense, ids = (
         dtype.fields[name][1] // dtype[name].base.itemsize for name in ("label", "dense", "ids")
     )
-    features = zip(schema.id_columns, schema.table_sizes, strict=True)
+    sizes = (schema.table_sizes[table] for table in schema.feature_tables)
+    features = zip(schema.id_columns, sizes, strict=True)
     return np.array(
         [
-            (label, 2, 0),
+            *[(label, 2, 0)] * (len(schema.labels) == 1),
             *((dense + number, 0, 0) for number in range(len(schema.dense))),
             *((ids + bag.start, size, bag.stop - bag.start) for bag, size in features),
         ],

@@ -1,12 +1,14 @@
 """The layout of a prepared dataset, and the manifest that describes it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hpcrec.errors import InputError
-from hpcrec.schema import SPLITS, Schema
+from hpcrec.options import restored
+from hpcrec.schema import LABEL, SPLITS, Schema
 from hpcrec.storage.versioned import Format
 
 MANIFEST = "manifest.json"
@@ -19,8 +21,8 @@ RESERVED_IDS = 2
 
 PREPARE_AGAIN = "Prepare the dataset again, or move the file away if another tool wrote it."
 
-_FORMAT = Format("hpcrec-dataset", 2, PREPARE_AGAIN)
-_SINCE_VERSION_2 = ("reading", "hash_buckets", "extends", "statistics")
+_FORMAT = Format("hpcrec-dataset", 3, PREPARE_AGAIN)
+_LATER_KEYS = ("reading", "hash_buckets", "extends", "statistics", "columns")
 
 
 @dataclass(frozen=True)
@@ -60,19 +62,28 @@ class Manifest:
     # no longer go by falling count.
     extends: list[list[int]] = field(default_factory=list)
     statistics: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)  # The rest of the schema's fields.
 
     @property
     def schema(self) -> Schema:
-        bags = [feature.bag_size for feature in self.categorical]
-        return Schema(
-            dense=tuple(feature.name for feature in self.dense),
-            categorical=tuple(feature.name for feature in self.categorical),
-            table_sizes=tuple(feature.size for feature in self.categorical),
-            bag_sizes=tuple(size or 1 for size in bags) if any(bags) else (),
-        )
+        columns = self.columns or {"labels": [self.reading.get("label", LABEL)]}
+        return schema_of(self.dense, self.categorical, columns)
 
     def write(self, folder: Path) -> None:
         _FORMAT.write(folder / MANIFEST, self)
+
+
+def schema_of(
+    dense: Sequence[DenseFeature], tables: Sequence[CategoricalFeature], columns: dict[str, Any]
+) -> Schema:
+    bags = [feature.bag_size for feature in tables]
+    features = {
+        "dense": [feature.name for feature in dense],
+        "categorical": [feature.name for feature in tables],
+        "table_sizes": [feature.size for feature in tables],
+        "bag_sizes": [size or 1 for size in bags] if any(bags) else [],
+    }
+    return restored(Schema, columns | features)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -96,7 +107,7 @@ def _restored(content: dict[str, Any]) -> Manifest:
         freq_threshold=content["freq_threshold"],
         max_size=content["max_size"],
         splits={name: [Part(**part) for part in content["splits"][name]] for name in SPLITS},
-        **{name: content[name] for name in _SINCE_VERSION_2 if name in content},
+        **{name: content[name] for name in _LATER_KEYS if name in content},
     )
 
 

@@ -21,7 +21,7 @@ from hpcrec.schema import Schema
 
 class MultiHot:
     def __init__(self, one_hot: Schema, sizes: tuple[int, ...], distribution: str) -> None:
-        if one_hot.bag_sizes:
+        if one_hot.bag_sizes or one_hot.histories:
             raise InputError("The dataset has multi-hot features already. Drop --multi-hot-sizes.")
         if len(sizes) != len(one_hot.categorical):
             raise InputError(
@@ -35,7 +35,7 @@ class MultiHot:
 
     def expand(self, one_hot: Array) -> Array:
         samples = np.empty(len(one_hot), self.dtype)
-        for field in ("position", "label", "dense"):
+        for field in ("position", "label", "dense", *self.schema.metric_columns):
             samples[field] = one_hot[field]
         _derive(one_hot["ids"], self._tables, self.distribution == "pareto", samples["ids"])
         return samples

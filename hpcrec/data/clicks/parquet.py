@@ -50,6 +50,15 @@ class ParquetSource:
             for batch in self._batches(path, file, index, [columns.names[LABEL]]):
                 yield batch.column(0).to_numpy(zero_copy_only=False)
 
+    def kept(self) -> Iterator[pa.RecordBatch]:
+        """The schema's kept columns, of all rows in order."""
+        names = list(self.schema.kept_columns)
+        for path in self.paths:
+            with reading(path), open_parquet(path) as file:
+                if not set(names) <= set(file.schema_arrow.names):
+                    raise InputError(f"{path} lacks its kept columns. Prepare the dataset again.")
+                yield from file.iter_batches(PIECE_ROWS, columns=names, use_threads=False)
+
     @contextmanager
     def _borrowed(self, path: Path) -> Iterator[tuple[pq.ParquetFile, Columns]]:
         """An open file serves one reader at a time."""
@@ -83,7 +92,8 @@ class ParquetSource:
         """The rows in each row group. Bad values that the footer shows fail now, not hours in."""
         with self._borrowed(path) as (file, columns):
             metadata, schema = file.metadata, file.schema
-        limits = {name: columns.limits.get(key) for key, name in columns.names.items()}
+        names = {key: name for key, name in columns.names.items() if key not in columns.apart}
+        limits = {name: columns.limits.get(key) for key, name in names.items()}
         leaves = [
             (i, limits[name], leaf.max_repetition_level > 0)
             for i, leaf in enumerate(map(schema.column, range(len(schema))))

@@ -8,6 +8,7 @@ from hpcrec.data.clicks.manifest import RESERVED_IDS
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
+from hpcrec.schema import NO_GROUP
 
 
 def bucket_names(values: Cells, table_size: int) -> pa.Array:
@@ -16,6 +17,11 @@ def bucket_names(values: Cells, table_size: int) -> pa.Array:
         _buckets(*values, table_size - RESERVED_IDS), mask=values.starts == values.ends
     )
     return buckets.cast(pa.large_string()).fill_null("")
+
+
+def hashes_of(values: Cells) -> Array:
+    """Of 63 bits, so that distinct values all but never meet. NO_GROUP for an empty one."""
+    return np.where(values.starts == values.ends, NO_GROUP, 1 + _buckets(*values, (1 << 63) - 1))
 
 
 @kernel

@@ -14,6 +14,7 @@ from hpcrec.data.raw.pieces import Column, RawBlock
 from hpcrec.data.raw.text.cells import Cells, Spelling, as_hex, lowered
 from hpcrec.data.raw.text.lists import split_lists
 from hpcrec.errors import InputError
+from hpcrec.schema import MISSING_LABEL
 
 _LARGEST = float(np.finfo(np.float32).max)
 _EXACT_FLOATS = {16: 1 << 11, 32: 1 << 24, 64: 1 << 53}
@@ -62,11 +63,20 @@ class BlockReader:
             fault = f"{self._names[index]} is {text[:40]!r}{rest}"
             self.faults.setdefault(int(self._block.row_lines[row]), fault)
 
-    def labels(self, index: int) -> Array:
+    def labels(self, index: int, may_miss: bool = False) -> Array:
+        """0 or 1, or with `may_miss` also MISSING_LABEL."""
         labels = self._numbers(index)
-        wrong = np.flatnonzero((labels != 0) & (labels != 1))
-        self.refuse(index, wrong, ", not 0 or 1. Mend or remove the row.")
-        return (labels == 1).astype(np.int8)
+        missing = may_miss and np.isnan(self._spelling.without_sentinels(labels))
+        wrong = np.flatnonzero(~((labels == 0) | (labels == 1) | missing))
+        self.refuse(index, wrong, _not_a_label)
+        return np.where(missing, MISSING_LABEL, labels == 1).astype(np.int8)
+
+    def unchanged(self, index: int) -> pa.Array:
+        """As the file has it. An empty cell of text is null."""
+        column = self._column(index)
+        if isinstance(column, Cells):
+            column = pc.if_else(column.starts < column.ends, column.to_arrow(), None)
+        return column.cast(pa.string()) if pa.types.is_large_string(column.type) else column
 
     def numbers(self, index: int, whole: bool = False) -> Array:
         """NaN where missing."""
@@ -88,8 +98,10 @@ class BlockReader:
             )
         return self._values(index, column, None)
 
-    def bags(self, index: int, separator: str | None, most: int | None) -> RawLists:
-        """Without missing values, and with at most the `most` first ones."""
+    def bags(
+        self, index: int, separator: str | None, most: int | None, last: bool = False
+    ) -> RawLists:
+        """Without missing values, and with at most the `most` first or `last` ones."""
         column, rows = self._column(index), len(self._block.row_lines)
         if isinstance(column, Cells) or not pa.types.is_nested(column.type):
             column = self._lists(index, self._text(index, column, None), separator)
@@ -104,6 +116,7 @@ class BlockReader:
             self.refuse(index, np.flatnonzero(sizes > MAX_BAG_SIZE), problem)
             return RawLists(values.take(kept), sizes)
         places = np.arange(len(kept)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        places = np.repeat(sizes - 1, sizes) - places if last else places
         return RawLists(values.take(kept[places < most]), np.minimum(sizes, most))
 
     def _column(self, index: int) -> Column:
@@ -200,6 +213,12 @@ _NOT_WHOLE = (
     ", not a whole number. Write it as 1382 or 1382.0, without thousands separators; 1382,0 needs "
     "--decimal-comma. If the log is already encoded, give it to `hpcrec train --dataset-dir`."
 )
+
+
+def _not_a_label(text: str) -> str:
+    is_word = re.search(r"[^\d\s.,+-]", text)
+    advice = " If the labels are text, give --label COLUMN=POSITIVE_VALUE." if is_word else ""
+    return f", not 0 or 1. Mend or remove the row.{advice}"
 
 
 def _not_a_number(text: str) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.data.raw.columns import BlockReader, RawLists
 from hpcrec.data.raw.fields import Fields
+from hpcrec.data.raw.outcomes import OutcomeReader, Outcomes
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.errors import InputError
@@ -14,11 +15,17 @@ from hpcrec.errors import InputError
 
 @dataclass(frozen=True)
 class RawRows:
-    labels: Array | None  # None if the log has none.
+    outcomes: Outcomes | None  # None if the log has no labels.
     dense: Array  # [features, rows], NaN where missing
     categorical: list[Cells]  # Empty where missing
     multi_hot: list[RawLists]
+    histories: list[RawLists]
     faults: dict[int, str]  # By line of the block
+
+    @property
+    def labels(self) -> Array | None:
+        """The first label's."""
+        return None if self.outcomes is None else self.outcomes.labels[0]
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -29,32 +36,37 @@ class RowReader:
         """`places` are the layout's, by which a log without a header has its columns named."""
         self._fields = fields
         self._spelling = Spelling(fields.missing_values, fields.decimal_comma)
-        self._names = ["the label", *fields.columns[1:]]
+        self._names = [fields.label if fields.more_labels else "the label", *fields.all_columns[1:]]
         for i, place in enumerate((places or ())[: len(self._names)]):
             self._names[i] += "" if place is None else f" (column {place + 1})"
+        self._outcomes = OutcomeReader(fields, self._reader_of)
 
     def read(self, block: RawBlock) -> RawRows:
-        """The block starts with the fields' columns."""
-        fields, public = self._fields, self._fields.is_public
-        reader = BlockReader(
-            block,
-            self._names,
-            self._spelling,
-            lower_case=public or fields.ignore_case,
-            hexadecimal=fields.source == "criteo",
-        )
+        """The block starts with the fields' `all_columns`, or without a label their `columns`."""
+        fields, public, reader = self._fields, self._fields.is_public, self._reader_of(block)
         indices = iter(range(1, len(fields.columns)))
-        labels = None if block.columns[0] is None else reader.labels(0)
+        outcomes = None if block.columns[0] is None else self._outcomes.read(reader)
         dense = np.empty((len(fields.dense), len(block.row_lines)))
         for numbers in dense:
             numbers[:] = reader.numbers(next(indices), whole=public)
         categorical = [reader.values(next(indices)) for _ in fields.categorical]
-        bags = [reader.bags(i, fields.list_separator, fields.max_bag_size) for i in indices]
+        separator, most = fields.list_separator, fields.max_bag_size
+        bags = [reader.bags(next(indices), separator, most) for _ in fields.multi_hot]
+        histories = [reader.bags(i, separator, fields.history_length, last=True) for i in indices]
         if (good := reader.good_rows()) is not None:
-            labels, dense = None if labels is None else labels[good], dense[:, good]
+            outcomes, dense = outcomes and outcomes.take(good), dense[:, good]
             categorical = [cells.take(good) for cells in categorical]
-            bags = [feature.take(good) for feature in bags]
-        return RawRows(labels, dense, categorical, bags, reader.faults)
+            bags, histories = ([one.take(good) for one in lists] for lists in (bags, histories))
+        return RawRows(outcomes, dense, categorical, bags, histories, reader.faults)
+
+    def _reader_of(self, block: RawBlock) -> BlockReader:
+        return BlockReader(
+            block,
+            self._names,
+            self._spelling,
+            lower_case=self._fields.is_public or self._fields.ignore_case,
+            hexadecimal=self._fields.source == "criteo",
+        )
 
 
 def refuse_faults(block: RawBlock, faults: dict[int, str], advice: str = "") -> None:

@@ -1,6 +1,7 @@
 """A chunk of a click log: its rows, with values as codes into the chunk's own sorted values."""
 
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from hpcrec.arrays import Array
 from hpcrec.data.raw.buckets import bucket_names
 from hpcrec.data.raw.dense import scale
 from hpcrec.data.raw.fields import Fields
+from hpcrec.data.raw.outcomes import Outcomes
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.layout import Layout
 from hpcrec.jit import kernel
+from hpcrec.prepare.clicks.outcomes import nbytes_of, write_outcomes
 from hpcrec.prepare.moments import Moments
 from hpcrec.prepare.pack import Pack, PackWriter, narrowed
 from hpcrec.prepare.vocabulary.interner import Interner
@@ -37,10 +40,13 @@ class ClickCollector:
         self._encoding, fields = encoding, encoding.fields
         self._reader = RowReader(fields, None if layout.header else layout.places)
         self._interners = [Interner() for _ in fields.tables]
-        self._labels: list[Array] = []
+        self._outcomes: list[Outcomes] = []
         self._dense: list[Array] = []
         self._codes: list[list[Array]] = [[] for _ in fields.tables]
         self._bag_sizes: list[list[Array]] = [[] for _ in fields.multi_hot]
+        # A history's values are numbered and counted along with its candidate's.
+        self._history_codes: list[list[Array]] = [[] for _ in fields.histories]
+        self._history_sizes: list[list[Array]] = [[] for _ in fields.histories]
         self._row_bytes = 0
 
     @property
@@ -49,49 +55,58 @@ class ClickCollector:
 
     @property
     def is_empty(self) -> bool:
-        return not self._labels
+        return not self._outcomes
 
     def add(self, block: RawBlock) -> dict[int, str]:
         rows = self._reader.read(block)
-        assert rows.labels is not None
+        assert rows.outcomes is not None
+        self._outcomes.append(rows.outcomes)
+        self._row_bytes += nbytes_of(rows.outcomes)
+        shared = zip(self._encoding.fields.history_tables, rows.histories, strict=True)
         values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
         arrays = [
-            rows.labels,
             scale(rows.dense, self._encoding.dense_steps),
             *map(Interner.encode, self._interners, values),
-            *(bags.sizes for bags in rows.multi_hot),
+            *(self._interners[table].encode(lists.values) for table, lists in shared),
+            *(lists.sizes for lists in (*rows.multi_hot, *rows.histories)),
         ]
-        for held, array in zip(
-            (self._labels, self._dense, *self._codes, *self._bag_sizes), arrays, strict=True
-        ):
+        codes, sizes = self._codes + self._history_codes, self._bag_sizes + self._history_sizes
+        for held, array in zip((self._dense, *codes, *sizes), arrays, strict=True):
             held.append(array)
             self._row_bytes += array.nbytes + 128
         return rows.faults
 
     def write(self, pack: PackWriter) -> tuple[int, Any]:
-        labels, notes = np.concatenate(self._labels), _empty_notes()
-        pack.add("labels", labels)
-        notes["clicks"] = int(labels.sum(dtype=np.int64))
-        for feature in range(len(self._encoding.fields.dense)):
+        fields, rows = self._encoding.fields, sum(block.shape[1] for block in self._dense)
+        notes = _empty_notes() | write_outcomes(self._outcomes, fields, pack)
+        histories = [np.concatenate(self._history_codes.pop(0)) for _ in fields.histories]
+        for feature in range(len(fields.dense)):
             pack.add("dense", numbers := np.concatenate([block[feature] for block in self._dense]))
             notes["moments"].append(Moments.of(numbers))
-        while self._interners:
+        for table in range(len(fields.tables)):
             values = self._interners.pop(0).values()
             if buckets := self._encoding.hash_buckets:
                 values = bucket_names(Cells.of(values), buckets).cast(values.type)
             values, places = sorted_distinct(values)
             codes = np.concatenate(self._codes.pop(0))
             counts = _renumber_and_count(codes, places, len(values))
+            for own in compress(histories, map(table.__eq__, fields.history_tables)):
+                counts += _renumber_and_count(own, places, len(values))
             pack.add("codes", narrowed(codes, len(values)))
             pack.add_strings("values", values)
-            pack.add("counts", narrowed(counts, len(codes)))
+            pack.add("counts", narrowed(counts, len(codes) + sum(map(len, histories))))
             notes["values"].append((len(values), values.nbytes))
         for sizes in map(np.concatenate, self._bag_sizes):
             pack.add("bag ends", np.cumsum(np.concatenate([[0], sizes])))
             notes["longest_bags"].append(int(sizes.max(initial=0)))
             notes["empty_bags"].append(int((sizes == 0).sum()))
             notes["bag_values"] += int(sizes.sum())
-        return len(labels), notes
+        for codes, blocks in zip(histories, self._history_sizes, strict=True):
+            pack.add("history codes", codes)
+            pack.add("history ends", np.cumsum(np.concatenate([[0], *blocks])))
+            notes["bag_values"] += len(codes)
+        notes["history_tables"] = fields.history_tables
+        return rows, notes
 
 
 @kernel
@@ -111,6 +126,8 @@ def tally_head(chunk: Path, rows: int, notes: Any, tally: PackWriter) -> None:
             head["moments"].append(Moments.of(pack.read("dense", feature, 0, rows)))
         for table, (distinct, _) in enumerate(notes["values"]):
             codes, sizes = read_codes(pack, table, 0, rows)
+            shared = (i for i, own in enumerate(notes["history_tables"]) if own == table)
+            codes = np.concatenate([codes, *(read_history(pack, i, 0, rows)[0] for i in shared)])
             tally.add("counts", np.bincount(codes.astype(np.int64), minlength=distinct))
             head["empty_bags"] += [] if sizes is None else [int((sizes == 0).sum())]
     tally.add_json("notes", head)
@@ -122,6 +139,11 @@ def read_codes(pack: Pack, table: int, start: int, end: int) -> tuple[Array, Arr
         return pack.read("codes", table, start, end), None
     ends = pack.read("bag ends", bag, start, end + 1)
     return pack.read("codes", table, ends[0], ends[-1]), np.diff(ends)
+
+
+def read_history(pack: Pack, history: int, start: int, end: int) -> tuple[Array, Array]:
+    ends = pack.read("history ends", history, start, end + 1)
+    return pack.read("history codes", history, ends[0], ends[-1]), np.diff(ends)
 
 
 def _empty_notes() -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """Any rows of the chunks, as they are stored."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature
+from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature, schema_of
 from hpcrec.data.raw.dense import standardize
-from hpcrec.prepare.clicks.chunks import read_codes
+from hpcrec.prepare.clicks.chunks import read_codes, read_history
+from hpcrec.prepare.clicks.outcomes import OutcomeEncoder
 from hpcrec.prepare.pack import Pack
 from hpcrec.prepare.parsing import Chunk
 from hpcrec.prepare.vocabulary.stages import Vocabulary
-from hpcrec.schema import LABEL, NO_ID
+from hpcrec.schema import NO_ID
 
 
 class Encoder:
@@ -25,12 +27,17 @@ class Encoder:
         dense: Sequence[DenseFeature],
         categorical: Sequence[CategoricalFeature],
         vocabularies: Sequence[Vocabulary],
+        columns: dict[str, Any],
     ) -> None:
-        self._chunks, self._dense, self._categorical = chunks, dense, categorical
+        """The arguments are as in the manifest."""
+        self.schema = schema = schema_of(dense, categorical, columns)
+        self._chunks, self._dense = chunks, dense
+        self._singles = {feature.name for feature in categorical if feature.bag_size is None}
         self._vocabularies = vocabularies
         self._borders = np.array([0, *accumulate(chunk.rows for chunk in chunks)])
-        widths = (feature.bag_size or 1 for feature in categorical)
-        self._columns = list(accumulate(widths, initial=1 + len(dense)))
+        self._outcomes = OutcomeEncoder(schema, chunks, self._borders)
+        first = self._outcomes.width + len(dense)
+        self._columns = list(accumulate(schema.feature_widths, initial=first))
         self.width = self._columns[-1]
         self._chunk_in_hand, self._ids = -1, list[Array]()
 
@@ -43,19 +50,21 @@ class Encoder:
             row = stop
         return cells
 
-    def as_table(self, cells: Array) -> pa.Table:
-        columns = {LABEL: pa.array(cells[0])}
-        for i, numeric in enumerate(self._dense, 1):
+    def as_table(self, cells: Array, is_held_out: bool) -> pa.Table:
+        columns = self._outcomes.labels(cells)
+        nullable = {*self.schema.kept_columns, *(columns if len(columns) > 1 else ())}
+        for i, numeric in enumerate(self._dense, self._outcomes.width):
             columns[numeric.name] = pa.array(cells[i].view(np.float32))
-        for feature, first in zip(self._categorical, self._columns, strict=False):
-            if feature.bag_size is None:
-                columns[feature.name] = pa.array(cells[first])
+        for name, (first, end) in zip(self.schema.features, pairwise(self._columns), strict=True):
+            if name in self._singles:
+                columns[name] = pa.array(cells[first])
                 continue
-            bags = cells[first : first + feature.bag_size].T
+            bags = cells[first:end].T
             ends = np.cumsum(np.concatenate([[0], (bags != NO_ID).sum(axis=1)]), dtype=np.int32)
-            columns[feature.name] = pa.ListArray.from_arrays(ends, bags[bags != NO_ID])
+            columns[name] = pa.ListArray.from_arrays(ends, bags[bags != NO_ID])
+        columns |= self._outcomes.others(cells, with_kept=is_held_out)
         # Columns that cannot be null are quicker to write.
-        fields = [pa.field(name, array.type, nullable=False) for name, array in columns.items()]
+        fields = [pa.field(name, array.type, name in nullable) for name, array in columns.items()]
         return pa.table(columns, pa.schema(fields))
 
     def _fill(self, cells: Array, chunk: int, start: int, end: int) -> None:
@@ -63,13 +72,17 @@ class Encoder:
             self._ids = [vocabulary.ids_of(chunk) for vocabulary in self._vocabularies]
             self._chunk_in_hand = chunk
         with Pack(self._chunks[chunk].path) as pack:
-            cells[0] = pack.read("labels", 0, start, end)
+            self._outcomes.fill(cells, pack, chunk, start, end)
+            first, tables = self._outcomes.width, len(self._ids)
             for i, feature in enumerate(self._dense):
                 scaled = pack.read("dense", i, start, end)
-                cells[1 + i] = standardize(scaled[None], [feature])[0].view(np.int32)
-            for table, ids in enumerate(self._ids):
-                codes, sizes = read_codes(pack, table, start, end)
-                own = cells[self._columns[table] : self._columns[table + 1]]
+                cells[first + i] = standardize(scaled[None], [feature])[0].view(np.int32)
+            for place, table in enumerate(self.schema.feature_tables):
+                if place < tables:
+                    codes, sizes = read_codes(pack, table, start, end)
+                else:
+                    codes, sizes = read_history(pack, place - tables, start, end)
+                ids, own = self._ids[table], cells[self._columns[place] : self._columns[place + 1]]
                 if sizes is None:
                     own[0] = ids.take(codes)
                 else:

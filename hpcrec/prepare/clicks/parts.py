@@ -38,8 +38,9 @@ def write_splits(
         work.run("Shuffling", share, shuffle.tasks())
         sources["train"] = shuffle.encode
 
-    def write(encode: Callable[[int, int], Array], rows: range, path: Path) -> None:
-        tables = (encoder.as_table(encode(row, min(row + group, rows.stop))) for row in rows)
+    def write(split: str, rows: range, path: Path) -> None:
+        cells = (sources[split](row, min(row + group, rows.stop)) for row in rows)
+        tables = (encoder.as_table(own, is_held_out=split != "train") for own in cells)
         first = next(tables)
         with work.writing(path) as temporary, open_writer(temporary, first.schema) as writer:
             writer.write_table(first)
@@ -56,9 +57,7 @@ def write_splits(
                 folder / split / f"part_{number}.parquet",
             )
             splits[split].append(Part(path.name, rows.stop - start))
-            tasks.append(
-                WorkItem(path, rows.stop - start, partial(write, sources[split], rows, path))
-            )
+            tasks.append(WorkItem(path, rows.stop - start, partial(write, split, rows, path)))
     work.run("Writing", share, tasks)
     return splits
 

@@ -6,18 +6,16 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
+import numpy as np
 
 from hpcrec.data.clicks.manifest import (
     MANIFEST,
     CategoricalFeature,
     DenseFeature,
     Manifest,
-    Part,
     read_manifest,
     vocabulary_path,
 )
-from hpcrec.data.raw.config import ColumnsConfig
 from hpcrec.data.raw.dense import choose_steps
 from hpcrec.data.raw.fields import Fields, choose_fields
 from hpcrec.data.raw.text.layout import Finder, Layout
@@ -25,6 +23,7 @@ from hpcrec.errors import InputError
 from hpcrec.options import flag
 from hpcrec.prepare.clicks.chunks import ClickCollector, Encoding, tally_head
 from hpcrec.prepare.clicks.encoder import Encoder
+from hpcrec.prepare.clicks.outcomes import count_labels, outcome_columns, refuse_unseen_positives
 from hpcrec.prepare.clicks.parts import write_splits
 from hpcrec.prepare.clicks.splits import halved_at_random, held_out_files, split_borders
 from hpcrec.prepare.moments import Moments
@@ -35,7 +34,7 @@ from hpcrec.prepare.summary import describe
 from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
 from hpcrec.prepare.work import Work
-from hpcrec.schema import LABEL, SPLITS
+from hpcrec.schema import SPLITS, WEIGHT
 
 # About how the time divides, for telling how much is left.
 _COUNTING, _WRITING = 0.2, 0.25
@@ -71,13 +70,13 @@ class ClickStages(Stages[Manifest]):
         return ClickCollector(self.encoding, layout)
 
     def estimate_bytes(self, rows: int, notes: Any) -> tuple[float, float]:
-        dense, categorical = map(
-            len, (self.encoding.fields.dense, self.encoding.fields.categorical)
-        )
+        fields = self.encoding.fields
+        dense, categorical = len(fields.dense), len(fields.categorical)
         scratch = sum(size + _COUNTING_BYTES * length for length, size in notes["values"])
         if self.config.shuffle:
             scratch += 4 * rows * (3 + dense + categorical + sum(notes["longest_bags"]))
-        output = 4 * rows * dense + 4 * notes["bag_values"]
+            scratch += 4 * rows * fields.history_length * len(fields.histories)
+        output = 4 * rows * dense + 4 * notes["bag_values"] + notes["outcome_bytes"]
         for length, size in notes["values"][:categorical]:
             output += rows * (length.bit_length() + 2) / 8 + (size - 8 * length) / 2
         return scratch, output
@@ -85,6 +84,9 @@ class ClickStages(Stages[Manifest]):
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> Manifest | None:
         encoding, config, fields = self.encoding, self.config, self.encoding.fields
         borders = split_borders(chunks, self.given_splits, self.held_out, fields.source, config)
+        columns = outcome_columns(chunks, fields)
+        if self.earlier is None:  # A new day may have no positives.
+            refuse_unseen_positives(chunks, fields)
 
         tallies, notes = _tally_training_rows(chunks, borders[1], work)
         moments = [
@@ -96,17 +98,23 @@ class ClickStages(Stages[Manifest]):
 
         for split in SPLITS if work.world.is_root else ():
             (self.folder / split).mkdir(exist_ok=True)
-        encoder = Encoder(chunks, dense, categorical, vocabularies)
+        encoder = Encoder(chunks, dense, categorical, vocabularies, columns)
         seed = config.seed if config.shuffle else None
         read, is_halved = encoder.encode, config.validation_from == "test"
         if is_halved:
             read = halved_at_random(read, borders, config.seed)
         splits = write_splits(encoder, read, borders, seed, self.folder, _WRITING, work)
+        counts = {}
+        if is_halved or fields.more_labels:
+            count = partial(count_labels, columns=encoder.schema.label_columns)
+            for split, parts in splits.items():
+                found = work.world.share(count, [self.folder / split / part.file for part in parts])
+                counts[split] = sum(found, np.zeros((len(fields.labels), 2), int)).tolist()
         if not work.world.is_root:
             return None
         clicks = [_clicks_before(border, chunks) for border in borders]
         if is_halved:
-            clicks[2] = clicks[1] + _clicks_in(self.folder / "validation", splits["validation"])
+            clicks[2] = clicks[1] + counts["validation"][0][0]
         empty_bags = [sum(bags) for bags in zip(*(n["empty_bags"] for n in notes), strict=True)]
         statistics = {
             "clicks": {split: clicks[i + 1] - clicks[i] for i, split in enumerate(SPLITS)},
@@ -115,6 +123,10 @@ class ClickStages(Stages[Manifest]):
             "empty_bags": empty_bags,
             "tables": [dict(sorted(vocabulary.figures.items())) for vocabulary in vocabularies],
         }
+        if fields.more_labels:
+            statistics["labels"] = counts
+        if fields.weight:
+            statistics["mean_weight"] = sum(chunk.notes[WEIGHT] for chunk in chunks) / borders[-1]
         earlier = self.earlier
         return Manifest(
             fields.source,
@@ -128,6 +140,7 @@ class ClickStages(Stages[Manifest]):
             hash_buckets=encoding.hash_buckets,
             extends=[*earlier.extends, list(earlier.schema.table_sizes)] if earlier else [],
             statistics=statistics,
+            columns=columns,
         )
 
     def _feature(self, table: int, chunks: list[Chunk], tallies: list[Path | None]) -> Feature:
@@ -185,7 +198,7 @@ def _choose_encoding(
         flag("dense_transform"): config.dense_transform is not None
         and choose_steps(config.dense_transform, fields.is_public) != earlier.dense_transform,
     }
-    if not any(differs.values()) and columns != ColumnsConfig():
+    if not any(differs.values()) and columns != type(columns)():
         differs["the columns' flags"] = choose_fields(earlier.source, columns, paths) != fields
     for what in filter(differs.get, differs):
         raise InputError(
@@ -217,19 +230,11 @@ def _tally_training_rows(
     return tallies + [None] * (len(chunks) - len(tallies)), notes
 
 
-def _clicks_in(folder: Path, parts: list[Part]) -> int:
-    clicks = 0
-    for part in parts:
-        with (folder / part.file).open("rb") as file:
-            clicks += int(pq.ParquetFile(file).read([LABEL])[LABEL].to_numpy().sum(dtype=int))
-    return clicks
-
-
 def _clicks_before(row: int, chunks: list[Chunk]) -> int:
     clicks = 0
     for chunk in chunks:
         if row < chunk.rows:
             with Pack(chunk.path) as pack:
-                return clicks + int(pack.read("labels", 0, 0, row).sum(dtype=int))
+                return clicks + int((pack.read("labels", 0, 0, row) == 1).sum())
         clicks, row = clicks + chunk.notes["clicks"], row - chunk.rows
     return clicks

@@ -47,9 +47,9 @@ def _dense_floats(
 ) -> tuple[int, int]:
     """In all weights, and in a rank's activations and their gradients."""
     dimension, count = features.dimension, features.features
-    weights, activations = config.model.floats(len(schema.dense), count) or ModelFactory(
-        config.model
-    ).floats(features_of(schema, dimension))
+    weights, activations = config.model.floats(
+        len(schema.dense), len(schema.features)
+    ) or ModelFactory(config.model).floats(features_of(schema, dimension))
     weights += dimension * sum(t.width for t in features.tables[:count] if t.width < dimension)
     batch, step = (
         math.ceil(min(size, samples) / ranks)

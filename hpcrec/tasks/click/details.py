@@ -16,21 +16,20 @@ class ClickDetails:
 
     def __init__(self) -> None:
         self._labels = hashlib.sha256()
-        # Of samples, probabilities and clicks.
-        self.sums = np.zeros((3, 2 * _LARGEST_LOGIT * _CELLS_PER_UNIT + 1))
+        # Of the first label's samples, weights, probabilities and clicks.
+        self.sums = np.zeros((4, 2 * _LARGEST_LOGIT * _CELLS_PER_UNIT + 1))
 
     def add_to_fingerprint(self, clicks: Array) -> None:
-        """Takes booleans, of all ranks and in row order."""
+        """Takes a byte for each, of all ranks and in row order."""
         self._labels.update(clicks.tobytes())
 
-    def add(self, logits: Array, labels: Array) -> None:
-        clicks = labels > 0
+    def add(self, logits: Array, labels: Array, weights: Array | None) -> None:
         bounded = logits.astype(np.float64).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
         cells = ((bounded + _LARGEST_LOGIT) * _CELLS_PER_UNIT).astype(np.int64)
-        for sums, weights in zip(
-            self.sums, (None, 1 / (1 + np.exp(-bounded)), clicks), strict=True
-        ):
-            sums += np.bincount(cells, weights, len(sums))
+        own = 1 if weights is None else weights
+        each = None, weights, own / (1 + np.exp(-bounded)), own * labels
+        for sums, values in zip(self.sums, each, strict=True):
+            sums += np.bincount(cells, values, len(sums))
 
     def for_summary(self) -> dict[str, Any]:
         """The fingerprint is of the labels in order, so any encoding of the same rows has it."""
@@ -41,8 +40,8 @@ class ClickDetails:
         return {
             "test_fingerprint": self._labels.hexdigest()[:16],
             "test_calibration": [
-                {"samples": int(count), "predicted": predicted / count, "observed": clicks / count}
-                for count, predicted, clicks in binned
-                if count
+                {"samples": int(count), "predicted": predicted / total, "observed": clicks / total}
+                for count, total, predicted, clicks in binned
+                if total
             ],
         }

@@ -47,15 +47,16 @@ class Encoded:
         """Also gives their schema, whose bags fit these rows and not those of training."""
         sizes = [None if b is None else np.diff(b[start : end + 1]) for b in self.borders]
         if schema.bag_sizes:
-            longest = (1 if own is None else int(own.max(initial=1)) for own in sizes)
+            bags = sizes[: len(schema.categorical)]
+            longest = (1 if own is None else int(own.max(initial=1)) for own in bags)
             schema = dataclasses.replace(schema, bag_sizes=tuple(longest))
         ids = np.full((len(schema.id_tables), end - start), NO_ID)
         for feature, columns in enumerate(schema.id_columns):
-            bags, own = ids[columns], self.ids[feature]
+            cells, own = ids[columns], self.ids[feature]
             if (borders := self.borders[feature]) is None or (size := sizes[feature]) is None:
-                bags[0] = own[start:end]
+                cells[0] = own[start:end]
             else:
-                bags.T[np.arange(len(bags)) < size[:, None]] = own[borders[start] : borders[end]]
+                cells.T[np.arange(len(cells)) < size[:, None]] = own[borders[start] : borders[end]]
         samples = np.zeros(end - start, sample_dtype(schema))
         samples["dense"], samples["ids"] = self.dense[:, start:end].T, ids.T
         return samples, schema
@@ -84,15 +85,17 @@ class RawEncoder:
         first, hexadecimal = 1 + len(self.scaling), self._fields.source == "criteo"
         for table, name in enumerate(() if self._is_hashed else self._fields.categorical):
             refuse_lost_text(block, first + table, name, self._indexes[table], hexadecimal)
-        values = [*rows.categorical, *(bags.values for bags in rows.multi_hot)]
-        ids = list(map(VocabularyIndex.ids_of, self._indexes, values))
+        lists, fields = [*rows.multi_hot, *rows.histories], self._fields
+        indexes = [*self._indexes, *(self._indexes[table] for table in fields.history_tables)]
+        values = [*rows.categorical, *(bags.values for bags in lists)]
+        ids = list(map(VocabularyIndex.ids_of, indexes, values))
         unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
         return Encoded(
             standardize(scale(rows.dense, self._steps), self.scaling),
             ids,
-            [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in rows.multi_hot)],
+            [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in lists)],
             rows.faults,
-            Counter(dict(zip(self._fields.tables, unseen, strict=True))),
+            Counter(dict(zip((*fields.tables, *fields.histories), unseen, strict=True))),
         )
 
 
@@ -101,7 +104,7 @@ class IdReader:
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
-        self._names = [LABEL, *schema.dense, *schema.categorical]
+        self._names = [LABEL, *schema.dense, *schema.features]
         self.finder: Finder = NameFinder(tuple(self._names), LABEL, optional=(LABEL,))
         self._spelling = Spelling(MISSING_VALUES, decimal_comma=False)
 
@@ -113,8 +116,12 @@ class IdReader:
             numbers[:] = reader.numbers(column)
             reader.refuse(column, rows[np.isnan(numbers)], f", not a number. {_ENCODED}")
         found = []
-        for column, size in enumerate(schema.table_sizes, 1 + len(dense)):
-            if schema.bag_sizes:
+        for feature, table in enumerate(schema.feature_tables):
+            column, size = 1 + len(dense) + feature, schema.table_sizes[table]
+            is_history = feature >= len(schema.categorical)
+            if is_history:
+                values, sizes = reader.bags(column, None, schema.history_length, last=True)
+            elif schema.bag_sizes:
                 values, sizes = reader.bags(column, None, MAX_BAG_SIZE + 1)
                 problem = f", over the limit of {MAX_BAG_SIZE:,} ids. Cut the list."
                 reader.refuse(column, rows[sizes > MAX_BAG_SIZE], problem)
@@ -123,12 +130,12 @@ class IdReader:
             ids, owners = self._spelling.numbers(values), np.repeat(rows, sizes)
             outside = ~((ids >= 0) & (ids < size) & (ids == np.floor(ids)))
             reader.refuse(column, owners[outside], f", not an id below {size}. {_ENCODED}")
-            found.append((ids, owners, sizes))
+            found.append((ids, owners, sizes if is_history or schema.bag_sizes else None))
         good = ~np.isin(block.row_lines, list(reader.faults))
         return Encoded(
             dense[:, good].astype(np.float32),
             [ids[good[owners]].astype(np.int64) for ids, owners, _ in found],
-            [_borders(sizes[good]) if schema.bag_sizes else None for _, _, sizes in found],
+            [None if sizes is None else _borders(sizes[good]) for _, _, sizes in found],
             reader.faults,
             Counter(),
         )

@@ -19,6 +19,7 @@ from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.location import folder_at
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
+from hpcrec.errors import InputError
 from hpcrec.inference.description import Description, read_description
 from hpcrec.inference.export.weights import (
     Weights,
@@ -138,6 +139,8 @@ def write_state_dict(model: Path, out: Path) -> None:
     description = dataclasses.replace(read_description(model), encoding=None)
     config = restored(DlrmConfig, description.settings)
     scorer = ClickScorer(model, description, ModelFactory(config))
+    if scorer.schema.histories:
+        raise InputError("TorchRec's DLRM has no histories that share a table. Drop --format.")
     width, schema = config.embedding_dim, scorer.schema
     tensors = {}
     for feature, (name, size) in enumerate(

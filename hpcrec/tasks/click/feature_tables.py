@@ -1,7 +1,8 @@
 """The tables behind a dataset's categorical features, and the keys of their ids.
 
 Feature f has table f. If it is split (Shi et al., arXiv 1909.02107) that is its quotient table,
-and its remainder table follows those of all features. Nothing here knows of ranks or caches.
+and its remainder table follows those of all features. A history has the keys of its candidate.
+Nothing here knows of ranks or caches.
 """
 
 import math
@@ -20,7 +21,7 @@ _LEAST_WIDTH = 4
 
 
 class Bags(NamedTuple):
-    """How the rows of a batch's keys add up. Bag s * features + f is feature f of sample s."""
+    """How the rows of a batch's keys add up. Bag s * vectors + v is vector v of sample s."""
 
     # Puts the rows in three runs: whole ids, quotients, remainders. None if all are whole.
     order: Array | None
@@ -36,16 +37,23 @@ class FeatureTables:
         self.config = config
         self.dimension = dimension
         self.features = len(sizes := schema.table_sizes)
-        self.one_hot = not schema.bag_sizes
+        self.one_hot = not (schema.bag_sizes or schema.histories)
+        self.histories, self.history_length = schema.histories, schema.history_length
+        # A sample has a vector for each feature, and then for each place in each history.
+        self.vectors = self.features + len(self.histories) * self.history_length
+        self._column_feature = np.array(schema.id_tables, np.int64)
+        self._column_vector = np.repeat(
+            np.arange(self.vectors), [*schema.bag_sizes, *[1] * self.vectors][: self.vectors]
+        )
         limit, collisions = config.qr_threshold or math.inf, config.qr_collisions
         first_sizes = first_sizes or sizes
         self.split = [feature for feature, size in enumerate(first_sizes) if size > limit]
         self.tables: list[Table] = []
         remainders: list[Table] = []
-        for size, first, ids in zip(
-            sizes, first_sizes, schema.bag_sizes or [1] * len(sizes), strict=True
-        ):
-            width, scale = _width(first, dimension, config), math.sqrt(1 / first)
+        uses = np.bincount(self._column_feature).tolist()
+        for size, first, ids in zip(sizes, first_sizes, uses, strict=True):
+            width = _width(first, dimension, config)
+            scale = config.embedding_init_range or math.sqrt(1 / first)
             rows = -(-size // collisions) if first > limit else size
             self.tables.append(Table(rows, width, scale, ids_per_sample=ids))
             if first > limit:
@@ -56,7 +64,6 @@ class FeatureTables:
         self.rows = sum(table.rows for table in self.tables)
         self._remainder_table = np.zeros(self.features, np.int64)  # 0 for none.
         self._remainder_table[self.split] = self.features + np.arange(len(self.split))
-        self._column_feature = np.array(schema.id_tables, np.int64)
         self._split_columns = np.flatnonzero(self._remainder_table[self._column_feature])
 
     def describe(self) -> str:
@@ -81,7 +88,7 @@ class FeatureTables:
 
     def bags(self, ids: Array) -> Bags:
         present, columns = self._present(ids), len(self._column_feature)
-        bags = np.arange(len(ids))[:, None] * self.features + self._column_feature
+        bags = np.arange(len(ids))[:, None] * self.vectors + self._column_vector
         if not self.split:
             return Bags(None, 0, bags[present])
         places = present.cumsum().reshape(present.shape) - 1

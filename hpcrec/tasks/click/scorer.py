@@ -20,13 +20,13 @@ from hpcrec.inference.predict.inputs import InputSource, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Task, UnseenCounts, load_dense, on_device
 from hpcrec.inference.sparse import SPARSE, SparseTables
 from hpcrec.inference.tables import MappedTables
-from hpcrec.metrics import Auroc
+from hpcrec.metrics import Auroc, probabilities_of
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.inputs import Inputs
 from hpcrec.options import restored
-from hpcrec.schema import Schema
+from hpcrec.schema import PROBABILITY, Schema, columns_by_label
 from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
 from hpcrec.tasks.click.feature_tables import FeatureTables
+from hpcrec.tasks.click.predictions import spread
 from hpcrec.tasks.click.task import click_model
 
 BATCH_ROWS = 1024
@@ -43,7 +43,7 @@ class ClickScorer:
         """Opens every file now, since a later export may replace them."""
         self._description, settings = description, description.settings
         self.schema = schema = restored(Schema, description.features)
-        self._width = factory.config.embedding_dim
+        self._width = factory.config.row_width
         self._table_config = restored(TableConfig, settings)
         self._made_bags = None
         if sizes := settings.get("multi_hot_sizes"):
@@ -70,8 +70,8 @@ class ClickScorer:
         return self._encoder.spelled_as(spelling)
 
     def probabilities(self, rows: Encoded) -> Array:
-        """In float64, as training saves them."""
-        logits = np.empty(len(rows))
+        """[rows] or [rows, labels], in float64, as training saves them."""
+        logits = np.empty((len(rows), *self.schema.logits_shape))
         for start in range(0, len(rows), BATCH_ROWS):
             end = min(start + BATCH_ROWS, len(rows))
             samples, schema = rows.samples(self.schema, start, end)
@@ -83,15 +83,18 @@ class ClickScorer:
                 "some scores are NaN, as numbers in the input are far larger than any in training. "
                 "Check the numeric columns."
             )
-        return np.exp(-np.logaddexp(0, -logits))
+        return probabilities_of(logits)
 
     def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
+        """Of the first label."""
         auroc, rows = Auroc(), 0
         for piece in pieces:
             batches = np.split(piece, range(BATCH_ROWS, len(piece), BATCH_ROWS))
             logits = [self._logits(batch, self._features) for batch in batches]
-            auroc.add(np.concatenate(logits), piece["label"])
-            rows += len(piece)
+            scores, labels = spread(np.concatenate(logits))[0], spread(piece["label"])[0]
+            has = ~np.isnan(labels)
+            auroc.add(scores[has], labels[has])
+            rows += int(has.sum())
         return "AUROC", rows, auroc.compute() if rows else None
 
     def vectors_of(self, feature: int, pieces: Iterable[Array]) -> Iterator[Array]:
@@ -112,13 +115,11 @@ class ClickScorer:
     def _logits(self, samples: Array, features: FeatureTables) -> Array:
         device, ids = self._device, samples["ids"]
         rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
-        vectors = self._vectors(ids, device.upload(rows), device, features)
-        logits = self.model(Inputs(dense=device.put(samples["dense"]), embeddings=vectors))
+        logits = self.model(self._vectors.inputs(samples, device.upload(rows), device, features))
         return device.collect(device.download(logits)).numpy()
 
 
 class ClickJob:
-    columns = pa.schema({"probability": pa.float64()})
     scores_each_row = True
     keep_if_there: tuple[str, ...] = ()
 
@@ -128,6 +129,8 @@ class ClickJob:
         if config.top_k is not None:
             raise InputError("--top-k is for session models, and this one scores clicks. Drop it.")
         self._scorer, self._config = scorer, config
+        names = columns_by_label(PROBABILITY, scorer.schema.labels)
+        self.columns = pa.schema(dict.fromkeys(names, pa.float64()))
         self._encoder = scorer.encoder(config.encoded, spelling)
         self.finder, self.keep = self._encoder.finder, config.keep
 
@@ -143,7 +146,8 @@ class ClickJob:
             rows = self._encoder.encode(block, unit.places)
             if self._config.bad_rows == "fail":
                 refuse_faults(block, rows.faults, SKIP_ADVICE)
-            columns = [*source.kept_columns(block, rows.faults), self._scorer.probabilities(rows)]
+            columns = source.kept_columns(block, rows.faults)
+            columns += spread(self._scorer.probabilities(rows))
             tables.append(pa.table(columns, schema=tables[0].schema))
             tally.add(UnseenCounts.of(block, len(rows), rows.faults))
             tally.unseen.update(rows.unseen)

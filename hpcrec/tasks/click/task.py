@@ -1,36 +1,34 @@
 """Click prediction behind the loop's interface."""
 
-from pathlib import Path
-
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 
 from hpcrec.arrays import Array
-from hpcrec.batch import join_samples
-from hpcrec.comm.merging import InRowOrder, merged
 from hpcrec.comm.world import World
-from hpcrec.errors import JobError
-from hpcrec.metrics import ClickMetrics
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.inputs import Features, Inputs
+from hpcrec.models.inputs import Features, HistoryFeature
 from hpcrec.models.layers.loss import click_loss
 from hpcrec.runtime.device import Device
-from hpcrec.schema import Schema
-from hpcrec.tasks.click.details import ClickDetails
+from hpcrec.schema import WEIGHT, Schema
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.feature_vectors import FeatureVectors
+from hpcrec.tasks.click.scores import score_dtype, scores_of
 from hpcrec.training.replica import Replica
-from hpcrec.training.task import Metrics, Scores
-
-_FLUSH_ROWS, _FLUSH_BATCHES = 1 << 19, 1 << 13
-_SCORE = np.dtype([("logit", np.float32), ("click", np.bool_)])
-_PREDICTIONS = pa.schema({"label": pa.int32(), "probability": pa.float64()})
+from hpcrec.training.task import Scores
 
 
 def features_of(schema: Schema, embedding_dim: int) -> Features:
-    return Features(dense=len(schema.dense), names=schema.categorical, embedding_dim=embedding_dim)
+    names, length = schema.features, schema.history_length
+    return Features(
+        dense=len(schema.dense),
+        names=names,
+        embedding_dim=embedding_dim,
+        labels=schema.labels,
+        histories=tuple(
+            HistoryFeature(name=names[place], feature=place, candidate=table, max_length=length)
+            for place, table in enumerate(schema.histories, len(schema.categorical))
+        ),
+    )
 
 
 def click_model(
@@ -51,12 +49,16 @@ class ClickTask:
         seed: int,
         world: World,
         device: Device,
+        label_weights: tuple[float, ...] | None = None,
     ) -> None:
         """Collective."""
         self.model, self._features = click_model(factory, schema, tables, device.target)
         self.replica = Replica(self.model, seed, world, device)
         self.tables, self.width = tables, tables.dimension
         self._factory, self._device = factory, device
+        self._schema, self._score_dtype = schema, score_dtype(schema)
+        self._label_weights = np.array(label_weights or 1, np.float32)
+        self._is_weighted = bool(schema.logits_shape or schema.has_weights or label_weights)
 
     def describe(self) -> str:
         weights = sum(parameter.numel() for parameter in self.model.parameters())
@@ -69,76 +71,23 @@ class ClickTask:
         return self.tables.keys(samples["ids"])
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
-        return click_loss(self._logits(samples, embedded), self._device.put(samples["label"]))
+        logits, labels, put = self._logits(samples, embedded), samples["label"], self._device.put
+        if not self._is_weighted:
+            return click_loss(logits, put(labels))
+        weights = ~np.isnan(labels) * self._label_weights
+        if self._schema.has_weights:
+            weights = (weights.T * samples[WEIGHT]).T
+        return click_loss(logits, *put(np.stack([np.fmax(labels, 0), weights])))
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         self.replica.begin_scoring()
         download = self._device.download(self._logits(samples, embedded))
 
         def read() -> Array:
-            scores = np.empty(len(samples), _SCORE)
-            scores["logit"] = self._device.collect(download).numpy()
-            scores["click"] = samples["label"] > 0
-            return scores
+            return scores_of(samples, self._device.collect(download).numpy(), self._score_dtype)
 
         return read
 
     def _logits(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
-        dense = self._device.put(samples["dense"])
-        by_feature = self._features(samples["ids"], embedded, self._device)
-        logits: torch.Tensor = self.model(Inputs(dense=dense, embeddings=by_feature))
+        logits: torch.Tensor = self.model(self._features.inputs(samples, embedded, self._device))
         return logits
-
-
-class ClickEvaluation:
-    def __init__(
-        self, predictions: Path | None, details: ClickDetails | None, world: World
-    ) -> None:
-        """Collective. Only rank 0's `predictions` count, and only its `details` end up whole."""
-        self._metrics, self._details, self._world = ClickMetrics(), details, world
-        self._writer = pq.ParquetWriter(predictions, _PREDICTIONS) if predictions else None
-        saves = world.from_root(lambda: predictions is not None)
-        self._saved = InRowOrder(self._write, world) if saves else None
-        self._labels = InRowOrder(details.add_to_fingerprint, world) if details else None
-        self._waiting: list[Array] = []
-        self._waiting_rows = 0  # On all ranks, so that they all pause to count at the same batch.
-
-    def add(self, scores: Array, global_size: int) -> None:
-        if not np.isfinite(scores["logit"]).all():
-            raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
-        if self._saved:
-            self._saved.add(scores, global_size)
-        if self._labels:
-            self._labels.add(scores["click"].copy(), global_size)
-        self._waiting.append(scores)
-        self._waiting_rows += global_size
-        full = self._waiting_rows >= _FLUSH_ROWS * self._world.size
-        if full or len(self._waiting) >= _FLUSH_BATCHES:
-            self._flush()
-
-    def finish(self) -> Metrics:
-        self._flush()
-        for ordered in filter(None, (self._saved, self._labels)):
-            ordered.flush()
-        if self._writer is not None:
-            self._writer.close()
-        if self._details:
-            self._details.sums = merged(self._details.sums, np.add, self._world)
-        return self._world.from_root(merged(self._metrics, ClickMetrics.merge, self._world).compute)
-
-    def _flush(self) -> None:
-        scores = join_samples(self._waiting, _SCORE)
-        self._waiting, self._waiting_rows = [], 0
-        if len(scores):
-            logits, clicks = scores["logit"].copy(), scores["click"].copy()
-            self._metrics.add(logits, clicks)
-            if self._details:
-                self._details.add(logits, clicks)
-
-    def _write(self, scores: Array) -> None:
-        assert self._writer is not None
-        # In float64, where logits that differ stay different.
-        probabilities = np.exp(-np.logaddexp(0, -scores["logit"].astype(np.float64)))
-        self._writer.write_table(
-            pa.table([scores["click"].astype(np.int32), probabilities], _PREDICTIONS.names)
-        )

@@ -16,14 +16,16 @@ from hpcrec.data.clicks.dataset import Dataset, open_dataset
 from hpcrec.data.loader.reader import Reader
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
-from hpcrec.metrics import METRICS
 from hpcrec.models.factory import ModelFactory
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.click.demand import click_demand
 from hpcrec.tasks.click.details import ClickDetails
+from hpcrec.tasks.click.evaluation import ClickEvaluation
 from hpcrec.tasks.click.export_data import of_dataset
 from hpcrec.tasks.click.feature_tables import FeatureTables
-from hpcrec.tasks.click.task import ClickEvaluation, ClickTask
+from hpcrec.tasks.click.figures import choose_watch, result_lines
+from hpcrec.tasks.click.predictions import PredictionsFile
+from hpcrec.tasks.click.task import ClickTask
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.logs import overview
 from hpcrec.training.memory.guard import check_fit
@@ -31,12 +33,10 @@ from hpcrec.training.memory.sizing import Sizing, size_here
 from hpcrec.training.setup.tables import open_tables
 from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_training
 from hpcrec.training.state.kept_data import ExportData
-from hpcrec.training.stopping import Validation, Watch
+from hpcrec.training.stopping import Validation
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
 from hpcrec.training.warm_start.origin import FIRST_ROWS, FirstRows
-
-_WATCHED = "auroc"
 
 
 class ClickTrainingPlan:
@@ -64,13 +64,20 @@ class ClickTrainingPlan:
         )
         self.tables, self.dense_table = self._features.tables, None
         self.feature_sizes = dict(zip(schema.categorical, schema.table_sizes, strict=True))
-        self.run, watched = config.run, METRICS[_WATCHED]
-        self.watch = Watch(_WATCHED, watched.title, watched.higher_is_better)
+        self.run, self.watch = config.run, choose_watch(config.run.watch, schema)
+        self._label_weights = _label_weights(config.run.label_weights, schema.labels)
         self.total_steps = config.run.most_steps(self._readers["train"].steps)
         self.table_rows = self._features.rows
 
     def identity(self) -> RunFingerprint:
-        dataset = self._dataset
+        dataset, watch = self._dataset, self.watch
+        is_steered = self.run.keeps_best or self._config.schedule.follows_plateaus
+        watched = ":".join(filter(None, (watch.metric, watch.label)))
+        unusual = {
+            **self._outputs_and_histories(),
+            "label_weights": self._label_weights and list(self._label_weights),
+            "watch": watched if is_steered and watched != "auroc" else None,
+        }
         return {
             "task": self._config.task,
             **self._factory.settings(),
@@ -79,10 +86,20 @@ class ClickTrainingPlan:
             "table_sizes": list(dataset.schema.table_sizes),
             "training_rows": int(dataset.splits["train"].group_rows.sum()),
             **dataset.digests(),
+            **{name: value for name, value in unusual.items() if value is not None},
         }
 
     def for_scoring(self, whole: RunFingerprint) -> RunFingerprint:
-        return self._factory.for_scoring() | self._config.tables.identity() | for_scoring(whole)
+        model = self._factory.for_scoring() | self._outputs_and_histories()
+        return model | self._config.tables.identity() | for_scoring(whole)
+
+    def _outputs_and_histories(self) -> RunFingerprint:
+        schema = self.schema
+        histories = [
+            f"{schema.history_length} of {schema.categorical[t]}" for t in schema.histories
+        ]
+        labels = list(schema.labels) if schema.logits_shape else None
+        return {"labels": labels, "histories": histories or None}
 
     def export_data(self) -> ExportData:
         return of_dataset(self._dataset, self._config.dataset)
@@ -108,7 +125,8 @@ class ClickTrainingPlan:
         self.sizing = size_here(self._config, demand, device, world)
         config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
         check_fit(config, demand, not device.is_host, world, say)
-        task = ClickTask(self._factory, schema, self._features, config.run.seed, world, device)
+        seed, weights = config.run.seed, self._label_weights
+        task = ClickTask(self._factory, schema, self._features, seed, world, device, weights)
         tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             yield task, engine, chosen
@@ -127,7 +145,9 @@ class ClickTrainingPlan:
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
         self._details = ClickDetails()
-        return ClickEvaluation(predictions, self._details if split == "test" else None, self._world)
+        details, rows = self._details if split == "test" else None, self._readers[split].rows
+        file = predictions and PredictionsFile(predictions, self.schema, self._dataset.kept(split))
+        return ClickEvaluation(self.schema, rows, file, details, self._world)
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["test"]
@@ -148,12 +168,7 @@ class ClickTrainingPlan:
         ]
 
     def result_lines(self, split: str, figures: Metrics) -> list[str]:
-        if not figures["samples"]:
-            return [f"The {TITLES[split]} set has no samples to score."]
-        return [
-            f"{metric.title} over {TITLES[split]} set: {_shown(figures[name])}."
-            for name, metric in METRICS.items()
-        ]
+        return result_lines(TITLES[split], figures)
 
     def results(self, history: list[Validation]) -> dict[str, Any]:
         return {}
@@ -186,5 +201,13 @@ def _open_dataset(config: TrainConfig, earlier: RunFingerprint, world: World) ->
     return open_dataset(given, config.reader, seed, world)
 
 
-def _shown(figure: float | None) -> str:
-    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"
+def _label_weights(
+    given: tuple[float, ...] | None, labels: tuple[str, ...]
+) -> tuple[float, ...] | None:
+    """None if all are 1."""
+    if given is not None and (len(given) != len(labels) or not any(given)):
+        raise InputError(
+            f"--label-weights takes a number for each label, in the order {', '.join(labels)}, and "
+            "at least one above 0."
+        )
+    return given if given and set(given) != {1} else None

@@ -37,8 +37,8 @@ class KeysInUse:
         self._first_uses = [np.empty(0, np.int64)] * len(self._sizes)
         # The share of keys that were seen once is the exponent at which their number grows.
         self._growth = np.zeros(len(self._sizes))
-        for feature, columns in enumerate(schema.id_columns):
-            self._tally(feature, self._ids[:, columns])
+        for feature in range(features.features):
+            self._tally(feature, self._ids[:, np.array(schema.id_tables) == feature])
 
     def in_each_table(self, samples: float) -> Array:
         seen = np.array([np.searchsorted(uses, samples) for uses in self._first_uses], np.float64)

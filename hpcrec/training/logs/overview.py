@@ -82,8 +82,8 @@ def ending_lines(ending: Ending, run: RunConfig, position: Position) -> list[str
     if ending == "early_stopping":
         lines.append(f"Stopping early after step {step}, as the {watch.title} no longer improves.")
     if run.keeps_best and best is not None:
-        figure = f"{watch.title} of {best[watch.metric]:.6f}"
-        lines.append(f"The best step was {best['step']}, with an {figure}.")
+        figure = f"the {watch.title} was {watch.figure(best):.6f}"
+        lines.append(f"The best step was {best['step']}, where {figure}.")
     return lines
 
 

@@ -21,12 +21,15 @@ _DATA = {
     "table_sizes": "the table sizes",
     "encoding": "the dataset's vocabularies or numeric scaling, or --multi-hot-sizes",
     "task": "the task",
+    "labels": "the list of labels",
+    "histories": "the length and table of each history",
     CODE: "the model's code",
     "first_item": "the lowest id of an item",
     "training_rows": "the number of training rows",
     "training_files": "the content of the training files, or --undersampling-rate",
 }
 _DIGESTS = ("encoding", "training_files", CODE)
+_ONLY_IF_UNUSUAL = dict.fromkeys(("labels", "histories", "label_weights", "watch"))
 
 
 def of_training(config: TrainConfig, ranks: int) -> RunFingerprint:
@@ -59,6 +62,7 @@ def _implied(stored: RunFingerprint) -> RunFingerprint:
     return {
         "task": DEFAULT_TASK,
         "interaction": "dot",
+        **_ONLY_IF_UNUSUAL,
         "dropout": 0.0,
         "batch_norm": False,
         **TableConfig().identity(),
@@ -71,6 +75,7 @@ def _implied(stored: RunFingerprint) -> RunFingerprint:
 
 def refuse_differences(stored: RunFingerprint, own: RunFingerprint, run: Path, advice: str) -> None:
     stored = _implied(stored) | stored
+    own = _ONLY_IF_UNUSUAL | own if "training_rows" in own else own  # Or it is only a part.
     stored, own = ({NAME: default_model(stored["task"])} | one for one in (stored, own))
     names = [name for name, value in own.items() if name in stored and stored[name] != value]
     # Another task or model differs in much else, too.
@@ -99,5 +104,6 @@ def _describe(name: str, stored: Any, own: Any) -> str:
         table = next(i for i, size in enumerate(stored) if size != own[i])
         return f"Table {table} had {stored[table]:,} rows, and now has {own[table]:,}"
     before, now = (",".join(map(str, v)) if isinstance(v, list) else v for v in (stored, own))
+    before, now = ("the default" if shown is None else shown for shown in (before, now))
     subject = _DATA[name].capitalize() if name in _DATA else flag(name)
     return f"{subject} was {before}, and is now {now}"

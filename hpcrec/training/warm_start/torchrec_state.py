@@ -73,6 +73,11 @@ class TorchRecState:
     def check_fits(self, data: Schema, prepared: bool) -> None:
         """Other sizes than a prepared dataset's would show that the ids mean something else."""
         own = self.schema
+        if data.logits_shape or data.histories:
+            raise InputError(
+                f"{self.path} has one label and no histories, unlike the dataset. Give the "
+                "dataset that it was trained on."
+            )
         if (len(own.dense), len(own.categorical)) != (len(data.dense), len(data.categorical)):
             raise InputError(
                 f"{self.path} takes {len(own.dense)} numeric and {len(own.categorical)} "
