@@ -27,7 +27,7 @@ demo: install
 
 # One more worker than CI has cores, since many tests wait for Slurm or for a timeout.
 test: install
-	-@envs/install_petastorm_for_tests.sh
+	-@envs/install_for_tests.sh
 	@$(IN_VENV) pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 20
 
 bench: install

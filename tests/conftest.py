@@ -1,7 +1,13 @@
+import sys
+import sysconfig
+
 import pytest
 
 from hpcrec.cli.main import main
 from tests.encoded import write_dataset
+
+# See envs/requirements-references.txt.
+sys.path.append(sysconfig.get_path("purelib", vars={"base": f"{sys.prefix}/references"}))
 
 # These start first, so that no worker is left to run one of them alone at the end.
 LONGEST = (
