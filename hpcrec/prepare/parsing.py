@@ -61,7 +61,7 @@ class Parser:
             WorkItem(path, piece.stored_bytes, partial(self._parse_piece, piece, path, work))
             for piece, path in named
         ]
-        work.run("MeterReading", share, tasks)
+        work.run("Reading", share, tasks)
         listed = work.world.share(partial(read_json, "chunks"), [path for _, path in named])
         chunks = [
             Chunk(_chunk_path(path, i), piece.layout, *summary)
