@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -116,16 +115,10 @@ class Trainer:
         self.task.replica.batch.begin(self._step_in_hand, samples)
         with self.precision.autocast():
             loss = self.task.loss(samples, self.engine.expand(lookup))
-        loss.backward(self.precision.scale(self._sample_weight))
+        # Plain sums over ranks then give the mean's gradient. A short last batch is divided
+        # by the full size too, or its few samples would end the epoch with a wild step.
+        self.precision.scale(loss / self.global_batch).backward()
         return loss.detach()
-
-    @cached_property
-    def _sample_weight(self) -> torch.Tensor:
-        """Plain sums over ranks then give the mean's gradient.
-
-        A short last batch has it too, or its few samples would end the epoch with a wild step.
-        """
-        return torch.ones((), device=self.device.target) / self.global_batch
 
     def _split(self, samples: Array) -> list[Array]:
         """With accumulation a step has one lookup, and only its dense pass runs in pieces."""
