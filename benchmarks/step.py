@@ -35,7 +35,7 @@ def measure_step(setup: Setup, sheet: Sheet) -> None:
         return each("1%", figure), each("TorchRec", figure)
 
     sheet.comparisons("The whole step")
-    sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=target(1.3))
+    sheet.compare("Samples/s, against TorchRec", *against_torchrec(speed), at_least=target(1.45))
     memory, touched = against_torchrec(gigabytes), case.workload.rows_touched(case.samples)
     name = f"Peak host GB with {touched:,} rows touched, against TorchRec"
     sheet.compare(name, *memory, digits=1, at_most=target(1 / 3))
@@ -71,7 +71,7 @@ def measure_lookup(setup: Setup, sheet: Sheet) -> None:
     sheet.comparisons("Lookup and update alone")
     speeds = ([speed(summary) for summary in runs.get(side, [])] for side in ("1%", "TorchRec"))
     sheet.compare(
-        "Samples/s of lookup and update, against TorchRec", *speeds, at_least=setup.on_cpus(3)
+        "Samples/s of lookup and update, against TorchRec", *speeds, at_least=setup.on_cpus(5)
     )
     _describe({"1%": runs["1%"]}, sheet)
 

@@ -5,6 +5,7 @@ cores (0 for all), and times the steps after FIRST up to LAST. The flag --hold-a
 the checkout's best way to keep every row on the device.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -16,6 +17,13 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+
+def module(*names: str) -> Any:
+    """The first of these that the checkout has, or None. Older ones have other folders."""
+    package = Path(importlib.import_module("hpcrec").__path__[0])
+    found = (name for name in names if (package / f"{name.replace('.', '/')}.py").exists())
+    return next((importlib.import_module(f"hpcrec.{name}") for name in found), None)
 
 
 class Snapshot:
@@ -63,7 +71,8 @@ def figures(before: Snapshot, after: Snapshot, steps: list[Any]) -> dict[str, An
 def watching(first: int, last: int, out: Path) -> AbstractContextManager[object]:
     from benchmarks.timed_device import ledger
     from hpcrec.comm.launcher import launched_rank
-    from hpcrec.training.logs.progress import Progress
+
+    progress = module("training.logs.progress", "training.progress").Progress
 
     def watched(steps: Iterator[Any]) -> Iterator[Any]:
         timed = []
@@ -78,27 +87,22 @@ def watching(first: int, last: int, out: Path) -> AbstractContextManager[object]
                 (out / f"feed_{launched_rank()}.json").write_text(json.dumps(result))
             yield step
 
-    follow = Progress.follow
+    follow = progress.follow
     return patch.object(
-        Progress,
+        progress,
         "follow",
         lambda own, epoch, steps, *rest: follow(own, epoch, watched(steps), *rest),
     )
 
 
-def replace_libraries(package: Path) -> None:
+def replace_libraries() -> None:
     """An older checkout may use neither."""
     from benchmarks.timed_device.libraries import Nccl, launch_triton
 
-    if (package / "triton_launch.py").exists():
-        from hpcrec.jit import triton_launch
-
-        triton_launch.launch = launch_triton
-    if (package / "comm/group.py").exists():
-        from hpcrec.comm.group import Group
-        from hpcrec.training.setup import channels
-
-        channels.open_group = lambda world, _: Group(
+    if triton := module("jit.triton_launch"):
+        triton.launch = launch_triton
+    if group := module("comm.group"):
+        module("training.setup.channels").open_group = lambda world, _: group.Group(
             "nccl", Nccl(world.size), world.rank, world.size
         )
 
@@ -119,11 +123,10 @@ def main(checkout: str, cores: str, first: str, last: str, *flags: str) -> int:
 
     from benchmarks import timed_device
     from hpcrec.cli.main import main as run
-    from hpcrec.training.setup import machine
 
     device = timed_device.install()
-    machine.choose_device = lambda *_: device
-    replace_libraries(Path(checkout, "hpcrec"))
+    module("training.setup.machine", "training.machine").choose_device = lambda *_: device
+    replace_libraries()
     expanded = (holding_all() if flag == "--hold-all" else [flag] for flag in flags)
     with watching(int(first), int(last), Path(flags[flags.index("--out") + 1])):
         return run([word for words in expanded for word in words])

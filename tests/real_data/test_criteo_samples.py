@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from hpcrec.cli.main import main
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
 from tests.inference.commands import hpcrec, predicted
-from tests.launch import ROOT, SMALL_MODEL, summary, train_many
+from tests.launch import ROOT, SMALL_MODEL, losses, probabilities, summary, train_many
 from tests.prepare.checking import assert_equals_pandas, prepare_to
 from tests.real_data.samples import criteo_samples
 
@@ -33,6 +33,20 @@ def test_the_defaults_learn_more_than_the_numeric_columns_hold(tmp_path):
     assert len(scores) == 2000 and 0.1 < np.mean(scores.to_numpy()) < 0.4
     assert {run["dense_backend"] for run in figures} == {"horovod"}
     assert np.mean([run[split]["auroc"] for run in figures for split in ("val", "test")]) >= 0.73
+
+
+def test_the_path_tuned_for_gpus_equals_the_plain_one(tmp_path):
+    assert prepare("kaggle_20k.tsv", tmp_path / "data") == 0
+    common = f"{SMALL_MODEL} --batch-size 64 --max-steps 6 --log-every 1 --save-predictions"
+    common += " --limit-val-batches 1 --limit-test-batches 2"
+    tuned = "--host-threads 6 --row-transport nccl --kernels triton --replicate-below 100"
+    plain = "--host-threads 1 --row-transport mpi --kernels torch --no-cache"
+    flags = {"tuned": f"{common} {tuned} --cache-rows 2000", "plain": f"{common} {plain}"}
+    tuned, plain = train_many(2, tmp_path / "data", tmp_path, flags).values()
+    used = [summary(tuned)[name] for name in ("host_threads", "row_transport", "kernels")]
+    assert used == [6, "gloo", "triton"]
+    np.testing.assert_allclose(losses(tuned), losses(plain), rtol=1e-5)
+    np.testing.assert_allclose(probabilities(tuned), probabilities(plain), rtol=1e-4)
 
 
 def regression_auroc(layout, path):
