@@ -67,8 +67,9 @@ def test_the_summary(finished):
 def test_the_log_has_plain_lines(finished):
     folder, output = finished
     figures = summary(folder)
-    for text in ("Model: DLRM", "Optimizer: adagrad", "Global batch: 70", "--cache-rows"):
+    for text in ("Model: DLRM", "Optimizer: adagrad", "Global batch: 70"):
         assert output.count(text) == 1
+    assert figures["cache"]["borrowed"] and "--cache-rows" not in output  # It was given no size.
     assert "\r" not in output
     assert "\033" not in output
     assert re.findall(r"^AUROC over (\w+) set: ([\d.]+)\.$", output, re.MULTILINE) == [
