@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.cli.command import Command, Values
-from hpcrec.cli.flags import Parser, add_flags, as_path, build
+from hpcrec.cli.flags import Parser, add_flags, as_path, build, convert
 from hpcrec.comm import launcher
-from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, SessionLogConfig
+from hpcrec.data.raw.config import (
+    LEAVE_ONE_OUT,
+    ColumnsConfig,
+    JobConfig,
+    PrepareConfig,
+    SessionLogConfig,
+)
 from hpcrec.data.raw.ranking_config import RankingConfig
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
@@ -19,7 +25,7 @@ from hpcrec.schema import SPLITS
 
 logger = logging.getLogger(__name__)
 
-_SESSION_LAYOUTS = ("yoochoose", "sessions")
+_SESSION_LAYOUTS = ("yoochoose", "sessions", "sequences")
 _LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
 _COLUMN_FLAGS = ("label", "dense", "categorical", "multi_hot", "history", "keep")
 
@@ -51,12 +57,22 @@ def _add_arguments(parser: Parser) -> None:
             metavar="FILES",
             help=f"logs that come split: the files or folders of the {split} rows",
         )
+    (shares,) = (field for field in dataclasses.fields(PrepareConfig) if field.name == "split")
+    parser.add_argument(
+        "--split",
+        type=lambda text: text if text == LEAVE_ONE_OUT else convert(shares.type, text),
+        default=argparse.SUPPRESS,
+        metavar=f"X,...|{LEAVE_ONE_OUT}",
+        help=f"{shares.metadata['help']}; {LEAVE_ONE_OUT} holds out each user's last two events "
+        "(default for sequences)",
+    )
     for config in (PrepareConfig, ColumnsConfig, RankingConfig, SessionLogConfig, JobConfig):
         add_flags(parser, config)
 
 
 def _run(values: Values) -> int:
     layout, inputs = _layout_and_inputs(values)
+    by_user, values = _splits_histories(layout, values)
     for name in map(flag, sorted(values.get("repeated", ()))):
         logger.warning(
             f"{name} is given twice, and only the last counts. For several columns, give it once "
@@ -71,6 +87,7 @@ def _run(values: Values) -> int:
             from hpcrec.comm.world import World
             from hpcrec.prepare.clicks.stages import ClickStages
             from hpcrec.prepare.driver import prepare
+            from hpcrec.prepare.sessions.histories import HistoryStages
             from hpcrec.prepare.sessions.stages import SessionStages
             from hpcrec.prepare.stages import PrepareRequest
 
@@ -80,7 +97,22 @@ def _run(values: Values) -> int:
         )
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
-            return prepare(SessionStages if sessions else ClickStages, request, world)
+            if not sessions:
+                return prepare(ClickStages, request, world)
+            return prepare(HistoryStages if by_user else SessionStages, request, world)
+
+
+def _splits_histories(layout: str | None, values: Values) -> tuple[bool, Values]:
+    """Whether each user's history is cut, and the values with only shares left in --split."""
+    if values.get("split") != LEAVE_ONE_OUT:
+        return layout == "sequences" or "split_at" in values, values
+    if layout not in (None, *_SESSION_LAYOUTS):
+        raise InputError(
+            f"--split {LEAVE_ONE_OUT} is for `prepare sessions`, not {layout}. Leave it out."
+        )
+    if "split_at" in values:
+        raise InputError("--split and --split-at exclude each other. Give only one.")
+    return True, {name: value for name, value in values.items() if name != "split"}
 
 
 def _is_for_sessions(layout: str | None, extended: Path | None, values: Values) -> bool:

@@ -6,6 +6,7 @@ A user's row in a split is a start of the history. In validation and test it end
 import dataclasses
 from collections.abc import Iterator
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +67,10 @@ class HistoryStages(SessionStages):
         numeric = self._scalings([*map(Moments.joined, zip(*parts, strict=True))])
         tasks = []
         for split, name in enumerate((TRAIN, VALID, TEST)):
-            rows = (
-                self._rows(i, group, split, vocabularies, numeric) for i, group in enumerate(groups)
+            rows = partial(self._rows, split, vocabularies, numeric)
+            write = partial(
+                _write, starmap(rows, enumerate(groups)), self.folder / name, len(groups), work
             )
-            write = partial(_write, rows, self.folder / name, len(groups), work)
             tasks.append(WorkItem(self.folder / name, 1, write))
         work.run("Writing", _WRITING, tasks)
         if not work.world.is_root:
@@ -136,11 +137,11 @@ class HistoryStages(SessionStages):
 
     def _rows(
         self,
-        number: int,
-        group: Group,
         split: int,
         vocabularies: list[Vocabulary],
         numeric: list[DenseFeature],
+        number: int,
+        group: Group,
     ) -> pa.Table:
         with Pack(group.path) as pack, Pack(group.beside("counts")) as cut:
             users = np.flatnonzero(lengths := cut.read("lengths", split))
