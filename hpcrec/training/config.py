@@ -35,7 +35,7 @@ class RunConfig(Options):
     )
     max_steps: int | None = option(None, "most steps, over all epochs", at_least=1)
     eval_every: int = option(
-        0, "steps between validations, beside those after each epoch; 0 counts none", at_least=0
+        0, "steps between validations; with 0, only after each epoch", at_least=0
     )
     target_auroc: float | None = option(
         None, "end at the first validation that reaches it", at_least=0, at_most=1
@@ -82,8 +82,8 @@ class RunConfig(Options):
 class CheckpointConfig(Options):
     """Checkpoints and stopping (the same command resumes)"""
 
-    checkpoint_every: int = option(0, "steps between checkpoints; 0 counts none", at_least=0)
-    checkpoint_minutes: float = option(30.0, "minutes between them; 0 counts none", at_least=0)
+    checkpoint_every: int = option(0, "steps between checkpoints; 0 turns this off", at_least=0)
+    checkpoint_minutes: float = option(30.0, "minutes between them; 0 turns this off", at_least=0)
     keep_checkpoints: int = option(2, "how many stay; 0 removes all after success", at_least=0)
     time_limit: Duration | None = option(
         None,
@@ -91,7 +91,10 @@ class CheckpointConfig(Options):
         "(default: Slurm's end time)",
     )
     stall_timeout: float = option(
-        1200.0, "seconds without progress that end the job; 0 never does", at_least=0, at_most=1e6
+        1200.0,
+        "seconds without progress that end the job; 0 turns this off",
+        at_least=0,
+        at_most=1e6,
     )
     allow_code_change: bool | None = option(
         None, "resume although the code of your own --model has changed"
