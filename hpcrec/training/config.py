@@ -144,6 +144,8 @@ class DeviceConfig(Options):
 
 @dataclass(frozen=True)
 class TrainConfig:
+    """All settings of a run, with one section for each component."""
+
     dataset: DatasetConfig
     reader: ReaderConfig
     model: ModelConfig  # Of the class that the chosen model has.

@@ -32,6 +32,8 @@ class Watch:
 
 @dataclass
 class Position:
+    """How far a run has come, and its validations so far. Checkpoints store it."""
+
     epoch: int = 1
     step: int = 0  # Those done in this epoch. It ends with its validation.
     # Those that ended an epoch. None for an epoch that needed none.

@@ -41,6 +41,8 @@ def click_model(
 
 
 class ClickTask:
+    """A click model with its tables' keys and its loss."""
+
     def __init__(
         self,
         factory: ModelFactory,
