@@ -11,6 +11,8 @@ Size = NewType("Size", int)  # In bytes.
 Pair = NewType("Pair", str)  # NAME=VALUE
 BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
+_LARGEST_WHOLE_NUMBER = (1 << 63) - 1  # Of a setting with no limit of its own.
+
 Stored = TypeVar("Stored")
 
 
@@ -69,6 +71,8 @@ class Options:
 
 def _check_limits(field: dataclasses.Field[Any], value: float) -> None:
     low, high = field.metadata["at_least"], field.metadata["at_most"]
+    if isinstance(value, int) and value > _LARGEST_WHOLE_NUMBER and high == math.inf:
+        high = _LARGEST_WHOLE_NUMBER
     if not (low <= value <= high and abs(value) < math.inf):
         limits = f"a number from {low} " + ("up" if high == math.inf else f"to {high}")
         raise InputError(f"{flag(field.name)} takes {limits}, not {value}.")

@@ -3,7 +3,7 @@
 import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -95,6 +95,15 @@ class CachedEmbeddingBagCollection(CachedModule, EmbeddingBagCollectionInterface
         # Rows come padded to the widest table's.
         self._real_columns = np.flatnonzero(np.arange(max(self._widths)) < np.c_[self._widths])
         self._run_init_functions([config for config in configs if not _uniform_range(config)])
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "embedding_bags":
+            # A copy of the weights would take writes, and lose them without a word.
+            raise AttributeError(
+                "cached tables have no embedding_bags, since their rows are not in one tensor. "
+                'Read state_dict()["embedding_bags.TABLE.weight"], and write with load_state_dict.'
+            )
+        return super().__getattr__(name)
 
     def embedding_bag_configs(self) -> list[EmbeddingBagConfig]:
         return self._configs

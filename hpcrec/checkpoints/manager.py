@@ -1,15 +1,17 @@
 """A run's checkpoints. Each appears whole or not at all. Every method is collective."""
 
+import errno
 import re
 import shutil
 import uuid
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hpcrec.arrays import Array
 from hpcrec.checkpoints import parts
@@ -23,21 +25,62 @@ Rows = Iterable[tuple[Array, Array]]
 # Numbered in order of saving, since two may be of one step: before and after its validation.
 _WHOLE = re.compile(r"(\d+)_step_\d+")
 _UNFINISHED = ".unfinished_"
+_MOST_HELD_FILES = 512  # Half of the usual limit on open files.
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
     manifest: Manifest
+    _held: dict[str, BinaryIO] = field(default_factory=dict, compare=False, repr=False)
 
     def tensors(self) -> dict[str, Array]:
-        return parts.read_tensors(self.folder / self.manifest.tensors.name, self.manifest.layouts)
+        with self._reading(self.manifest.tensors) as file:
+            return parts.read_tensors(file, self.manifest.layouts)
 
     def rows(self, world: World) -> Iterator[tuple[Array, Array]]:
         """This rank's share of the files. Their rows may belong to any rank, and vary in width."""
         files = list(zip(self.manifest.rows, self.manifest.columns, strict=True))
         for part, columns in files[world.rank :: world.size]:
-            yield from parts.read_rows(self.folder / part.name, columns)
+            with self._reading(part) as file:
+                yield from parts.read_rows(file, columns)
+
+    def hold(self, world: World) -> None:
+        """Keeps this rank's files open, so that they outlast their removal by a live run."""
+        own = self.manifest.rows[world.rank :: world.size]
+        for part in [self.manifest.tensors, *own][:_MOST_HELD_FILES]:
+            with suppress(OSError):  # `damage` says what is wrong with it.
+                self._held[part.name] = (self.folder / part.name).open("rb")
+                weakref.finalize(self, self._held[part.name].close)
+
+    def damage(self, world: World) -> str | None:
+        """Of this rank's share of the files."""
+        for part in [*self.manifest.rows, self.manifest.tensors][world.rank :: world.size]:
+            try:
+                with self._open(part) as file:
+                    if problem := parts.damage(file, part, world.meter.beat):
+                        return problem
+            except OSError as error:
+                return f"{part.name} cannot be read: {error.strerror}"
+        return None
+
+    def _open(self, part: parts.RowFile) -> AbstractContextManager[BinaryIO]:
+        held = self._held.get(part.name)
+        return nullcontext(held) if held else (self.folder / part.name).open("rb")
+
+    @contextmanager
+    def _reading(self, part: parts.RowFile) -> Iterator[BinaryIO]:
+        try:
+            with self._open(part) as file:
+                yield file
+        except OSError as error:
+            # NFS does not keep a file for a node that has it open while another removes it.
+            if error.errno not in (errno.ENOENT, errno.ESTALE):
+                raise
+            raise JobError(
+                f"{self.folder} was removed while this job was reading it, as happens when its "
+                "run saves newer ones. Run the same command again, or copy the run first."
+            ) from error
 
 
 class CheckpointManager:
@@ -61,15 +104,17 @@ class CheckpointManager:
         return self.world.from_root(find)
 
     def newest_whole(
-        self, say: Callable[[str], None], step: int | None = None
+        self, say: Callable[[str], None], step: int | None = None, held: bool = False
     ) -> Checkpoint | None:
         problems: list[str] = []
         for folder in reversed(self.world.from_root(lambda: self._list(step))):
-            found = self._checked(folder)
+            found = self._checked(folder, held)
             if isinstance(found, Checkpoint):
                 for problem in problems:
                     say(f"{problem}. Taking {folder.name} instead.")
                 return found
+            if not self.world.from_root(folder.exists):  # A live run has saved a newer one.
+                return self.newest_whole(say, step, held)
             self._damaged.append(folder)
             problems.append(f"The checkpoint {folder} is damaged: {found}")
         if problems:
@@ -78,6 +123,12 @@ class CheckpointManager:
                 f"start again {self.HOW_TO_START_AGAIN}."
             )
         return None
+
+    def check_all(self) -> dict[Path, str | None]:
+        """How each is damaged, if it is."""
+        found = {one: self._checked(one, True) for one in self.world.from_root(self._list)}
+        there = (one for one in found if self.world.from_root(one.exists))
+        return {one: got if isinstance(got := found[one], str) else None for one in there}
 
     def save(
         self,
@@ -133,16 +184,17 @@ class CheckpointManager:
     def _list(self, step: int | None = None) -> list[Path]:
         pattern = "*" if step is None else f"*_step_{step}"
         whole = (path for path in self._folder.glob(pattern) if _WHOLE.fullmatch(path.name))
-        return sorted(whole, key=_number)
+        return sorted(filter(Path.exists, whole), key=_number)
 
-    def _checked(self, folder: Path) -> Checkpoint | str:
+    def _checked(self, folder: Path, held: bool) -> Checkpoint | str:
         world = self.world
         manifest = world.from_root(lambda: read_manifest(folder))
         if isinstance(manifest, str):
             return manifest
-        own = [*manifest.rows, manifest.tensors][world.rank :: world.size]
-        found = (parts.damage(folder, part, world.meter.beat) for part in own)
-        return world.first_problem(next(filter(None, found), None)) or Checkpoint(folder, manifest)
+        checkpoint = Checkpoint(folder, manifest)
+        if held:
+            checkpoint.hold(world)
+        return world.first_problem(checkpoint.damage(world)) or checkpoint
 
     def _write_rows(self, folder: Path, rows: Rows) -> list[tuple[int, parts.RowFile]]:
         """A file for each width, with its columns."""

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -40,9 +40,9 @@ def write_rows(path: Path, pieces: Iterable[tuple[Array, Array]]) -> RowFile:
     return _write(path, (records(keys, rows) for keys, rows in pieces))
 
 
-def read_rows(path: Path, columns: int) -> Iterator[tuple[Array, Array]]:
+def read_rows(file: BinaryIO, columns: int) -> Iterator[tuple[Array, Array]]:
     record = _record(columns)
-    for piece in _pieces(path, max(1, _PIECE_BYTES // record.itemsize) * record.itemsize):
+    for piece in _pieces(file, max(1, _PIECE_BYTES // record.itemsize) * record.itemsize):
         records = np.frombuffer(piece, record)
         yield records["key"].astype(np.int64), records["row"].astype(np.float32)
 
@@ -57,24 +57,21 @@ def layouts_of(tensors: Mapping[str, Array]) -> list[TensorLayout]:
     return [TensorLayout(name, v.dtype.name, list(v.shape)) for name, v in tensors.items()]
 
 
-def read_tensors(path: Path, layouts: list[TensorLayout]) -> dict[str, Array]:
-    with path.open("rb") as file:
-        return {
-            name: np.fromfile(file, np.dtype(kind).newbyteorder("<"), prod(shape)).reshape(shape)
-            for name, kind, shape in layouts
-        }
+def read_tensors(file: BinaryIO, layouts: list[TensorLayout]) -> dict[str, Array]:
+    file.seek(0)
+    return {
+        name: np.fromfile(file, np.dtype(kind).newbyteorder("<"), prod(shape)).reshape(shape)
+        for name, kind, shape in layouts
+    }
 
 
-def damage(folder: Path, part: RowFile, on_progress: Callable[[], None]) -> str | None:
-    crc32, path = 0, folder / part.name
-    try:
-        if (size := path.stat().st_size) != part.size:
-            return f"{part.name} has {size:,} bytes, not {part.size:,}"
-        for piece in _pieces(path, _PIECE_BYTES):
-            crc32 = zlib.crc32(piece, crc32)
-            on_progress()
-    except OSError as error:
-        return f"{part.name} cannot be read: {error.strerror}"
+def damage(file: BinaryIO, part: RowFile, on_progress: Callable[[], None]) -> str | None:
+    if (size := os.fstat(file.fileno()).st_size) != part.size:
+        return f"{part.name} has {size:,} bytes, not {part.size:,}"
+    crc32 = 0
+    for piece in _pieces(file, _PIECE_BYTES):
+        crc32 = zlib.crc32(piece, crc32)
+        on_progress()
     return None if crc32 == part.crc32 else f"{part.name} fails its checksum"
 
 
@@ -93,7 +90,9 @@ def _write(path: Path, pieces: Iterable[Array]) -> RowFile:
     return RowFile(path.name, size, crc32)
 
 
-def _pieces(path: Path, size: int) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while piece := file.read(size):
-            yield piece
+def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:
+    """From its start, wherever other readers of the open file stand."""
+    offset = 0
+    while piece := os.pread(file.fileno(), size, offset):
+        offset += len(piece)
+        yield piece

@@ -1,21 +1,26 @@
 """The `hpcrec` command, which prints what the package logs once for each job."""
 
+import io
 import logging
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from hpcrec.cli.commands import COMMANDS
 from hpcrec.cli.parser import parse
 from hpcrec.comm import launcher
 from hpcrec.errors import JobError, describe
+from hpcrec.storage.atomic import blaming
 
 _WAIT_FOR_RANK_0_SECONDS = 5
 
 
 def main(arguments: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path need not be UTF-8.
     try:
         values = parse(arguments or ["--help"])
         command = COMMANDS[values["command"]]
@@ -42,7 +47,8 @@ class _Formatter(logging.Formatter):
 
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
     def handleError(self, record: logging.LogRecord) -> None:
-        raise  # A closed pipe or a full disk ends the job, as it does with `print`.
+        with blaming(Path("the standard output")):
+            raise  # A closed pipe or a full disk ends the job, as it does with `print`.
 
 
 @contextmanager

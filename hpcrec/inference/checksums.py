@@ -15,8 +15,10 @@ from hpcrec.inference.description import (
     Description,
     read_description,
 )
+from hpcrec.storage.checksums import first_damaged, stored_checksums
 
 _PIECE_BYTES, _MOST_PIECES = 1 << 16, 64
+_MOST_BYTES_READ_WHOLE = 512 << 20  # About half a second.
 _SUMMED_KEYS = ("task", "settings", "features", "encoding", "tables", "quantization")
 
 
@@ -32,11 +34,12 @@ def add_checksums(folder: Path) -> None:
 
 
 def verify(folder: Path, description: Description) -> None:
-    for name, stored in description.checksums.items():
-        if _checksum(folder, name, description) != stored:
-            raise InputError(
-                f"{folder / name} is damaged, changed or another model's. {COPY_AGAIN}"
-            )
+    """Reads only pieces of the largest files. `hpcrec verify` reads those whole too."""
+    sampled, whole = description.checksums, stored_checksums(folder / DESCRIPTION)
+    changed = (folder / n for n in sampled if _checksum(folder, n, description) != sampled[n])
+    used = {name: whole[name] for name in sampled if name in whole}
+    if damaged := next(changed, None) or first_damaged(folder, used, _MOST_BYTES_READ_WHOLE):
+        raise InputError(f"{damaged} is damaged, changed or another model's. {COPY_AGAIN}")
 
 
 def _checksum(folder: Path, name: str, description: Description) -> int:

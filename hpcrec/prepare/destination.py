@@ -36,6 +36,7 @@ class Destination:
             implied=_released_files,
             usual=(BAD_ROWS, f"{VOCABULARY}/*.parquet", *(f"{s}/part_*.parquet" for s in SPLITS)),
             claims=lambda name: name in (VOCABULARY, BAD_ROWS) or is_content(name),
+            has_checksums=False,  # Parquet has its own.
         )
 
     @contextmanager

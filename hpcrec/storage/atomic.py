@@ -31,8 +31,9 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """A path in the text keeps its bytes, even if they are not UTF-8."""
     with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+        temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 def temporary_beside(path: Path) -> Path:

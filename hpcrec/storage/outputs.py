@@ -21,8 +21,9 @@ from hpcrec.storage.atomic import (
     temporary_beside,
     write_text,
 )
+from hpcrec.storage.checksums import CRC32, checksums_of
 from hpcrec.storage.lock import output_folder
-from hpcrec.storage.versioned import FILES
+from hpcrec.storage.versioned import FILES, MARK
 
 _JOURNAL = "moves.json"  # In the staging folder: every name that the output's folder may hold.
 _HEAD_BYTES = 1024
@@ -108,6 +109,7 @@ class FolderFormat:
     usual: tuple[str, ...] = ()
     # Which names a folder without the manifest must not hold.
     claims: Callable[[str], bool] = lambda name: not name.startswith(".")
+    has_checksums: bool = True  # Publishing reads each file for one, which `hpcrec verify` checks.
 
     def check(self, out: Path, inputs: Iterable[Path], overwrite: bool) -> Path:
         out = check_folder(out)
@@ -159,6 +161,8 @@ class FolderFormat:
             old = self._own(out) if self._is_whole(out) else set()
             self._refuse_to_replace_others(out, new, old)
             content = json.loads((staging / self.manifest).read_bytes()) | {FILES: new}
+            if self.has_checksums:
+                content[CRC32] = checksums_of(staging, (n for n in new if n != self.manifest))
             write_text(staging / self.manifest, json.dumps(content, indent=1) + "\n")
             write_text(staging / _JOURNAL, json.dumps({"old": sorted(old), "new": new}))
             sync_folder(staging)
@@ -189,7 +193,7 @@ class FolderFormat:
     def _is_whole(self, out: Path) -> bool:
         manifest = out / self.manifest
         is_emptied = manifest.is_file() and not manifest.stat().st_size
-        return is_emptied or starts_with_mark(manifest, '"format": "hpcrec-')
+        return is_emptied or starts_with_mark(manifest, MARK)
 
     def _own(self, out: Path) -> set[str]:
         """The names in `out` that are this command's, with their folders."""

@@ -11,6 +11,7 @@ from hpcrec.storage.atomic import write_text
 
 Content = TypeVar("Content")
 
+MARK = '"format": "hpcrec-'  # Near the start of each such file.
 FILES = "files"  # In an output's manifest, what --overwrite may remove. `FolderFormat` adds it.
 
 

@@ -46,6 +46,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
                 same = {name: value for name, value in identity.items() if name != free}
                 point = resuming.starting_point(folder, manager, same, plan, console.say)
                 if point == "finished":
+                    manager.tidy()  # The job may have been killed as it did so.
                     more = "Raise --epochs, or whichever limit ended it, to train on, or give"
                     how = "Give" if TASKS[config.task].epochs_per_day else more
                     console.say(

@@ -11,9 +11,8 @@ from hpcrec.cli.commands import (
     sweep,
     synth,
     train,
+    verify,
 )
 
-COMMANDS = {
-    module.COMMAND.name: module.COMMAND
-    for module in (synth, prepare, train, plan, doctor, evaluate, export, predict, sweep, report)
-}
+_MODULES = synth, prepare, train, plan, doctor, evaluate, export, predict, sweep, report, verify
+COMMANDS = {module.COMMAND.name: module.COMMAND for module in _MODULES}

@@ -1,6 +1,5 @@
 """Run folders as a report reads them: finished or not, and from any release."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -15,10 +14,10 @@ from hpcrec.errors import InputError
 from hpcrec.models.registry import default_model
 from hpcrec.training.config import all_defaults, task_named_by
 from hpcrec.training.state.config_file import read_recipe
+from hpcrec.training.state.records import read_launches, read_log, read_summary
 
 Json = dict[str, Any]
 
-_NEWEST_SUMMARY = 1
 _DEEPEST_SEARCH = 3
 _SECONDS_UNTIL_DEAD = 120  # A live job rewrites its lock far more often; clocks may differ.
 
@@ -95,15 +94,16 @@ def _runs_in(path: Path, depth: int) -> Iterator[Path]:
 
 
 def read_run(folder: Path, name: str) -> Run:
-    summary, log = _json(folder / "summary.json"), _json_lines(folder / "metrics.jsonl")
-    if summary.get("format_version", 1) > _NEWEST_SUMMARY:
-        raise InputError(f"{folder} is from a newer release. Upgrade hpcrec.")
+    summary, log = read_summary(folder) or {}, list(read_log(folder))
     try:
         settings = read_recipe(folder / "config.toml")
     except InputError as error:
         if error.__cause__ is None:
             raise
-        raise _damaged(folder / "config.toml", error.__cause__) from error
+        raise InputError(
+            f"{folder / 'config.toml'} is damaged ({error.__cause__}). Leave this run out, or "
+            "restore the file from a copy."
+        ) from error
     return Run(
         folder,
         name,
@@ -111,7 +111,7 @@ def read_run(folder: Path, name: str) -> Run:
         task_named_by(settings),
         with_defaults(settings),
         summary,
-        _json(folder / "launches.json").get("launches", []),
+        read_launches(folder),
         log,
         _validations(summary, log),
     )
@@ -140,25 +140,3 @@ def _is_alive(lock: Path) -> bool:
     with suppress(FileNotFoundError):
         return time.time() - lock.stat().st_mtime < _SECONDS_UNTIL_DEAD
     return False
-
-
-def _json(path: Path) -> Json:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return {}
-    except (ValueError, TypeError) as error:
-        raise _damaged(path, error) from error
-
-
-def _damaged(path: Path, cause: BaseException) -> InputError:
-    return InputError(f"{path} is damaged ({cause}). Leave this run out, or remove it.")
-
-
-def _json_lines(path: Path) -> list[Json]:
-    """A live job may be in the middle of the last line, and a kill may have cut it short."""
-    lines = []
-    with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
-        for line in file:
-            lines.append(json.loads(line))
-    return lines

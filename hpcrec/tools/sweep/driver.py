@@ -20,6 +20,7 @@ from hpcrec.tools.sweep import slurm
 from hpcrec.tools.sweep.local import run_here
 from hpcrec.tools.sweep.trial import Trial
 from hpcrec.training.config import CheckpointConfig
+from hpcrec.training.state.records import DamagedSummary
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
 _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(CheckpointConfig))}
@@ -80,7 +81,10 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     wanted = with_defaults(tomllib.loads(trial.recipe())) | {"ranks": trial.ranks}
     if not (out / trial.name / "summary.json").exists():
         return False
-    run = read_run(out / trial.name, trial.name)
+    try:
+        run = read_run(out / trial.name, trial.name)
+    except DamagedSummary:
+        return False
     stored = run.settings | {"ranks": run.fact("ranks")}
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
     if wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None:

@@ -33,7 +33,7 @@ def format_recipe(config: TrainConfig) -> str:
 
 def read_recipe(path: Path) -> dict[str, Any]:
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
     except (OSError, ValueError) as error:
         raise InputError(
             f"--recipe {path} cannot be read ({error}). Give a TOML file like a run's config.toml."

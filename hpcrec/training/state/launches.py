@@ -18,6 +18,7 @@ import hpcrec
 from hpcrec.comm.world import World
 from hpcrec.storage.atomic import write_text
 from hpcrec.training.state.fingerprint import RunFingerprint
+from hpcrec.training.state.records import LAUNCHES, read_launches
 
 _VERSION = 1
 _SECONDS_BETWEEN_NOTES = 10
@@ -58,17 +59,15 @@ def describe_launch(
 class Launches:
     """The file is kept up to date, since a launch may be killed at any moment."""
 
-    def __init__(self, path: Path, facts: dict[str, Any]) -> None:
-        self._path, self._noted_at = path, 0.0
+    def __init__(self, run: Path, facts: dict[str, Any]) -> None:
+        self._path, self._noted_at = run / LAUNCHES, 0.0
         started = datetime.fromtimestamp(hpcrec._STARTED_AT).astimezone()
         self._own = {"started": started.isoformat(timespec="seconds"), **facts}
-        earlier: list[dict[str, Any]] = []
-        with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-            earlier = json.loads(path.read_bytes())["launches"]
+        earlier = read_launches(run)
         # A job that was requeued before its first checkpoint starts again, but is the same run.
         job = facts["slurm_job"] if os.environ.get("SLURM_RESTART_COUNT", "0") != "0" else None
         resumes = facts["first_step"] > 0
-        self._earlier = [one for one in earlier if resumes or (job and one["slurm_job"] == job)]
+        self._earlier = [one for one in earlier if resumes or (job and one.get("slurm_job") == job)]
         self.note()
 
     def note(self) -> None:

@@ -10,6 +10,7 @@ from hpcrec.checkpoints.manifest import Manifest
 from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
+from hpcrec.training.state.records import SUMMARY
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.stopping import Position, Watch
 from hpcrec.training.training_plan import TrainingPlan
@@ -42,6 +43,7 @@ def starting_point(
 ) -> Checkpoint | Literal["start", "finished"]:
     """Collective."""
     run, summary = plan.run, manager.world.from_root(folder.earlier_summary)
+    is_damaged = summary is None and manager.world.from_root((folder.path / SUMMARY).exists)
     if summary is not None:
         if "identity" not in summary:
             raise InputError(
@@ -59,7 +61,14 @@ def starting_point(
                 f"{folder.path} holds a finished run of {summary['train']['steps']} steps, "
                 "and no checkpoint to go on from. Give --overwrite, or another --out."
             )
+        if is_damaged:
+            raise InputError(
+                f"{folder.path / SUMMARY} is damaged, and the run has no checkpoint to write it "
+                "again from. Restore it from a copy, or give --overwrite to train again."
+            )
         return "start"
+    if is_damaged:
+        say(f"Warning: {folder.path / SUMMARY} is damaged, and will be written again.")
     if overshoot := _overshoot(*position_in(checkpoint.manifest), run):
         raise InputError(f"{folder.path} has reached {overshoot}. {_ADVICE}")
     return checkpoint
@@ -72,25 +81,39 @@ def position_in(manifest: Manifest) -> tuple[Position, int]:
 
 
 def final_checkpoint(manager: CheckpointManager, say: Callable[[str], None]) -> Checkpoint | None:
-    """Collective. The run's model: its best step with early stopping, and else its newest."""
-    manifest = manager.newest_manifest()
-    if manifest is None or not manifest.identity.get("early_stopping"):
-        return manager.newest_whole(say)
-    best = position_in(manifest)[0].best()
-    return manager.newest_whole(say) if best is None else checkpoint_of(best["step"], manager, say)
+    """Collective. The run's model: its best step with early stopping, and else its newest.
+
+    The run may still be training, so the checkpoint's files are held open.
+    """
+    best = _best_step(manager)
+    while (checkpoint := manager.newest_whole(say, best, held=True)) is None and best is not None:
+        if (newer := _best_step(manager)) == best:
+            raise _lost(best)
+        best = newer
+    return checkpoint
 
 
 def checkpoint_of(
     best_step: int, manager: CheckpointManager, say: Callable[[str], None]
 ) -> Checkpoint:
     """Collective."""
-    checkpoint = manager.newest_whole(say, best_step)
-    if checkpoint is None:
-        raise InputError(
-            f"the checkpoint of step {best_step}, the run's best, is missing. Restore it from a "
-            "copy, or start again with `hpcrec train --overwrite`."
-        )
+    if (checkpoint := manager.newest_whole(say, best_step)) is None:
+        raise _lost(best_step)
     return checkpoint
+
+
+def _best_step(manager: CheckpointManager) -> int | None:
+    manifest = manager.newest_manifest()
+    if manifest is None or not manifest.identity.get("early_stopping"):
+        return None
+    return best["step"] if (best := position_in(manifest)[0].best()) else None
+
+
+def _lost(best_step: int) -> InputError:
+    return InputError(
+        f"the checkpoint of step {best_step}, the run's best, is missing. Restore it from a "
+        "copy, or start again with `hpcrec train --overwrite`."
+    )
 
 
 def _is_finished(summary: dict[str, Any], run: RunConfig, watch: Watch) -> bool:

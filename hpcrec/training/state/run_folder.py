@@ -16,13 +16,20 @@ from hpcrec.storage.lock import output_folder
 from hpcrec.storage.outputs import check_folder, starts_with_mark
 from hpcrec.training.logs.tensorboard import EventFile, remove_events
 from hpcrec.training.state.launches import Launches
+from hpcrec.training.state.records import (
+    LAUNCHES,
+    METRICS,
+    SUMMARY,
+    DamagedSummary,
+    read_log,
+    read_summary,
+)
 
-_SUMMARY, _METRICS, _CONFIG = "summary.json", "metrics.jsonl", "config.toml"
+_CONFIG, _TENSORBOARD = "config.toml", "tensorboard"
 _PREDICTIONS, EVALUATION = "{}_predictions.parquet", "evaluation.json"
 _EVAL_METRICS = "eval_metrics.txt"
-_LAUNCHES, _TENSORBOARD = "launches.json", "tensorboard"
-_RESULTS = _SUMMARY, *map(_PREDICTIONS.format, ("val", "test")), _EVAL_METRICS
-_FILES = *_RESULTS, _METRICS, _CONFIG, _LAUNCHES
+_RESULTS = SUMMARY, *map(_PREDICTIONS.format, ("val", "test")), _EVAL_METRICS
+_FILES = *_RESULTS, METRICS, _CONFIG, LAUNCHES
 
 
 class RunFolder:
@@ -34,12 +41,10 @@ class RunFolder:
         self._events: EventFile | None = None
 
     def earlier_summary(self) -> dict[str, Any] | None:
-        try:
-            return dict(json.loads((self.path / _SUMMARY).read_bytes()))
-        except FileNotFoundError:
-            return None
-        except (ValueError, TypeError):
-            return {}
+        """None if it is missing or damaged."""
+        with suppress(DamagedSummary):
+            return read_summary(self.path)
+        return None
 
     def start(self, recipe: str, steps_done: int, facts: dict[str, Any], tensorboard: bool) -> None:
         """Drops the log of later steps, which are about to be taken again."""
@@ -50,19 +55,20 @@ class RunFolder:
                 (self.path / EVALUATION).unlink()
             for name in _FILES:
                 remove_leftovers(self.path / name)
-            kept = list(self._logged(steps_done))
-            write_text(self.path / _METRICS, "".join(kept))
+            logged = read_log(self.path) if steps_done else ()
+            kept = [line for line in logged if line["step"] <= steps_done]
+            write_text(self.path / METRICS, "".join(json.dumps(line) + "\n" for line in kept))
             write_text(self.path / _CONFIG, recipe)
-            self._launches = Launches(self.path / _LAUNCHES, facts)
+            self._launches = Launches(self.path, facts)
             remove_events(self.path / _TENSORBOARD)
             if tensorboard:
                 self._events = EventFile(self.path / _TENSORBOARD)
                 for line in kept:
-                    self._events.log(json.loads(line))
+                    self._events.log(line)
 
     def log(self, record: Mapping[str, object]) -> None:
         if self._writes:
-            with (self.path / _METRICS).open("a", encoding="utf-8") as file:
+            with (self.path / METRICS).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(record) + "\n")
         if self._events:
             self._events.log(record)
@@ -87,18 +93,11 @@ class RunFolder:
             for name, figures in more_files.items():
                 write_text(self.path / name, json.dumps(figures, indent=2) + "\n")
             content = {**summary, **self._launches.for_summary()}
-            write_text(self.path / _SUMMARY, json.dumps(content, indent=2) + "\n")
+            write_text(self.path / SUMMARY, json.dumps(content, indent=2) + "\n")
 
     def close(self) -> None:
         if self._events:
             self._events.close()
-
-    def _logged(self, steps: int) -> Iterator[str]:
-        # A kill may have cut the last line short.
-        with suppress(FileNotFoundError, ValueError), (self.path / _METRICS).open() as lines:
-            for line in lines if steps else ():
-                if line.endswith("\n") and json.loads(line)["step"] <= steps:
-                    yield line
 
 
 @contextmanager
@@ -136,9 +135,9 @@ def _holds_run(folder: Path) -> bool:
     """Any one sign will do, since files get lost or damaged. A config.toml alone is a recipe."""
     checkpoints = folder.glob("checkpoints/*/checkpoint.json")
     return (
-        starts_with_mark(folder / _SUMMARY, '"hpcrec_version": ')
-        or starts_with_mark(folder / _LAUNCHES, '"hpcrec_version": ')
-        or (starts_with_mark(folder / _CONFIG, "hpcrec train") and (folder / _METRICS).exists())
+        starts_with_mark(folder / SUMMARY, '"hpcrec_version": ')
+        or starts_with_mark(folder / LAUNCHES, '"hpcrec_version": ')
+        or (starts_with_mark(folder / _CONFIG, "hpcrec train") and (folder / METRICS).exists())
         or any(starts_with_mark(path, '"hpcrec-checkpoint"') for path in checkpoints)
     )
 
