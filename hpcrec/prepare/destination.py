@@ -66,7 +66,7 @@ class Destination:
             remove(staging)  # Left by a job that was killed as it tidied up.
             stored = None
         self._format.check(out, inputs, overwrite)
-        self._format.roll_back(out)
+        self._format.recover(out)
         staging.mkdir(exist_ok=True)
         if stored != identity:
             for path in [staging / _IDENTITY, *(p for p in staging.iterdir() if p.name != PARSED)]:

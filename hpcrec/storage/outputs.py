@@ -122,7 +122,8 @@ class FolderFormat:
                 raise InputError(f"{path} lies where {self.noun} would go. Choose another --out.")
         if is_whole and not overwrite:
             raise InputError(f"{out} holds {self.noun}. Give --overwrite, or another --out.")
-        for name in () if is_whole else sorted(path.name for path in out.iterdir()):
+        is_new = not (is_whole or self.is_publishing(out))
+        for name in sorted(path.name for path in out.iterdir()) if is_new else ():
             if name not in own and (name == self.manifest or self.claims(name)):
                 raise InputError(
                     f"{out} holds other files, such as {name}, which are not from "
@@ -135,7 +136,7 @@ class FolderFormat:
         """Yields an empty folder to fill, whose files then replace the earlier output's."""
         with output_folder(out) as check_lock:
             self.check(out, inputs, overwrite)  # Another job may have ended in the meantime.
-            self.roll_back(out)
+            self.recover(out)
             remove(staging := out / self.staging)
             staging.mkdir()
             try:
@@ -143,7 +144,7 @@ class FolderFormat:
                 check_lock()
                 self.publish(out)
             finally:
-                if self._is_whole(out) or not self.is_publishing(out):
+                if not (self.is_publishing(out) and (staging / self.manifest).exists()):
                     with suppress(OSError):
                         remove(staging)
 
@@ -184,11 +185,13 @@ class FolderFormat:
             (staging / self.manifest).replace(out / self.manifest)
             sync_folder(out)
 
-    def roll_back(self, out: Path) -> None:
-        """Removes what a job that was killed in `publish` had moved in, or had yet to remove."""
-        if not self._is_whole(out):
+    def recover(self, out: Path) -> None:
+        """Finishes the move that a job was killed in, so that its staging folder can be reused."""
+        if self.is_publishing(out):
+            self.publish(out)
+            (out / self.staging / _JOURNAL).unlink()
+        elif not self._is_whole(out):
             _remove_listed(out, self._own(out))
-        (out / self.staging / _JOURNAL).unlink(missing_ok=True)
 
     def _is_whole(self, out: Path) -> bool:
         manifest = out / self.manifest

@@ -14,7 +14,7 @@ TRAIN = (
     "train --dense-backend mpi --embedding-dim 4 --dense-arch-layer-sizes 4 "
     "--over-arch-layer-sizes 4,1 --global-batch-size 30 --log-every 1"
 )
-TRAIN_DAYS = "train --dense-backend mpi --model gru --embedding-dim 8 --epochs 1 --days 1"
+TRAIN_DAYS = "train --dense-backend mpi --embedding-dim 8 --epochs 1 --days 1"
 
 
 def status_of(line):
