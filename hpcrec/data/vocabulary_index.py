@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID
@@ -23,6 +22,7 @@ from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
 from hpcrec.jit.prefetch import AHEAD, prefetch
+from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.storage.spill import Spill
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 
@@ -86,7 +86,7 @@ class VocabularyIndex:
 
 
 def _values(path: Path) -> Iterator[Cells]:
-    with reading(path), pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+    with reading(path), ParquetReader(path) as file:
         for group in range(file.num_row_groups):
             stored = file.metadata.row_group(group)
             rows = _BATCH_BYTES // (stored.total_byte_size // max(1, stored.num_rows) + 32) + 1

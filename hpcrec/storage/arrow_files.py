@@ -4,6 +4,7 @@ Parquet is written with a checksum for each page, and checked wherever a file ha
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path, PosixPath
 from typing import Any
 
@@ -25,6 +26,21 @@ class ParquetReader(pq.ParquetFile):  # type: ignore[misc]
         checks = {"page_checksum_verification": True} if _HAS_CHECKSUMS else {}
         super().__init__(arrow_file(path), buffer_size=buffer_bytes, pre_buffer=False, **checks)
 
+    def iter_batches(
+        self, batch_size: int = 1 << 16, row_groups: Any = None, *more: Any, **options: Any
+    ) -> Iterator[pa.RecordBatch]:
+        groups = range(self.num_row_groups) if row_groups is None else row_groups
+        left = sum(self.metadata.row_group(group).num_rows for group in groups)
+        for batch in super().iter_batches(batch_size, groups, *more, **options):
+            left -= batch.num_rows
+            yield batch
+        _refuse_missing(left)
+
+    def read(self, *arguments: Any, **options: Any) -> pa.Table:
+        table = super().read(*arguments, **options)
+        _refuse_missing(self.metadata.num_rows - table.num_rows)
+        return table
+
     def close(self, force: bool = True) -> None:
         super().close(force)
 
@@ -41,3 +57,14 @@ class ParquetWriter(pq.ParquetWriter):  # type: ignore[misc]
                 super().close()
             finally:
                 self.is_open = False  # Or after a failure it tries again when it is collected.
+
+
+def write_parquet(table: pa.Table, path: Path) -> None:
+    with ParquetWriter(path, table.schema) as writer:
+        writer.write_table(table)
+
+
+def _refuse_missing(rows: int) -> None:
+    """Arrow takes a file that is cut short, or a damaged page header, for the end of a column."""
+    if rows:
+        raise OSError(f"its pages and its footer differ by {abs(rows):,} rows")

@@ -47,6 +47,12 @@ def remove_leftovers(path: Path) -> None:
         remove(leftover)
 
 
+def remove_all_leftovers(folder: Path) -> None:
+    """For a folder that is ours alone."""
+    for leftover in list(folder.rglob(f".{_RANDOM_PART}.*")):
+        remove(leftover)
+
+
 def remove(path: Path) -> None:
     """A file, a link, or a folder with all that is in it."""
     if path.is_dir() and not path.is_symlink():

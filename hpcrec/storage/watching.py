@@ -3,9 +3,18 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PosixPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hpcrec.errors import InputError
+
+Piece = TypeVar("Piece")
+
+
+def changed(path: Path, how: str = "changed") -> InputError:
+    return InputError(
+        f"{path} was {how} while this job was reading it. Once it is as it should be and nothing "
+        "writes to it, run the same command again."
+    )
 
 
 class _Stamp(NamedTuple):
@@ -32,11 +41,7 @@ class WatchedFiles:
             if self._kept_open and (now is None or now.inode != before.inode):
                 continue
             if now is None or now.content != before.content:
-                raise InputError(
-                    f"{path} was {'changed' if now else 'removed'} while this job was reading it. "
-                    "Once it is as it should be and nothing writes to it, run the same command "
-                    "again."
-                )
+                raise changed(path, "changed" if now else "removed")
 
     @contextmanager
     def checking(self, *paths: Path) -> Iterator[None]:
@@ -47,6 +52,13 @@ class WatchedFiles:
             self.check(*paths)
             raise
         self.check(*paths)
+
+    def checked(self, pieces: Iterable[Piece], *paths: Path) -> Iterator[Piece]:
+        """Gives each piece only once it is known to be from the files as they were."""
+        with self.checking(*paths):
+            for piece in pieces:
+                self.check(*paths)
+                yield piece
 
 
 def _stamp(path: Path) -> _Stamp | None:

@@ -1,6 +1,7 @@
 """`verify`: reads a dataset, a run's checkpoints or a model whole, and checks every checksum."""
 
 import json
+from collections import deque
 from pathlib import Path
 
 from hpcrec.checkpoints.manager import CheckpointManager
@@ -72,9 +73,7 @@ def _dataset(manifest: Path) -> str:
     tables = [path for path in paths if path.suffix == ".parquet"]
     for path in tables:
         with reading(path), ParquetReader(path) as file:
-            rows = sum(batch.num_rows for batch in file.iter_batches(1 << 13))
-            if rows != file.metadata.num_rows:
-                raise OSError(f"only {rows:,} of its {file.metadata.num_rows:,} rows can be read")
+            deque(file.iter_batches(1 << 13), maxlen=0)
     if not listed:
         return f"shows no damage. {_OLDER} pages, so prepare it again to be sure."
     return f"is sound: {len(tables):,} files."

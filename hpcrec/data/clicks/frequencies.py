@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
@@ -21,6 +20,7 @@ from hpcrec.data.location import is_local
 from hpcrec.data.remembered import fingerprint
 from hpcrec.data.tally import Tally
 from hpcrec.schema import NO_ID
+from hpcrec.storage.arrow_files import ParquetReader, write_parquet
 from hpcrec.storage.atomic import atomic_path
 
 SAVED_COUNTS = "hpcrec_counts.parquet"
@@ -110,7 +110,7 @@ def save_counts(
     """For later runs that would count so many rows of these files."""
     table = pa.table(counted._asdict(), metadata={"fingerprint": _fingerprint(paths, rows, moduli)})
     with atomic_path(folder / SAVED_COUNTS) as temporary:
-        pq.write_table(table, temporary)
+        write_parquet(table, temporary)
 
 
 def _count(train: FileSource, wanted: int, world: World) -> Iterator[tuple[Array, Array]]:
@@ -145,7 +145,7 @@ def _fingerprint(paths: list[Path], rows: int, moduli: tuple[int, ...]) -> bytes
 
 def _load(path: Path, expected: bytes, limit: int) -> Frequencies | None:
     """None if the file is absent, stale or damaged: counting again is always right."""
-    with contextlib.suppress(OSError, pa.ArrowException), pq.ParquetFile(path) as file:
+    with contextlib.suppress(OSError, pa.ArrowException), ParquetReader(path) as file:
         if (file.schema_arrow.metadata or {}).get(b"fingerprint") == expected:
             if file.metadata.num_rows == 0:
                 return NONE

@@ -13,6 +13,7 @@ from hpcrec.data.loader.source import PIECE_ROWS
 from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 from hpcrec.schema import LABEL, MAX_TABLE_SIZE, Schema
+from hpcrec.storage.watching import WatchedFiles
 
 GROUP_ROWS = 1 << 15
 _HASHES = 1 << 32
@@ -24,17 +25,21 @@ class NpySource:
         self.dtype = sample_dtype(schema)
         self.schema = schema
         self.paths = [file.path for span in spans for file in span.part]
-        self._mapped = mapped
+        self._mapped, self._watched = mapped, WatchedFiles(self.paths)
         self._groups = _divide(spans, GROUP_ROWS)
         self.group_rows: Array = np.array([s.stop - s.start for s in self._groups], np.int64)
         world.share(lambda span: len(self._decode(span._replace(stop=span.start + 1))), spans)
 
     def read(self, group: int) -> Iterator[Array]:
-        return map(self._decode, _divide([self._groups[group]], PIECE_ROWS))
+        span = self._groups[group]
+        pieces = map(self._decode, _divide([span], PIECE_ROWS))
+        return self._watched.checked(pieces, *(file.path for file in span.part))
 
     def labels(self, group: int) -> Iterator[Array]:
         part, start, stop = self._groups[group]
-        yield self._checked(part.labels, start, stop, LABEL, 2)[:, 0]
+        with self._watched.checking(part.labels.path):
+            labels = self._checked(part.labels, start, stop, LABEL, 2)[:, 0].copy()
+        yield labels
 
     def _decode(self, span: Span) -> Array:
         part, start, stop = span

@@ -15,6 +15,7 @@ from hpcrec.data.config import DatasetConfig
 from hpcrec.data.folders import warn
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS
+from hpcrec.storage.watching import changed
 
 _NAME = re.compile(r"(?![._])(.*?)(dense|sparse|label)(?:s|_contig_freq)?(.*)\.npy", re.IGNORECASE)
 _KINDS = ("dense", "sparse", "label")
@@ -63,8 +64,8 @@ class NpyFile:
 
     def _values(self, first: int, count: int, mapped: bool) -> Array:
         offset = self.offset + first * self.dtype.itemsize
-        if self.path.stat().st_size < offset + count * self.dtype.itemsize:
-            raise InputError(f"{self.path} was cut short during the run. Copy it again.")
+        if self.path.stat().st_size != self.offset + self.rows * self.width * self.dtype.itemsize:
+            raise changed(self.path)
         if mapped and count:
             return np.asarray(np.memmap(self.path, self.dtype, "r", offset, count))
         return np.fromfile(self.path, self.dtype, count, offset=offset)

@@ -15,9 +15,10 @@ from hpcrec.batch import sample_dtype
 from hpcrec.comm.world import World
 from hpcrec.data.clicks.columns import Columns
 from hpcrec.data.loader.source import MOST_ROWS_AHEAD, PIECE_ROWS
-from hpcrec.data.location import is_local
-from hpcrec.errors import InputError
+from hpcrec.errors import InputError, is_disk_full
 from hpcrec.schema import LABEL, Schema
+from hpcrec.storage.arrow_files import ParquetReader
+from hpcrec.storage.watching import WatchedFiles
 
 _OPEN_FILES = 8
 _LARGE_GROUP = MOST_ROWS_AHEAD // 4
@@ -32,6 +33,7 @@ class ParquetSource:
         self.schema = schema
         self._idle: deque[tuple[Path, pq.ParquetFile, Columns]] = deque(maxlen=_OPEN_FILES)
         self._lock = threading.Lock()
+        self._watched = WatchedFiles(paths)
         by_file = world.share(self._scan, paths)
         self.file_rows = [sum(rows) for rows in by_file]
         self.group_rows: Array = np.array([n for rows in by_file for n in rows], np.int64)
@@ -42,11 +44,12 @@ class ParquetSource:
         ]
 
     def read(self, group: int) -> Iterator[Array]:
-        return self._decode(*self._groups[group])
+        path, index, first_row = self._groups[group]
+        return self._watched.checked(self._decode(path, index, first_row), path)
 
     def labels(self, group: int) -> Iterator[Array]:
         path, index, _ = self._groups[group]
-        with self._borrowed(path) as (file, columns):
+        with self._watched.checking(path), self._borrowed(path) as (file, columns):
             for batch in self._batches(path, file, index, [columns.names[LABEL]]):
                 yield batch.column(0).to_numpy(zero_copy_only=False)
 
@@ -54,7 +57,7 @@ class ParquetSource:
         """The schema's kept columns, of all rows in order."""
         names = list(self.schema.kept_columns)
         for path in self.paths:
-            with reading(path), open_parquet(path) as file:
+            with self._watched.checking(path), reading(path), open_parquet(path) as file:
                 if not set(names) <= set(file.schema_arrow.names):
                     raise InputError(f"{path} lacks its kept columns. Prepare the dataset again.")
                 yield from file.iter_batches(PIECE_ROWS, columns=names, use_threads=False)
@@ -111,8 +114,7 @@ class ParquetSource:
 
 
 def open_parquet(path: Path) -> pq.ParquetFile:
-    source = path if is_local(path) else path.open("rb")
-    return pq.ParquetFile(source, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
+    return ParquetReader(path, _READ_BUFFER_BYTES)
 
 
 def is_parquet(path: Path) -> bool:
@@ -143,6 +145,8 @@ def reading(path: Path) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"{path} may not be read. Check its permissions.") from error
     except (pa.ArrowException, OSError) as error:
+        if is_disk_full(error):  # A write, of what was read.
+            raise
         raise InputError(
             f"{path} is truncated, damaged or not Parquet. Copy or prepare it again. "
             f"({' '.join(str(error).split())})"

@@ -19,6 +19,7 @@ from hpcrec.data.clicks.parquet import ParquetSource
 from hpcrec.data.loader.source import PIECE_ROWS
 from hpcrec.data.location import is_local
 from hpcrec.errors import InputError
+from hpcrec.storage.arrow_files import arrow_file
 
 _TYPES = {"bool", "int8", "uint8", "int16", "int32", "int64", "float", "double"}
 _RAGGED = pa.large_list(pa.float64())  # Holds every id exactly, and whatever else a file may have.
@@ -111,6 +112,6 @@ def _one_file_system() -> Any:
             return True
 
         def open(self, path: str, mode: str = "rb") -> Any:
-            return pa.OSFile(str(self._file)) if is_local(self._file) else self._file.open("rb")
+            return arrow_file(self._file) if is_local(self._file) else self._file.open("rb")
 
     return OneFile

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from hpcrec.data.clicks.manifest import VOCABULARY
 from hpcrec.data.clicks.parquet import open_parquet, reading
@@ -23,6 +22,7 @@ from hpcrec.data.raw.text.layout import Line, find_layout
 from hpcrec.data.sessions.features import Clicks
 from hpcrec.data.sessions.manifest import ITEM, SessionFields
 from hpcrec.errors import InputError
+from hpcrec.storage.arrow_files import write_parquet
 from hpcrec.storage.atomic import atomic_path
 
 _STORED = f"{VOCABULARY}/item-features.parquet"  # No table's file has this name.
@@ -45,7 +45,7 @@ class ItemFeatures:
 
     def write(self, folder: Path) -> None:
         with atomic_path(folder / _STORED) as temporary:
-            pq.write_table(self.table, temporary)
+            write_parquet(self.table, temporary)
 
     def knows_any(self, items: pa.Array) -> bool:
         return bool(pc.any(pc.is_in(self.table[0], items)).as_py())

@@ -17,6 +17,7 @@ from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
 from hpcrec.data.sessions.manifest import SESSION_ID
 from hpcrec.data.sessions.windows import in_windows, window_counts
 from hpcrec.errors import InputError
+from hpcrec.storage.watching import WatchedFiles, changed
 
 
 class Footer(NamedTuple):
@@ -76,12 +77,18 @@ class SessionSource:
         self.is_windowed = any(footer.group_windows for footer in footers)
         self.rows = int(self.group_rows.sum())
         self._footers, self._records = footers, records
+        self._watched = WatchedFiles(self.paths)
         self._groups = [(footer, i) for footer in footers for i in range(len(footer.group_rows))]
 
     def read(self, group: int) -> Iterator[Array]:
-        (footer, index), records = self._groups[group], self._records
-        row = 1 + sum(footer.group_rows[:index])
+        footer, index = self._groups[group]
+        return self._watched.checked(self._decode(footer, index), footer.path)
+
+    def _decode(self, footer: Footer, index: int) -> Iterator[Array]:
+        row, records = 1 + sum(footer.group_rows[:index]), self._records
         with reading(footer.path), open_parquet(footer.path) as file:
+            if file.metadata.num_rows != sum(footer.group_rows):
+                raise changed(footer.path)
             names, threaded = records.columns.names, pa.cpu_count() > 1
             for batch in file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded):
                 cut = in_windows(batch, records.span) if self.is_windowed else batch
@@ -93,7 +100,7 @@ class SessionSource:
         """The items of all stored rows, in order and whatever their length."""
         names = self._records.columns.names[:1]
         for path in self.paths:
-            with reading(path), open_parquet(path) as file:
+            with self._watched.checking(path), reading(path), open_parquet(path) as file:
                 if file.metadata.num_rows:
                     batches = file.iter_batches(PIECE_ROWS, columns=names, use_threads=False)
                     yield from (batch[0] for batch in batches)
@@ -104,7 +111,8 @@ class SessionSource:
 
     def session_ids(self) -> pa.ChunkedArray:
         """The numbers of the rows, unless all files name their sessions alike."""
-        named = [_session_ids(footer.path) for footer in self._footers if sum(footer.group_rows)]
+        with self._watched.checking():
+            named = [_session_ids(one.path) for one in self._footers if sum(one.group_rows)]
         chunks = [chunk for ids in named for chunk in ids]
         if sum(map(len, chunks)) == self.rows and len({chunk.type for chunk in chunks}) == 1:
             return pa.chunked_array(chunks)

@@ -12,6 +12,7 @@ from hpcrec.data.raw.public_logs import AVAZU, AVAZU_CATEGORICAL
 from hpcrec.data.raw.text.cells import as_hex
 from hpcrec.data.synth.sessions import yoochoose_rows
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
+from hpcrec.storage.arrow_files import arrow_file
 from hpcrec.storage.outputs import check_file, new_file
 
 # The number of distinct values in each column of the Criteo Kaggle log.
@@ -25,6 +26,7 @@ _AVAZU_CARDINALITIES = (
 )  # fmt: skip
 _ZIPF_EXPONENT = 1.1
 _BLOCK_ROWS = 1 << 16
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 
 
 def synth(layout: str, path: Path, config: SynthConfig) -> None:
@@ -32,7 +34,11 @@ def synth(layout: str, path: Path, config: SynthConfig) -> None:
     random = np.random.default_rng(config.seed)
     make_rows, separator, header = _LAYOUTS[layout]
     options = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
-    with new_file(path) as temporary, pa.output_stream(temporary) as stream:
+    compression = _COMPRESSIONS.get(path.suffix)
+    with (
+        new_file(path) as temporary,
+        pa.output_stream(arrow_file(temporary, "wb"), compression) as stream,
+    ):
         stream.write(header.encode())
         for start in range(0, config.rows, _BLOCK_ROWS):
             numbers = range(start, min(start + _BLOCK_ROWS, config.rows))

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from hpcrec.data.raw.text.layout import NUMBER
 from hpcrec.errors import InputError
+from hpcrec.storage.arrow_files import ParquetWriter, arrow_file
 from hpcrec.storage.outputs import new_file
 
 _PARQUET, _CSV = (".parquet", ".pq"), ".csv"
@@ -29,11 +30,15 @@ def is_csv(out: Path) -> bool:
 def writing(out: Path, schema: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
     with new_file(out) as temporary:
         if is_csv(out):
-            with pyarrow.csv.CSVWriter(temporary, _for_csv(schema.empty_table()).schema) as writer:
+            columns = _for_csv(schema.empty_table()).schema
+            with (
+                arrow_file(temporary, "wb") as file,
+                pyarrow.csv.CSVWriter(file, columns) as writer,
+            ):
                 yield lambda table: writer.write_table(_for_csv(table))
         else:
             repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
-            writer = pq.ParquetWriter(temporary, schema, use_dictionary=repeating)
+            writer = ParquetWriter(temporary, schema, use_dictionary=repeating)
             with writer, _grouped(writer) as write:
                 yield write
 

@@ -13,6 +13,7 @@ from hpcrec.prepare.clicks.encoder import Encoder
 from hpcrec.prepare.shuffling import Shuffle
 from hpcrec.prepare.work import Work, WorkItem
 from hpcrec.schema import SPLITS
+from hpcrec.storage.arrow_files import ParquetWriter
 
 _GROUP_ROWS = 1 << 15  # What one rank decodes in training, and what its shuffle moves as a whole.
 _GROUP_CELLS = 1 << 21
@@ -65,7 +66,7 @@ def write_splits(
 def open_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     """Bit-packed ids are nearly as small as compressed ones, and far quicker to write and read."""
     ids = [field.name for field in schema if pa.types.is_integer(field.type)]
-    return pq.ParquetWriter(
+    return ParquetWriter(
         path,
         schema,
         use_dictionary=False,

@@ -18,6 +18,7 @@ from hpcrec.data.clicks.parquet import reading
 from hpcrec.data.vocabulary_history import ASSIGNED_IN, RETIRED, SEEN_IN
 from hpcrec.prepare.pack import Pack, PackWriter, read_json
 from hpcrec.prepare.vocabulary.sorting import sorted_distinct
+from hpcrec.storage.arrow_files import ParquetReader, ParquetWriter
 
 _SCHEMA = pa.schema({"value": pa.large_string(), "count": pa.int64()})
 _RARE_SCHEMA = _SCHEMA.append(pa.field(SEEN_IN, pa.int32()))
@@ -109,7 +110,7 @@ def sort_into_runs(path: Path, extension: int, run_bytes: int, pack: PackWriter)
 
 
 def _batches(path: Path, run_bytes: int) -> Iterator[pa.RecordBatch]:
-    with reading(path), pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
+    with reading(path), ParquetReader(path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         longest = max(group.total_byte_size // group.num_rows for group in groups)
         rows = run_bytes // (4 * longest + _BYTES_PER_SORTED_VALUE) + RESERVED_IDS
@@ -122,4 +123,4 @@ def _group_rows(longest: str, numbered: Sequence[Path]) -> int:
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(path, schema, use_dictionary=schema.names[1:], write_statistics=False)
+    return ParquetWriter(path, schema, use_dictionary=schema.names[1:], write_statistics=False)

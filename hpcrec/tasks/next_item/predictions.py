@@ -5,11 +5,11 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
 from hpcrec.data.sessions.manifest import SESSION_ID
 from hpcrec.models.sessions.ranking import NO_ITEM
+from hpcrec.storage.arrow_files import ParquetWriter
 
 
 class Vocabulary(Protocol):
@@ -36,7 +36,7 @@ class PredictionWriter:
         self._k, self._sessions, self._vocabulary = k, sessions, vocabulary
         none = np.empty(0, np.int64)
         empty = self._table(none, none, none[:, None], np.empty((0, 1)))
-        self._writer = pq.ParquetWriter(path, empty.schema)
+        self._writer = ParquetWriter(path, empty.schema)
 
     def add(self, rows: Array, scores: Array) -> None:
         best = (scores[name][:, : self._k] for name in ("items", "scores"))

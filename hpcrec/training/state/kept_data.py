@@ -1,5 +1,6 @@
 """What `export` needs of a dataset. A run keeps a copy, since scratch space gets purged."""
 
+import io
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -15,7 +16,7 @@ from hpcrec.data.clicks.manifest import MANIFEST, VOCABULARY
 from hpcrec.data.loader.source import Source
 from hpcrec.data.sessions import folders
 from hpcrec.errors import InputError
-from hpcrec.storage.atomic import atomic_path
+from hpcrec.storage.atomic import atomic_path, remove_all_leftovers
 from hpcrec.storage.versioned import Format
 
 FOLDER = "for_export"
@@ -66,6 +67,7 @@ def drop_kept_data(run: Path) -> None:
     for pattern in (_DESCRIPTION, _SAMPLES, MANIFEST, folders.MANIFEST, f"{VOCABULARY}/*.parquet"):
         for path in (run / FOLDER).glob(pattern):
             path.unlink()
+    remove_all_leftovers(run / FOLDER)
 
 
 def keep_data(run: Path, data: ExportData, beat: Callable[[], None]) -> None:
@@ -80,8 +82,9 @@ def keep_data(run: Path, data: ExportData, beat: Callable[[], None]) -> None:
     pieces = []
     with suppress(InputError):  # A fault in these rows is reported if they are scored.
         pieces = list(first_samples(KEPT_ROWS, data.samples()))
+    np.save(stored := io.BytesIO(), _cleaned(pieces))  # To a file, it would not say why it fails.
     with atomic_path(folder / _SAMPLES) as temporary:
-        np.save(temporary, join_samples(pieces, pieces[0].dtype) if pieces else np.empty(0))
+        temporary.write_bytes(stored.getvalue())
     manifest = None if data.manifest is None else data.manifest.name
     _FORMAT.write(folder / _DESCRIPTION, _Kept(data.features, manifest, data.split))
 
@@ -101,6 +104,17 @@ def read_kept_data(run: Path) -> ExportData:
         return [stored] if len(stored) else []
 
     return ExportData(kept.features, manifest, kept.split, samples)
+
+
+def _cleaned(pieces: list[Array]) -> Array:
+    """Their padding and positions hold whatever was in memory before."""
+    if not pieces:
+        return np.empty(0)
+    samples = join_samples(pieces, pieces[0].dtype)
+    cleaned = np.zeros(len(samples), samples.dtype)
+    for name in set(samples.dtype.names or ()) - {"position"}:
+        cleaned[name] = samples[name]
+    return cleaned
 
 
 def _copy(path: Path, folder: Path, beat: Callable[[], None]) -> None:

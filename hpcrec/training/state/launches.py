@@ -83,7 +83,9 @@ class Launches:
     def for_summary(self) -> dict[str, Any]:
         self.note()
         launches: list[dict[str, Any]] = [*self._earlier, self._own]
-        first = datetime.fromisoformat(launches[0]["started"]).timestamp()
+        first = hpcrec._STARTED_AT
+        with suppress(LookupError, ValueError, TypeError):
+            first = datetime.fromisoformat(launches[0]["started"]).timestamp()
         return {
             **{name: self._own[name] for name in ("versions", "hardware", "dataset_fingerprint")},
             "running_seconds": sum(launch["seconds"] for launch in launches),

@@ -59,7 +59,7 @@ def read_launches(run: Path) -> list[Json]:
     """None of them if the file is damaged: they only tell when and where the run worked."""
     with suppress(FileNotFoundError, *_MISREAD):
         launches = json.loads((run / LAUNCHES).read_bytes())["launches"]
-        if all(one["started"] > "" and one["seconds"] >= 0 for one in launches):
+        if all(one["seconds"] >= 0 for one in launches):
             return list(launches)
     return []
 

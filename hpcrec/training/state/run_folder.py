@@ -15,6 +15,7 @@ from hpcrec.storage.atomic import atomic_path, remove_leftovers, write_text
 from hpcrec.storage.lock import output_folder
 from hpcrec.storage.outputs import check_folder, starts_with_mark
 from hpcrec.training.logs.tensorboard import EventFile, remove_events
+from hpcrec.training.state.kept_data import FOLDER as KEPT_DATA
 from hpcrec.training.state.launches import Launches
 from hpcrec.training.state.records import (
     LAUNCHES,
@@ -116,6 +117,7 @@ def check_run_folder(out: Path) -> Path:
     out = check_folder(out)
     if not _holds_run(out):
         taken = [*map(out.joinpath, _FILES), out / EVALUATION, *out.glob("checkpoints/*_step_*")]
+        taken += out.glob(f"{KEPT_DATA}/*")
         # A launch that is killed as it starts leaves an empty log.
         for path in (path for path in taken if path.exists() and path.stat().st_size):
             raise InputError(f"{path} is not from a run. Move it away, or give another --out.")
@@ -124,7 +126,7 @@ def check_run_folder(out: Path) -> Path:
 
 def own_paths(run: Path) -> list[Path]:
     """What `train` writes there."""
-    return [run / name for name in (*_FILES, "checkpoints", CODE_FOLDER)]
+    return [run / name for name in (*_FILES, "checkpoints", CODE_FOLDER, KEPT_DATA)]
 
 
 def is_evaluation(path: Path) -> bool:
