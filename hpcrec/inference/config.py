@@ -8,6 +8,7 @@ from hpcrec.errors import InputError
 from hpcrec.options import Options, flag, option
 
 DEFAULT_TOP_K, MAX_TOP_K = 20, 1000
+_MAX_VOCABULARY = 5_000_000
 
 Fields = TypeVar("Fields")
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -17,8 +18,10 @@ TimeUnit = Literal["s", "ms", "us", "ns"]
 class ExportConfig(Options):
     """Export"""
 
-    format: Literal["hpcrec", "torchrec"] = option(
-        "hpcrec", "torchrec writes a DLRM state dict, to an --out that ends in .safetensors or .pt"
+    format: Literal["hpcrec", "onnx", "torchrec"] = option(
+        "hpcrec",
+        "onnx runs without hpcrec; torchrec writes a DLRM state dict, to an --out that ends in "
+        ".safetensors or .pt",
     )
     quantize: Literal["none", "int8"] = option("none", "int8 is FBGEMM's row-wise format")
     check_rows: int = option(
@@ -27,12 +30,24 @@ class ExportConfig(Options):
     pooling: Literal["sum", "mean"] | None = option(
         None, "of the bags of a TorchRec state dict, which does not say (default: sum)"
     )
+    max_vocabulary: int = option(
+        _MAX_VOCABULARY, "onnx: a column with more values takes ids instead of text", at_least=0
+    )
+    top_k: int | None = option(
+        None,
+        f"onnx: items for each history (default: {DEFAULT_TOP_K})",
+        at_least=1,
+        at_most=MAX_TOP_K,
+    )
     overwrite: bool = option(False, "replace a model that is already there")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.format == "torchrec" and self.quantize != "none":
             raise InputError("TorchRec's DLRM takes float weights. Leave --quantize out.")
+        if self.format != "onnx" and (self.top_k or self.max_vocabulary != _MAX_VOCABULARY):
+            given = "--top-k" if self.top_k else "--max-vocabulary"
+            raise InputError(f"{given} is for --format onnx. Give that too, or leave it out.")
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,7 @@ class PredictConfig(Options):
     model: str | None = option(
         None, "your own class, if it was trained with one: FILE.py:CLASS or MODULE:CLASS"
     )
+    vectors: bool = option(False, "write each session's query vector, and items only with --top-k")
 
 
 @dataclass(frozen=True)

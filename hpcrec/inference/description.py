@@ -11,6 +11,7 @@ from hpcrec.storage.versioned import Format
 
 DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetensors"
 VOCABULARY = "vocabulary"
+ONNX_DESCRIPTION = "onnx.json"  # Takes the place of model.json beside an ONNX file.
 STAGING = ".exporting"
 
 COPY_AGAIN = "Copy the whole model again, or export the run again."
@@ -38,6 +39,8 @@ class Description:
 
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION
+    if not path.is_file() and (folder / ONNX_DESCRIPTION).exists():
+        raise InputError(f"{folder} is for onnxruntime. Export the run without --format onnx.")
     if not path.is_file():
         problem = "is only half exported" if (folder / STAGING).exists() else "is no exported model"
         raise InputError(

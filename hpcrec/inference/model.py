@@ -69,6 +69,7 @@ class Model:
         encoded: bool = False,
         *,
         exclude_seen: bool | None = None,
+        vectors: bool = False,
         **spelling: Any,
     ) -> Any:
         """Gives what `hpcrec predict` would write for these rows. `spelling` takes its flags too.
@@ -79,7 +80,7 @@ class Model:
         is_frame = pandas is not None and isinstance(table, pandas.DataFrame)
         names = (keep,) if isinstance(keep, str) else tuple(map(str, keep))
         k = None if top_k is None else operator.index(top_k)
-        config = PredictConfig(names, k, exclude_seen, encoded)
+        config = PredictConfig(names, k, exclude_seen, encoded, vectors=vectors)
         job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), UnseenCounts()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]

@@ -13,10 +13,12 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.description import DENSE
 from hpcrec.inference.predict.inputs import ColumnRequest, InputSource
 from hpcrec.runtime.device import Device
 from hpcrec.runtime.meter import Meter
+from hpcrec.schema import Schema
 from hpcrec.storage.tensor_files import TensorFile
 from hpcrec.training.replica import WEIGHTS, refuse_other_weights, set_tensors
 
@@ -59,6 +61,10 @@ class Scorer(Protocol):
     """An exported model of any task."""
 
     scaling: Any  # Of the numeric features in raw rows, if it takes those.
+    id_columns: list[IdColumn]  # One for each table.
+
+    def table_vectors(self, table: int) -> Iterator[tuple[Array, Array]]:
+        """Ids and their [ids, width] vectors, in pieces."""
 
     def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
         """A metric's title, the number of samples and its value, on held-out samples."""
@@ -69,6 +75,7 @@ class PredictJob(ColumnRequest, Protocol):
 
     columns: pa.Schema  # Of the scores.
     scores_each_row: bool
+    encoded_schema: Schema | None  # Of its rows, if they are encoded clicks.
 
     def schema(self, source: InputSource) -> pa.Schema: ...
 

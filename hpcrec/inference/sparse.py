@@ -1,6 +1,6 @@
 """Tables of which training changed few rows. A model stores those, and makes the others again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,8 @@ from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.inference.description import Description, index_path
-from hpcrec.inference.tables import MappedTables
+from hpcrec.inference.tables import MappedTables, id_ranges
+from hpcrec.schema import MAX_TABLE_SIZE
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 
 SPARSE = "sparse"  # Among a description's features: the `tables`' numbers, and the `seed`.
@@ -56,6 +57,9 @@ class TrainedKeys:
         stored[own] = pack_keys(tables[own], places - self._borders[tables[own]])
         return is_stored, stored
 
+    def ids(self, table: int) -> Array:
+        return self._keys[self._borders[table] : self._borders[table + 1]] % MAX_TABLE_SIZE
+
     def write(self, folder: Path) -> None:
         write_tensors(index_path(folder, _KEYS), {_KEYS: Streamed.of(self._keys)})
 
@@ -67,6 +71,13 @@ class SparseTables:
         self._trained = TrainedKeys(keys, np.isin(np.arange(len(tables)), sparse["tables"]))
         layout = RowLayout(max(table.width for table in tables), "sgd")
         self._first_values = RowInitializer.of(tables, layout, sparse["seed"])
+
+    def stored_ids(self, table: int) -> Iterator[Array]:
+        """In pieces."""
+        places = id_ranges(self._mapped.sizes[table], int(self._mapped.widths[table]))
+        return (
+            map(self._trained.ids(table).take, places) if self._trained.is_sparse[table] else places
+        )
 
     def rows(self, keys: Array, width: int) -> Array:
         """As those of `MappedTables`."""

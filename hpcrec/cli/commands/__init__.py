@@ -11,8 +11,11 @@ from hpcrec.cli.commands import (
     sweep,
     synth,
     train,
+    vectors,
     verify,
 )
 
-_MODULES = synth, prepare, train, plan, doctor, evaluate, export, predict, sweep, report, verify
+_MODULES = (
+    synth, prepare, train, plan, doctor, evaluate, export, predict, vectors, sweep, report, verify,
+)  # fmt: skip
 COMMANDS = {module.COMMAND.name: module.COMMAND for module in _MODULES}

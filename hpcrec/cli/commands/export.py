@@ -21,7 +21,7 @@ def _add_arguments(parser: Parser) -> None:
         "--dataset-dir",
         type=partial(convert, KINDS["dataset_dir"]),
         metavar="PATH|URL",
-        help="the dataset that it trained on, with the vocabularies (default: where that was)",
+        help="the dataset that it trained on (default: where that was, or what the run kept)",
     )
     add_flags(parser, ExportConfig)
 
@@ -35,12 +35,12 @@ def _run(values: Values) -> None:
     with heavy_imports():
         from hpcrec.inference.export.writer import export
 
-    export(source, settings, values["out"], config)
+    export(source, settings, values["out"], config, "dataset_dir" in given)
 
 
 COMMAND = Command(
     "export",
-    "write a run's model to one self-contained folder",
+    "write a run's model to one self-contained folder, or to ONNX",
     "RUN --out MODEL [flags]",
     _add_arguments,
     _run,

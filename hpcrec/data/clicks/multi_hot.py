@@ -47,13 +47,14 @@ class MultiHot:
 
         def of_table(table: int) -> tuple[Array, Array]:
             own, tally = needed & (one_hot.tables == table), Tally()
-            bags = self._bags(table, one_hot.ids[own])
+            bags = self.of_ids(table, one_hot.ids[own])
             tally.add(bags.reshape(-1), np.repeat(one_hot.counts[own], bags.shape[1]))
             return tally.totals()
 
         return merge_tables(map(of_table, range(len(self.schema.categorical))), limit)
 
-    def _bags(self, table: int, ids: Array) -> Array:
+    def of_ids(self, table: int, ids: Array) -> Array:
+        """[ids, bag size]"""
         bags = np.empty((len(ids), self.schema.bag_sizes[table]), np.int64)
         pareto = self.distribution == "pareto"
         _derive(ids.astype(np.int64)[:, None], self._tables[table : table + 1], pareto, bags)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from hpcrec.inference.model import open_scorer
 from hpcrec.inference.tables import INT8_EXTRA_BYTES, quantized, range_rows
 from hpcrec.storage.atomic import atomic_path
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
+from hpcrec.training.state.kept_data import first_samples
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def quantize(folder: Path, weights: Weights, check_rows: int, model: str | None)
     path = folder / TABLES
 
     def measure() -> tuple[int, str, int, float | None]:
-        samples = _first(check_rows, weights.held_out()[1])
+        samples = first_samples(check_rows, weights.held_out()[1])
         return path.stat().st_size, *open_scorer(folder, None, model, logger.info).scorer.quality(
             samples
         )
@@ -67,11 +68,3 @@ def _pieces(path: Path, name: str) -> Iterator[Array]:
         for start in range(0, len(table), step):
             count = min(step, len(table) - start) * width
             yield quantized(np.fromfile(file, table.dtype, count).reshape(-1, width))
-
-
-def _first(count: int, pieces: Iterable[Array]) -> Iterator[Array]:
-    for piece in pieces:
-        if count <= 0:
-            return
-        yield piece[:count]
-        count -= len(piece)

@@ -16,7 +16,7 @@ from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.model import open_job, open_scorer
-from hpcrec.inference.predict import inputs, output
+from hpcrec.inference.predict import inputs, npy, output
 from hpcrec.inference.predict.input_checks import check_prepared
 from hpcrec.inference.scorer import Scored, Task, UnseenCounts
 from hpcrec.storage.outputs import check_file, scratch_beside
@@ -41,7 +41,10 @@ def predict(
     opened = open_scorer(model, target, config.model, logger.warning)
     job = open_job(opened, config, spelling)
     world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
-    source = inputs.of_files(paths, given, job, world)
+    if any(map(npy.is_npy, paths)):
+        source = npy.of_npy(paths, given, job, wraps_ids=opened.scorer.scaling is None)
+    else:
+        source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), UnseenCounts()
     started = said = time.monotonic()
     with ExitStack() as stack:

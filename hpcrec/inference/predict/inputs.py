@@ -22,7 +22,7 @@ from hpcrec.data.raw.text.layout import Finder, Layout, Line, find_layouts
 from hpcrec.errors import InputError
 
 _BLOCK_BYTES = 1 << 20
-_TABLE_ROWS, _HEAD_ROWS = 1 << 13, 100
+TABLE_ROWS, _HEAD_ROWS = 1 << 13, 100
 _THE_TABLE = Path("the table")
 
 
@@ -70,34 +70,41 @@ def of_files(
     )
 
 
-def of_table(table: pa.Table, faults: dict[int, str], wanted: ColumnRequest) -> InputSource:
-    """`faults` are of whole columns, by their place."""
-    head = [Line(_THE_TABLE, 0, 0, "", table.column_names)]
+def of_table(
+    table: pa.Table,
+    faults: dict[int, str],
+    wanted: ColumnRequest,
+    path: Path = _THE_TABLE,
+    rows_before: int = 0,
+) -> InputSource:
+    """`faults` are of whole columns, by their place. The last two say where the rows are from."""
+    head = [Line(path, 0, 0, "", table.column_names)]
     names, places = tuple(table.column_names), wanted.finder.named(head[0])
     if places is None:
         first = (column[:_HEAD_ROWS].to_pylist() for column in table.columns)
         for number, cells in enumerate(zip_longest(*first), 1):
             texts = ["" if cell is None else str(cell) for cell in cells]
-            head.append(Line(_THE_TABLE, number, 0, "", texts))
+            head.append(Line(path, number, 0, "", texts))
         found = wanted.finder.unnamed(head)
         assert found is not None
         places = found.places
     keep = [*(name for name in wanted.keep_if_there if matching(name, names)), *wanted.keep]
-    kept = [_place(name, names, _THE_TABLE) for name in keep]
+    kept = [_place(name, names, path) for name in keep]
     for place in faults.keys() & {*places, *kept}:
         raise InputError(f"the column {names[place]} {faults[place]}")
 
     def blocks(start: int) -> list[RawBlock]:
-        part = table.slice(start, _TABLE_ROWS)
+        part = table.slice(start, TABLE_ROWS)
         columns = [None if p is None else part[p].combine_chunks() for p in (*places, *kept)]
-        block = RawBlock.of(columns, len(part), lambda row: f"{_THE_TABLE}, row {start + row + 1}")
+        first = rows_before + start + 1
+        block = RawBlock.of(columns, len(part), lambda row: f"{path}, row {first + row}")
         return [dataclasses.replace(block, end=start + len(part))]
 
-    starts = range(0, len(table), _TABLE_ROWS)
+    starts = range(0, len(table), TABLE_ROWS)
     kinds = (_plain(table[place].type) for place in kept)
     schema = pa.schema(zip(keep, kinds, strict=True))
     return InputSource(
-        lambda: (Unit(partial(blocks, start), _THE_TABLE, None) for start in starts), schema
+        lambda: (Unit(partial(blocks, start), path, None) for start in starts), schema
     )
 
 

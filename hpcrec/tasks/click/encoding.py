@@ -64,34 +64,34 @@ class Encoded:
 
 class RawEncoder:
     def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
-        self._fields = restored(Fields, encoding["reading"])
-        self.finder: Finder = HeaderCheck(self._fields.finder(needs_label=False), self._fields)
-        self._steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
+        self.fields = restored(Fields, encoding["reading"])
+        self.finder: Finder = HeaderCheck(self.fields.finder(needs_label=False), self.fields)
+        self.steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
         self.scaling = [DenseFeature(**feature) for feature in encoding["dense"]]
-        self._indexes = [
+        self.indexes = [
             VocabularyIndex(index_path(folder, name), encoding["hash_buckets"])
             for name in schema.categorical
         ]
 
     def spelled_as(self, spelling: SpellingConfig) -> Self:
         other = copy.copy(self)
-        other._fields = spelling.applied_to(self._fields)
+        other.fields = spelling.applied_to(self.fields)
         return other
 
     def encode(self, block: RawBlock, places: tuple[int | None, ...] | None) -> Encoded:
         """`places` name the columns of a log without a header."""
         unlabelled = dataclasses.replace(block, columns=[None, *block.columns[1:]])
-        rows = RowReader(self._fields, places).read(unlabelled)
-        first, hexadecimal = 1 + len(self.scaling), self._fields.source == "criteo"
-        for table, name in enumerate(() if self._is_hashed else self._fields.categorical):
-            refuse_lost_text(block, first + table, name, self._indexes[table], hexadecimal)
-        lists, fields = [*rows.multi_hot, *rows.histories], self._fields
-        indexes = [*self._indexes, *(self._indexes[table] for table in fields.history_tables)]
+        rows = RowReader(self.fields, places).read(unlabelled)
+        first, hexadecimal = 1 + len(self.scaling), self.fields.source == "criteo"
+        for table, name in enumerate(() if self._is_hashed else self.fields.categorical):
+            refuse_lost_text(block, first + table, name, self.indexes[table], hexadecimal)
+        lists, fields = [*rows.multi_hot, *rows.histories], self.fields
+        indexes = [*self.indexes, *(self.indexes[table] for table in fields.history_tables)]
         values = [*rows.categorical, *(bags.values for bags in lists)]
         ids = list(map(VocabularyIndex.ids_of, indexes, values))
         unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
         return Encoded(
-            standardize(scale(rows.dense, self._steps), self.scaling),
+            standardize(scale(rows.dense, self.steps), self.scaling),
             ids,
             [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in lists)],
             rows.faults,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from hpcrec.arrays import Array
 from hpcrec.checkpoints.manager import Checkpoint
 from hpcrec.comm.world import World
-from hpcrec.data.clicks.dataset import Dataset, open_dataset
+from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.clicks.manifest import read_manifest, vocabulary_path
 from hpcrec.data.config import DatasetConfig, ReaderConfig
-from hpcrec.data.location import folder_at
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
@@ -25,7 +22,6 @@ from hpcrec.inference.export.weights import (
     Weights,
     dense_weights,
     finite,
-    refuse_other_data,
     whole_tables,
 )
 from hpcrec.inference.sparse import SPARSE, TrainedKeys
@@ -37,33 +33,27 @@ from hpcrec.models.registry import stored_config, stored_settings
 from hpcrec.options import restored
 from hpcrec.schema import Schema
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
+from hpcrec.tasks.click.export_data import of_dataset
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.scorer import ClickScorer
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.warm_start.origin import FirstRows
 from hpcrec.training.warm_start.torchrec_state import TABLE_KEY, TorchRecState
 
 
-def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bool) -> Weights:
-    identity, given = checkpoint.manifest.identity, config.dataset
-    if identity["encoding"] is None:
-        # Encoded data may need fewer rows than the run inherited, and this spares a pass over it.
-        given = dataclasses.replace(
-            given, num_embeddings_per_feature=tuple(identity["table_sizes"])
-        )
-    dataset = open_dataset(given, config.reader, config.run.seed, World.alone())
-    found: dict[str, Any] = {"table_sizes": list(dataset.schema.table_sizes), **dataset.digests()}
-    if found["encoding"] is None:  # Then only the columns' names are taken from it.
-        del found["training_files"]
-    refuse_other_data(identity, found, run, given.location)
+def of_run(
+    checkpoint: Checkpoint, config: TrainConfig, data: ExportData, every_row: bool
+) -> Weights:
+    identity, schema = checkpoint.manifest.identity, restored(Schema, data.features)
     model, settings = stored_settings(identity, "click"), restored(TableConfig, identity)
     first = FirstRows.of(identity)
     width = stored_config(identity, "click").row_width
-    features = FeatureTables(dataset.schema, width, settings, first.table_sizes)
-    description = _describe(dataset.schema, given, model, features)
+    features = FeatureTables(schema, width, settings, first.table_sizes)
+    description = _describe(schema, config.dataset, model, features)
     description.features["first_table_sizes"] = first.table_sizes
     tables = partial(whole_tables, checkpoint, features.tables, first.seed)
-    weights = _with_data(Weights(description, dense_weights(checkpoint), tables), given, dataset)
+    weights = _with_data(Weights(description, dense_weights(checkpoint), tables), data)
     # A vocabulary has only values that are in use, but a range of ids may be nearly empty.
     if every_row or weights.vocabularies:
         return weights
@@ -90,7 +80,7 @@ def of_torchrec(path: Path, given: DatasetConfig, tables: TableConfig) -> Weight
     description = _describe(schema, given, state.config.settings(), features)
     dense = {name: finite(value) for name, value in state.dense.items()}
     weights = Weights(description, dense, lambda _: map(state.rows, range(features.features)))
-    return weights if dataset is None else _with_data(weights, given, dataset)
+    return weights if dataset is None else _with_data(weights, of_dataset(dataset, given))
 
 
 def _describe(
@@ -106,12 +96,9 @@ def _describe(
     return Description("click", settings, dataclasses.asdict(schema), None, tables, {})
 
 
-def _with_data(weights: Weights, given: DatasetConfig, dataset: Dataset) -> Weights:
-    weights = dataclasses.replace(weights, held_out=partial(_held_out, dataset))
-    if given.location is None:
-        return weights
-    folder = folder_at(given.location, given.reader)
-    if (manifest := read_manifest(folder)) is None:
+def _with_data(weights: Weights, data: ExportData) -> Weights:
+    weights = dataclasses.replace(weights, held_out=lambda: (data.split, data.samples()))
+    if data.manifest is None or not (manifest := read_manifest(folder := data.manifest.parent)):
         return weights
     encoding = {
         "reading": dataclasses.asdict(Fields.of(manifest)),
@@ -126,12 +113,6 @@ def _with_data(weights: Weights, given: DatasetConfig, dataset: Dataset) -> Weig
             f.name: (vocabulary_path(folder, f.name), f.size) for f in manifest.categorical
         },
     )
-
-
-def _held_out(dataset: Dataset) -> tuple[str, Iterable[Array]]:
-    split = "test" if dataset.splits["test"].group_rows.sum() else "validation"
-    source = dataset.splits[split]
-    return split, (one for group in range(len(source.group_rows)) for one in source.read(group))
 
 
 def write_state_dict(model: Path, out: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from hpcrec.data.clicks.multi_hot import MultiHot
 from hpcrec.data.raw.rows import refuse_faults
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
+from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.description import Description
 from hpcrec.inference.predict.inputs import InputSource, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Task, UnseenCounts, load_dense, on_device
 from hpcrec.inference.sparse import SPARSE, SparseTables
-from hpcrec.inference.tables import MappedTables
+from hpcrec.inference.tables import MappedTables, id_ranges
 from hpcrec.metrics import Auroc, probabilities_of
 from hpcrec.models.factory import ModelFactory
 from hpcrec.options import restored
@@ -43,31 +45,36 @@ class ClickScorer:
         """Opens every file now, since a later export may replace them."""
         self._description, settings = description, description.settings
         self.schema = schema = restored(Schema, description.features)
+        self.logit_offset: float = settings.get("logit_offset", 0.0)
         self._width = factory.config.row_width
         self._table_config = restored(TableConfig, settings)
-        self._made_bags = None
+        self.made_bags = None
         if sizes := settings.get("multi_hot_sizes"):
-            self._made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
-        self._features = self._features_of(self._made_bags.schema if self._made_bags else schema)
+            self.made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])
+        self.features = self._features_of(self.made_bags.schema if self.made_bags else schema)
         self._tables = (
-            SparseTables(folder, description, self._features.tables)
+            SparseTables(folder, description, self.features.tables)
             if SPARSE in description.features
             else MappedTables(folder, description)
         )
         encoding = description.encoding
-        self._encoder = None if encoding is None else RawEncoder(folder, schema, encoding)
-        self.scaling = None if self._encoder is None else self._encoder.scaling
+        self.raw = None if encoding is None else RawEncoder(folder, schema, encoding)
+        self.scaling = None if self.raw is None else self.raw.scaling
+        self.id_columns = [*map(IdColumn, schema.categorical, schema.table_sizes, repeat(None))]
+        if self.raw is not None:
+            pairs = zip(self.raw.fields.tables, self.raw.indexes, strict=True)
+            self.id_columns = [IdColumn(name, index.size, index) for name, index in pairs]
         self._device = on_device(target)
         with torch.random.fork_rng([]):  # The caller's random numbers stay as they were.
-            built = click_model(factory, schema, self._features, self._device.target)
-        self.model, self._vectors = built
+            built = click_model(factory, schema, self.features, self._device.target)
+        self.model, self.vectors = built
         load_dense(self.model, folder, self._device)
 
     def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
-        if encoded or self._encoder is None:
+        if encoded or self.raw is None:
             spelling.applied_to(None)
             return IdReader(self.schema)
-        return self._encoder.spelled_as(spelling)
+        return self.raw.spelled_as(spelling)
 
     def probabilities(self, rows: Encoded) -> Array:
         """[rows] or [rows, labels], in float64, as training saves them."""
@@ -75,8 +82,8 @@ class ClickScorer:
         for start in range(0, len(rows), BATCH_ROWS):
             end = min(start + BATCH_ROWS, len(rows))
             samples, schema = rows.samples(self.schema, start, end)
-            samples = self._made_bags.expand(samples) if self._made_bags else samples
-            features = self._features_of(schema) if schema.bag_sizes else self._features
+            samples = self.made_bags.expand(samples) if self.made_bags else samples
+            features = self._features_of(schema) if schema.bag_sizes else self.features
             logits[start:end] = self._logits(samples, features)
         if np.isnan(logits).any():
             raise InputError(
@@ -90,23 +97,32 @@ class ClickScorer:
         auroc, rows = Auroc(), 0
         for piece in pieces:
             batches = np.split(piece, range(BATCH_ROWS, len(piece), BATCH_ROWS))
-            logits = [self._logits(batch, self._features) for batch in batches]
+            logits = [self._logits(batch, self.features) for batch in batches]
             scores, labels = spread(np.concatenate(logits))[0], spread(piece["label"])[0]
             has = ~np.isnan(labels)
             auroc.add(scores[has], labels[has])
             rows += int(has.sum())
         return "AUROC", rows, auroc.compute() if rows else None
 
+    def table_vectors(self, table: int) -> Iterator[tuple[Array, Array]]:
+        """Ids and their vectors, in pieces. The rows of a sparse table are the trained ones."""
+        pieces = id_ranges(self.id_columns[table].size, self._width)
+        if isinstance(self._tables, SparseTables) and table not in self.features.split:
+            pieces = self._tables.stored_ids(table)
+        return ((ids, self._joined(table, ids)) for ids in pieces)
+
     def vectors_of(self, feature: int, pieces: Iterable[Array]) -> Iterator[Array]:
         """What pieces of one feature's ids stand for, once they are joined and projected."""
-        join = np.multiply if self._table_config.qr_operation == "mult" else np.add
-        for ids in pieces:
-            keys, _ = self._features.keys_of_features(np.full(len(ids), feature), ids)
-            rows = self._tables.rows(keys, self._features.tables[feature].width)
-            rows = join(*np.split(rows, 2)) if len(keys) > len(ids) else rows
-            if str(feature) in self._vectors.projections:
-                rows = self._vectors.projections[str(feature)](torch.from_numpy(rows)).numpy()
+        for rows in (self._joined(feature, ids) for ids in pieces):
+            if str(feature) in self.vectors.projections:
+                rows = self.vectors.projections[str(feature)](torch.from_numpy(rows)).numpy()
             yield rows
+
+    def _joined(self, feature: int, ids: Array) -> Array:
+        join = np.multiply if self._table_config.qr_operation == "mult" else np.add
+        keys, _ = self.features.keys_of_features(np.full(len(ids), feature), ids)
+        rows = self._tables.rows(keys, self.features.tables[feature].width)
+        return join(*np.split(rows, 2)) if len(keys) > len(ids) else rows
 
     def _features_of(self, schema: Schema) -> FeatureTables:
         first_sizes = self._description.features.get("first_table_sizes", ())
@@ -115,7 +131,7 @@ class ClickScorer:
     def _logits(self, samples: Array, features: FeatureTables) -> Array:
         device, ids = self._device, samples["ids"]
         rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
-        logits = self.model(self._vectors.inputs(samples, device.upload(rows), device, features))
+        logits = self.model(self.vectors.inputs(samples, device.upload(rows), device, features))
         return device.collect(device.download(logits)).numpy()
 
 
@@ -126,12 +142,14 @@ class ClickJob:
     def __init__(
         self, scorer: ClickScorer, config: PredictConfig, spelling: SpellingConfig
     ) -> None:
-        if config.top_k is not None:
-            raise InputError("--top-k is for session models, and this one scores clicks. Drop it.")
+        if config.top_k is not None or config.vectors:
+            given = "--vectors" if config.vectors else "--top-k"
+            raise InputError(f"{given} is for session models, and this one scores clicks. Drop it.")
         self._scorer, self._config = scorer, config
         names = columns_by_label(PROBABILITY, scorer.schema.labels)
         self.columns = pa.schema(dict.fromkeys(names, pa.float64()))
         self._encoder = scorer.encoder(config.encoded, spelling)
+        self.encoded_schema = scorer.schema if isinstance(self._encoder, IdReader) else None
         self.finder, self.keep = self._encoder.finder, config.keep
 
     def schema(self, source: InputSource) -> pa.Schema:

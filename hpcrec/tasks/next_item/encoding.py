@@ -15,6 +15,7 @@ from hpcrec.data.sessions.item_features import ItemFeatures
 from hpcrec.data.sessions.manifest import BY_DAY, FIRST_SEEN, read_session_manifest
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.errors import InputError
+from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.description import VOCABULARY, index_path
 from hpcrec.storage.tensor_files import TensorFile
 
@@ -34,10 +35,12 @@ class SessionEncoder:
             column: VocabularyIndex(index_path(folder, f"table_{table}"))
             for table, column in enumerate(manifest.table_sizes)
         }
-        self._features = ItemFeatures.stored(folder, self.fields)
-        self._first_seen: Array = np.empty(0, np.int64)
+        names = zip((self.fields.item, *self.fields.tables[1:]), self.indexes.values(), strict=True)
+        self.id_columns = [IdColumn(name, index.size, index) for name, index in names]
+        self.item_features = ItemFeatures.stored(folder, self.fields)
+        self.first_seen: Array = np.empty(0, np.int64)
         if manifest.split == BY_DAY:
-            self._first_seen = TensorFile(index_path(folder, FIRST_SEEN), True).tensors[FIRST_SEEN]
+            self.first_seen = TensorFile(index_path(folder, FIRST_SEEN), True).tensors[FIRST_SEEN]
 
     def as_table(self, clicks: Clicks, first: int, kept: list[pa.Array]) -> pa.Table:
         """`first` is the first click's place in the input."""
@@ -53,17 +56,16 @@ class SessionEncoder:
         clicks = Clicks(
             sessions, times.to_numpy(), others[:tables], dense.reshape(read - tables, len(table))
         )
-        if self._features is not None:
-            clicks = self._features.added_to(clicks)
+        if self.item_features is not None:
+            clicks = self.item_features.added_to(clicks)
         indexes = list(self.indexes.values())
-        names = self.fields.item, *self.fields.tables[1:]
 
         def ids_of(number: int, values: pa.Array) -> Array:
             ids = indexes[number].ids_of(Cells.of(values))
-            unseen[names[number]] += int(np.count_nonzero(ids == UNKNOWN_ID))
+            unseen[self.id_columns[number].name] += int(np.count_nonzero(ids == UNKNOWN_ID))
             return ids
 
-        lists, last = featurize(clicks, self.manifest, ids_of, self._first_seen.take)
+        lists, last = featurize(clicks, self.manifest, ids_of, self.first_seen.take)
         _, firsts = np.unique(sessions.dictionary_encode().indices.to_numpy(), return_index=True)
         lists = lists.add_column(0, ORDER, order.take(firsts))
         for number, column in enumerate(others[read:]):

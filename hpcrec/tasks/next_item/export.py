@@ -4,25 +4,20 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.checkpoints.manager import Checkpoint
-from hpcrec.comm.world import World
 from hpcrec.data.clicks.parquet import open_parquet, reading
-from hpcrec.data.sessions.days import open_days
-from hpcrec.data.sessions.folders import MANIFEST, holds_sessions
+from hpcrec.data.sessions.columns import SessionColumns
+from hpcrec.data.sessions.folders import MANIFEST
 from hpcrec.data.sessions.item_features import ItemFeatures
 from hpcrec.data.sessions.manifest import BY_DAY, FIRST_SEEN, SessionManifest, read_session_manifest
-from hpcrec.errors import InputError
 from hpcrec.inference.description import VOCABULARY, Description, index_path
 from hpcrec.inference.export.weights import (
-    OWN_DATASET,
     Weights,
     dense_weights,
-    refuse_other_data,
     whole_tables,
 )
 from hpcrec.models.registry import stored_settings
@@ -32,21 +27,18 @@ from hpcrec.options import restored
 from hpcrec.storage.tensor_files import Streamed, write_tensors
 from hpcrec.tasks.next_item.task import engine_tables
 from hpcrec.training.config import TrainConfig
+from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.warm_start.origin import FirstRows
 
 
-def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bool) -> Weights:
+def of_run(
+    checkpoint: Checkpoint, config: TrainConfig, data: ExportData, every_row: bool
+) -> Weights:
     """Every row is always exported."""
-    identity, folder = checkpoint.manifest.identity, config.dataset.location
-    if not (isinstance(folder, Path) and holds_sessions(folder)):
-        raise InputError(f"{folder} holds no sessions. {OWN_DATASET}")
+    identity, columns = checkpoint.manifest.identity, restored(SessionColumns, data.features)
     settings, sizes = restored(SessionConfig, identity), identity["table_sizes"]
-    span = settings.max_session_length
-    days = open_days(folder, config.dataset, config.days, span, World.alone(), sizes)
-    columns, manifest = days.records.columns, read_session_manifest(folder)
-    found: dict[str, Any] = {"side_columns": columns.names[1:], **days.digests()}
-    refuse_other_data(identity, found, run, folder)
-    shape = Shape((*sizes,), len(columns.numeric), identity["embedding_dim"], days.first_item)
+    first_item = data.features["first_item"]
+    shape = Shape((*sizes,), len(columns.numeric), identity["embedding_dim"], first_item)
     dense = dense_weights(checkpoint)
     items = dense.pop("items", None)  # Full softmax keeps them among the dense weights.
 
@@ -63,15 +55,14 @@ def of_run(config: TrainConfig, checkpoint: Checkpoint, run: Path, every_row: bo
         | stored_settings(identity, "next-item")
         | {"exclude_seen": identity.get("exclude_seen", False)},
         dataclasses.asdict(columns) | dataclasses.asdict(shape),
-        {"manifest": f"{VOCABULARY}/{MANIFEST}"} if manifest else None,
+        {"manifest": f"{VOCABULARY}/{MANIFEST}"} if data.manifest else None,
         {name: [size, shape.embedding_dim] for name, size in shapes},
         {},
     )
-    held_out = days.stages[-1].splits["validation"]
-    weights = Weights(
-        description, dense, tables, held_out=lambda: ("validation", held_out.pieces())
-    )
-    if manifest is None:
+    weights = Weights(description, dense, tables, held_out=lambda: (data.split, data.samples()))
+    if data.manifest is None or not (
+        manifest := read_session_manifest(folder := data.manifest.parent)
+    ):
         return weights
     vocabularies = {
         f"table_{table}": (manifest.vocabulary_path(folder, table), feature.size)

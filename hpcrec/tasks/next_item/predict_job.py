@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.raw.own_tables import NameFinder, matching
 from hpcrec.data.raw.rows import refuse_faults
@@ -21,7 +22,10 @@ from hpcrec.inference.predict.buckets import Buckets
 from hpcrec.inference.predict.input_checks import refuse_lost_text
 from hpcrec.inference.predict.inputs import InputSource, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Task, UnseenCounts
+from hpcrec.inference.vectors import VECTOR, vector_column
+from hpcrec.models.sessions.prompts import Sessions
 from hpcrec.models.sessions.ranking import NO_ITEM
+from hpcrec.schema import Schema
 from hpcrec.tasks.next_item.encoding import ORDER, SessionEncoder
 from hpcrec.tasks.next_item.predictions import listed
 from hpcrec.tasks.next_item.records import unpack
@@ -33,6 +37,7 @@ _BUCKET_BYTES, _BUCKET_CLICKS = 8 << 20, 1 << 17
 
 class SessionJob:
     scores_each_row = False
+    encoded_schema: Schema | None = None
 
     def __init__(
         self, scorer: SessionScorer, config: PredictConfig, spelling: SpellingConfig
@@ -42,11 +47,11 @@ class SessionJob:
         self._columns = scorer.records.columns
         given = config.exclude_seen
         self._excludes_seen = scorer.excludes_seen if given is None else given
-        self._items = (
-            scorer.encoder.indexes[self._columns.categorical[0]] if scorer.encoder else None
-        )
+        self._items = scorer.id_columns[0].index
         item = pa.int64() if self._items is None else pa.string()
-        self.columns = pa.schema({"items": pa.list_(item), "scores": pa.list_(pa.float64())})
+        self._k = config.top_k or (0 if config.vectors else DEFAULT_TOP_K)
+        ranked = [("items", pa.list_(item)), ("scores", pa.list_(pa.float64()))]
+        self.columns = pa.schema([*ranked * bool(self._k), *[VECTOR] * config.vectors])
         self.keep = tuple(name for name in config.keep if name != SESSION_ID)
         self.keep_if_there: tuple[str, ...] = () if self._encoder else (SESSION_ID,)
         self.finder: Finder = NameFinder(tuple(self._columns.names))
@@ -128,14 +133,25 @@ class SessionJob:
         return Scored(pa.concat_tables(tables), tally)
 
     def _ranked(self, batch: pa.RecordBatch, path: Path, first_row: int) -> list[pa.Array]:
-        """A session without any item gets empty lists."""
+        """A session without any item gets empty lists, and no vector."""
         records = self._scorer.records.decode(batch, path, first_row + 1)
-        k, filled = self._config.top_k or DEFAULT_TOP_K, records["length"] > 0
+        filled = records["length"] > 0
+        sessions = unpack(records[filled])
+        columns = self._best_items(batch, filled, sessions) if self._k else []
+        if self._config.vectors:
+            vectors = self._scorer.query_vectors(sessions) if filled.any() else np.empty((0, 0))
+            columns.append(vector_column(vectors, filled))
+        return columns
+
+    def _best_items(
+        self, batch: pa.RecordBatch, filled: Array, sessions: Sessions
+    ) -> list[pa.Array]:
+        k = self._k
         ids, scores = np.full((len(batch), k), NO_ITEM), np.zeros((len(batch), k))
         if filled.any():
             items = batch[self._columns.categorical[0]]
             seen = seen_items(items)[filled] if self._excludes_seen else None
-            ranking = self._scorer.rank(unpack(records[filled]), k, seen)
+            ranking = self._scorer.rank(sessions, k, seen)
             ids[filled], scores[filled] = ranking.ids, ranking.scores
         return list(listed(ids, scores, self._items).values())
 

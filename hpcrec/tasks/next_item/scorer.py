@@ -1,7 +1,8 @@
 """An exported session model. Any number of threads may score with it."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
 from hpcrec.embedding.keys import pack_keys
+from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.description import Description
 from hpcrec.inference.scorer import load_dense, on_device
-from hpcrec.inference.tables import MappedTables
+from hpcrec.inference.tables import MappedTables, id_ranges
 from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel, Shape
@@ -57,16 +59,28 @@ class SessionScorer:
         with torch.random.fork_rng([]):
             model = NextItemModel(shape, self._config, factory, self._device.target)
         load_dense(model, folder, self._device)
-        self._recommender = Recommender(model, self._device)
+        self.model, self._recommender = model, Recommender(model, self._device)
+        self.id_columns = [*map(IdColumn, columns.categorical, shape.table_sizes, repeat(None))]
+        if self.encoder is not None:
+            raw = dict(zip(self.encoder.indexes, self.encoder.id_columns, strict=True))
+            self.id_columns = [raw[name] for name in columns.categorical]
 
     def rank(self, sessions: Sessions, k: int, seen: Array | None = None) -> Ranking:
         """Each session needs an event at least. Its row of `seen` is never recommended."""
-        if self.encoder and self.encoder.longest:
-            sessions = sessions.newest(self.encoder.longest)
-        histories, width = histories_of(sessions, self._config), self._shape.embedding_dim
-        keys = pack_keys(np.arange(histories.ids.shape[1]), histories.ids)
-        rows = self._tables.rows(keys.reshape(-1), width).reshape(*keys.shape, width)
-        return self._recommender.rank(histories, self._device.put(rows), self, k, seen)
+        return self._recommender.rank(*self._histories(sessions), self, k, seen)
+
+    def query_vectors(self, sessions: Sessions) -> Array:
+        """[sessions, dimension]. Each needs an event at least."""
+        return self._recommender.answers(*self._histories(sessions))[0]
+
+    def table_vectors(self, table: int) -> Iterator[tuple[Array, Array]]:
+        """Ids and their vectors, in pieces. An item's score is its vector times the query's."""
+        for ids in id_ranges(self._shape.table_sizes[table], self._shape.embedding_dim):
+            if table:
+                yield ids, self._tables.of_table(table, ids)
+            else:
+                items = ids[ids >= self._shape.first_item]
+                yield items, self.model.comparable(torch.from_numpy(self.rows(items))).numpy()
 
     def quality(self, pieces: Iterable[Array]) -> tuple[str, int, float | None]:
         hits = count = 0
@@ -81,6 +95,15 @@ class SessionScorer:
                 hits += int((self.rank(earlier, _CHECKED_CUTOFF, seen).ids == targets).sum())
             count += len(piece)
         return f"Recall@{_CHECKED_CUTOFF}", count, hits / count if count else None
+
+    def _histories(self, sessions: Sessions) -> tuple[Sessions, torch.Tensor]:
+        """The events that the model reads, and their rows."""
+        if self.encoder and self.encoder.longest:
+            sessions = sessions.newest(self.encoder.longest)
+        histories, width = histories_of(sessions, self._config), self._shape.embedding_dim
+        keys = pack_keys(np.arange(histories.ids.shape[1]), histories.ids)
+        rows = self._tables.rows(keys.reshape(-1), width).reshape(*keys.shape, width)
+        return histories, self._device.put(rows)
 
     def rows(self, ids: Array) -> Array:
         return self._tables.of_table(0, ids)
