@@ -53,12 +53,12 @@ class Checkpoint:
                 self._held[part.name] = (self.folder / part.name).open("rb")
                 weakref.finalize(self, self._held[part.name].close)
 
-    def damage(self, world: World) -> str | None:
+    def verify_file(self, world: World) -> str | None:
         """Of this rank's share of the files."""
         for part in [*self.manifest.rows, self.manifest.tensors][world.rank :: world.size]:
             try:
                 with self._open(part) as file:
-                    if problem := parts.damage(file, part, world.meter.beat):
+                    if problem := parts.verify_file(file, part, world.meter.beat):
                         return problem
             except OSError as error:
                 return f"{part.name} cannot be read: {error.strerror}"

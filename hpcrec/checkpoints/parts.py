@@ -65,7 +65,7 @@ def read_tensors(file: BinaryIO, layouts: list[TensorLayout]) -> dict[str, Array
     }
 
 
-def damage(file: BinaryIO, part: RowFile, on_progress: Callable[[], None]) -> str | None:
+def verify_file(file: BinaryIO, part: RowFile, on_progress: Callable[[], None]) -> str | None:
     if (size := os.fstat(file.fileno()).st_size) != part.size:
         return f"{part.name} has {size:,} bytes, not {part.size:,}"
     crc32 = 0
