@@ -30,6 +30,8 @@ _MOST_HELD_FILES = 512  # Half of the usual limit on open files.
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One saved step, whose tensors and rows are read on demand."""
+
     folder: Path
     manifest: Manifest
     _held: dict[str, BinaryIO] = field(default_factory=dict, compare=False, repr=False)
@@ -84,6 +86,8 @@ class Checkpoint:
 
 
 class CheckpointManager:
+    """Saves, verifies, finds and prunes the checkpoints in a folder."""
+
     HOW_TO_START_AGAIN = "with `hpcrec train --overwrite`"
     AFTER_A_FAILED_SAVE = (
         "run the same command again. --keep-checkpoints 0 leaves out the one at the end"

@@ -21,6 +21,8 @@ _FORMAT = Format("hpcrec-model", 2, COPY_AGAIN)
 
 @dataclass(frozen=True)
 class Description:
+    """The content of model.json."""
+
     task: str
     settings: dict[str, Any]  # The flags that shape the model.
     features: dict[str, Any]  # What the model takes, once it is encoded.

@@ -16,6 +16,8 @@ FILES = "files"  # In an output's manifest, what --overwrite may remove. `Folder
 
 
 class Format(NamedTuple):
+    """Writes and reads one kind of file, and refuses a version that is too new."""
+
     name: str
     version: int  # The one that is written, and the newest that is read.
     remedy: str  # For a damaged file.

@@ -27,6 +27,8 @@ _THE_TABLE = Path("the table")
 
 
 class ColumnRequest(Protocol):
+    """The columns that a model needs, and those to copy to the output."""
+
     finder: Finder
     keep: tuple[str, ...]
     keep_if_there: tuple[str, ...]

@@ -35,6 +35,8 @@ BATCH_ROWS = 1024
 
 
 class ClickScorer:
+    """Turns rows into click probabilities."""
+
     def __init__(
         self,
         folder: Path,

@@ -24,6 +24,8 @@ _SECONDS_UNTIL_DEAD = 120  # A live job rewrites its lock far more often; clocks
 
 @dataclass(frozen=True)
 class Run:
+    """The settings and results of one run."""
+
     path: Path
     name: str
     status: str  # finished, running or stopped.

@@ -34,6 +34,8 @@ _FILES = *_RESULTS, METRICS, _CONFIG, LAUNCHES
 
 
 class RunFolder:
+    """Writes a run's settings, log, predictions and summary."""
+
     def __init__(self, path: Path, writes: bool, check_lock: Callable[[], None]) -> None:
         self.path = path
         self.check_lock = check_lock
