@@ -46,7 +46,7 @@ _SET_THROUGH = {
 _SECTIONS = ("tables", "sessions", "optimizer", "schedule")
 _OTHERS = (
     "seed", "global_batch_size", "shuffle_batches", "item_column", "side_columns",
-    "multi_hot_sizes", "multi_hot_distribution_type", "exclude_seen", "cutoffs",
+    "multi_hot_sizes", "multi_hot_distribution_type", "unseen_rate", "exclude_seen", "cutoffs",
 )  # fmt: skip
 _KINDS = ("optimizer", "dense_optimizer", "sparse_optimizer")
 

@@ -1,8 +1,10 @@
 """Settings of the dataset and its reader."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from hpcrec.errors import InputError
 from hpcrec.options import Options, option
@@ -13,6 +15,7 @@ RANDOM_TABLE_SIZE = 100_000
 RANDOM_BATCHES = {"train": 100, "validation": 10, "test": 10}
 DEFAULT_COUNTED_ROWS = 4_000_000
 MAX_BAG_SIZE = 1024
+DEFAULT_UNSEEN_RATE = 0.5
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,16 @@ class DatasetConfig(Options):
     undersampling_rate: float | None = option(
         None, "share of the training rows with label 0 to keep", at_least=0, at_most=1
     )
+    correct_undersampling: bool | None = option(
+        None, "scores are those of the whole log, not of the rows kept (default: true)"
+    )
+    unseen_rate: float | None = option(
+        None,
+        "share of the values with one training row that train the row for unseen values instead "
+        f"of their own; only prepared data has that row (default: {DEFAULT_UNSEEN_RATE})",
+        at_least=0,
+        at_most=1,
+    )
     kaggle: bool = option(False, "the .npy files are Kaggle's: train_*, or day_0 to day_6")
     allow_missing_days: bool = option(False, "accept a gap between the days of .npy files")
     mmap_mode: bool = option(False, "map .npy files into memory instead of reading them")
@@ -72,6 +85,21 @@ class DatasetConfig(Options):
     @property
     def location(self) -> Path | str | None:
         return self.dataset_dir or self.in_memory_binary_criteo_path
+
+    @property
+    def logit_offset(self) -> float:
+        """Undersampling divides the odds of a click by its rate. Adding this undoes that."""
+        rate = self.undersampling_rate
+        return math.log(rate) if rate and self.correct_undersampling is not False else 0.0
+
+    def settled(self, resumed: Mapping[str, Any]) -> "DatasetConfig":
+        """Fills in the defaults. A run that is resumed, given by its identity, keeps its own."""
+        rate, corrects = self.unseen_rate, self.correct_undersampling
+        if rate is None:
+            rate = resumed.get("unseen_rate", 0.0) if resumed else DEFAULT_UNSEEN_RATE
+        if corrects is None and self.logit_offset:
+            corrects = not resumed or "logit_offset" in resumed
+        return replace(self, unseen_rate=rate, correct_undersampling=corrects)
 
     def table_sizes(self, features: int) -> tuple[int, ...] | None:
         """None if no flag gives them."""

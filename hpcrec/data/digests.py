@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from hpcrec.comm.world import World
@@ -16,18 +16,24 @@ _END_BYTES = 1 << 16
 def digests(manifest: Manifest | None, training: list[Path], world: World) -> dict[str, str | None]:
     """Collective."""
     files = world.share(_of_file, training)
-    encoding = encoding_of(manifest, manifest.schema.table_sizes) if manifest else None
+    encoding = encodings(manifest)[-1] if manifest else None
     return {"encoding": encoding, "training_files": _of_json(files)}
 
 
-def encoding_of(manifest: Manifest, sizes: Sequence[int]) -> str:
-    """With a dataset's own sizes, or with those of one that it extends."""
-    return _of_json([[(feature.mean, feature.std) for feature in manifest.dense], sizes])
-
-
-def session_encoding_of(manifest: SessionManifest, sizes: Sequence[int]) -> str:
-    scaling = [(feature.mean, feature.std) for feature in manifest.numeric]
-    return _of_json([None, [scaling, dict(zip(manifest.table_sizes, sizes, strict=True))]])
+def encodings(manifest: Manifest | SessionManifest) -> list[str]:
+    """Of each dataset that this one extends, oldest first, and then its own."""
+    described: list[list[object]]
+    if isinstance(manifest, Manifest):
+        scaling = [(feature.mean, feature.std) for feature in manifest.dense]
+        described = [[scaling, sizes] for sizes in (*manifest.extends, manifest.schema.table_sizes)]
+    else:
+        scaling, own = [(f.mean, f.std) for f in manifest.numeric], manifest.table_sizes
+        by_name = [dict(zip(own, sizes, strict=True)) for sizes in manifest.extends]
+        described = [[None, [scaling, sizes]] for sizes in (*by_name, own)]
+    # Only the newest have one: those since the first --forget-after.
+    for one, digest in zip(described[::-1], manifest.vocabulary_digests[::-1], strict=False):
+        one.append(digest)
+    return list(map(_of_json, described))
 
 
 def amended(

@@ -19,6 +19,7 @@ from hpcrec.prepare.destination import SCRATCH, Destination, digest_of, stamp_of
 from hpcrec.prepare.estimate import estimate
 from hpcrec.prepare.parsing import Parser, write_bad_rows
 from hpcrec.prepare.stages import PrepareRequest, Stages
+from hpcrec.prepare.vocabulary.retiring import retirement_lines
 from hpcrec.prepare.work import Stopped, Work
 from hpcrec.storage.outputs import check_folder
 
@@ -57,7 +58,8 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
         logger.info("Stopped by a signal. To go on, run the same command.")
         return STOPPED_EARLY
     if world.is_root:
-        logger.info(kind.describe(kind.read_manifest(out), out))
+        manifest = kind.read_manifest(out)
+        logger.info("\n".join([*retirement_lines(manifest), kind.describe(manifest, out)]))
     return 0
 
 
@@ -81,7 +83,8 @@ def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: JobConfi
     if manifest := stages.encode([chunk for chunk in parsed if chunk.rows], skipped_rows, work):
         if first_fault := write_bad_rows(parsed, stages.folder):
             logger.info(f"The first skipped row is {first_fault}")
-        manifest.write(stages.folder)
+        lineage = stages.extension.for_manifest(stages.folder)
+        dataclasses.replace(manifest, **lineage).write(stages.folder)
 
 
 def _extended_manifest(kind: type[Stages[Any]], request: PrepareRequest) -> Any:

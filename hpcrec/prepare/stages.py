@@ -10,6 +10,7 @@ from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, Sess
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.data.sessions.manifest import SessionManifest
 from hpcrec.prepare.parsing import Chunk, Collector
+from hpcrec.prepare.vocabulary.retiring import Extension
 from hpcrec.prepare.work import Work
 
 AnyManifest = TypeVar("AnyManifest", Manifest, SessionManifest)
@@ -45,6 +46,7 @@ class Stages(ABC, Generic[AnyManifest]):
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: AnyManifest | None):
         self.config, self.folder = request.config, request.out / STAGING
         self.earlier: AnyManifest | None = earlier
+        self.extension = Extension.after(earlier, request.config.forget_after)
 
     @staticmethod
     @abstractmethod

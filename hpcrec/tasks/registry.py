@@ -57,7 +57,8 @@ TASKS = {
         settings=(
             "pooling", "qr_threshold", "qr_collisions", "qr_operation", "mixed_dim_threshold",
             "mixed_dim_temperature", "target_auroc", "multi_hot_sizes", "undersampling_rate",
-            "kaggle", "reader", "embedding_l2", "embedding_init_range", "label_weights", "watch",
+            "correct_undersampling", "kaggle", "reader", "embedding_l2",
+            "embedding_init_range", "label_weights", "watch",
         ),
     ),
     "next-item": TaskSpec(

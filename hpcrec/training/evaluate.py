@@ -1,6 +1,7 @@
 """`evaluate`: scores the validation and test rows with a run's best or newest checkpoint."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 from hpcrec.checkpoints.manager import CheckpointManager
@@ -16,8 +17,12 @@ from hpcrec.training.state.fingerprint import refuse_differences
 from hpcrec.training.state.resuming import final_checkpoint
 from hpcrec.training.state.run_folder import EVALUATION, is_evaluation, own_paths
 from hpcrec.training.training_plan import TITLES, open_plan
+from hpcrec.training.warm_start.lineage import check_lineage, known_ids
+from hpcrec.training.warm_start.origin import FirstRows
+from hpcrec.training.warm_start.sources import from_run
 
 _VERSION = 1
+_GROWING = ("table_sizes", "encoding")  # What `prepare --extend` changes.
 
 
 def evaluate(
@@ -31,16 +36,24 @@ def evaluate(
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
         )
-    plan = open_plan(config, world, checkpoint.manifest.identity)
+    stored = checkpoint.manifest.identity
+    plan = open_plan(config, world, stored | FirstRows.of(stored).marks())
     needed = plan.for_scoring(identity := plan.identity())
-    if identity.get(CODE) != checkpoint.manifest.identity.get(CODE):
+    if identity.get(CODE) != stored.get(CODE):
         say(f"Warning: {config.model.name} is not the code that the checkpoint was trained with.")
     advice = "Give a dataset that is encoded like the one it trained on."
-    refuse_differences(checkpoint.manifest.identity, needed, run, advice)
+    model = {name: value for name, value in needed.items() if name not in _GROWING}
+    refuse_differences(stored, model, run, advice)
+    if is_extended := any(stored[name] != identity[name] for name in _GROWING):
+        world.from_root(lambda: check_lineage(config, identity, run, stored))
 
     say(f"Scoring {checkpoint.folder}.")
     last_epoch, figures = plan.run.epochs or 1, {}
-    with open_trainer(config, plan, checkpoint, world, say) as (trainer, _):
+    start = from_run(checkpoint, identity) if is_extended else checkpoint
+    with open_trainer(config, plan, start, world, say) as (trainer, _), ExitStack() as stack:
+        if is_extended:
+            known = known_ids(config, plan, stored, world)
+            stack.enter_context(plan.scoring_as(stored, known, trainer.task))
         for split, title in TITLES.items():
             batches = plan.reader(split, last_epoch).batches()
             figures[title] = trainer.evaluate(batches, plan.evaluation(split, last_epoch, None))

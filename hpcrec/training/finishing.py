@@ -15,6 +15,7 @@ from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.stop_coordinator import Pause, StopCoordinator
 from hpcrec.training.trainer import Trainer
 from hpcrec.training.training_plan import TITLES, Say, TrainingPlan
+from hpcrec.training.warm_start.comparison import INIT_FROM, comparison_lines, is_better
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Trained:
         say("\n".join(plan.result_lines("test", figures)))
         resources = overview.resource_figures(self.timed, trainer.device, trainer.world)
         self.summary.update(test=figures, **plan.test_details(), **resources)
+        if (old := self.summary.get(INIT_FROM)) is not None:
+            old["new_is_better"] = is_better(self.summary, plan.watch)
+            say("\n".join(comparison_lines(self.summary, plan.watch)))
 
     def test_best(
         self,

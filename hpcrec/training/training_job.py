@@ -7,7 +7,7 @@ from hpcrec import __version__
 from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
 from hpcrec.errors import JobError
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.epochs import Epochs, Stopped
+from hpcrec.training.epochs import Epochs, Stopped, score
 from hpcrec.training.finishing import Trained, say_stopped
 from hpcrec.training.logs import overview
 from hpcrec.training.logs.console import Console
@@ -22,8 +22,10 @@ from hpcrec.training.state.saving import Saver
 from hpcrec.training.stop_coordinator import Pause, StopCoordinator
 from hpcrec.training.stopping import Ending, Position, Validation, figures_of
 from hpcrec.training.trainer import Trainer
-from hpcrec.training.training_plan import TrainingPlan
-from hpcrec.training.warm_start.origin import STARTED_FROM
+from hpcrec.training.training_plan import TITLES, TrainingPlan
+from hpcrec.training.warm_start.comparison import INIT_FROM, last_epoch
+from hpcrec.training.warm_start.lineage import known_ids
+from hpcrec.training.warm_start.origin import PARENT, STARTED_FROM
 
 _SUMMARY_VERSION = 1
 _FEW_ROWS = 1 << 17  # A default cache that borrows no more, as on small data, needs no advice.
@@ -56,8 +58,10 @@ class TrainingJob:
             plan.total_steps, run.log_every, trainer.update.rates, console, folder, world
         )
         self._position, self._restarts = Position(watch=plan.watch), 0
+        self._old: dict[str, Any] = {}  # The figures of the model in --init-from.
         if start is not None:
             state = start.manifest.state
+            self._old = {name: state[name] for name in state if name == INIT_FROM}
             self._position, trainer.steps = resuming.position_in(start.manifest)
             self._progress.restore(state["progress"])
             self._restarts = state["restarts"] + 1
@@ -85,6 +89,8 @@ class TrainingJob:
             self._save,
         )
         try:
+            if PARENT in self._identity and not (self._old or trainer.steps):
+                self._score_parent()
             ending = epochs.run()
             for line in overview.ending_lines(ending, config.run, self._position):
                 say(line)
@@ -103,6 +109,18 @@ class TrainingJob:
             self._stop()
             return None
         return trained
+
+    def _score_parent(self) -> None:
+        """Before the first step the weights are still its own, as far as it knows the ids."""
+        plan, trainer, parent = self._plan, self._trainer, self._identity[PARENT]
+        known, epoch = known_ids(self._config, plan, parent, trainer.world), last_epoch(plan)
+        with plan.scoring_as(parent, known, trainer.task):
+            old = {
+                t: score(trainer, plan, split, epoch, self._pauses) for split, t in TITLES.items()
+            }
+        self._old = {INIT_FROM: old}
+        if (figure := old["val"].get(plan.watch.metric)) is not None:
+            self._console.say(f"The old model's {plan.watch.title} on the val set is {figure:.6f}.")
 
     def _best(self) -> Validation | None:
         return self._position.best() if self._config.run.keeps_best else None
@@ -146,6 +164,7 @@ class TrainingJob:
                 "progress": self._progress.state(),
                 "restarts": self._restarts,
                 "slurm_job": resuming.slurm_job(),
+                **self._old,
             }
             self._newest = self._saver.save(state)
             self._manager.tidy(self._config.checkpoints.kept_while_running, self._best_step())
@@ -189,5 +208,6 @@ class TrainingJob:
             "val_by_epoch": self._position.validations,
             "val_by_step": self._position.history,
             **self._plan.results([one for one in history if one["step"] <= last_step]),
+            **self._old,
             "identity": self._identity,
         }

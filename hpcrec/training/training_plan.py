@@ -11,6 +11,7 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.loader.reader import Reader
+from hpcrec.data.unseen import KnownIds
 from hpcrec.embedding.engine import EmbeddingEngine
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
@@ -44,6 +45,7 @@ class TrainingPlan(Protocol):
     table_rows: int
     dense_table: int | None  # The one, if any, that lies among the dense weights.
     feature_sizes: dict[str, int]  # The ids of each categorical column.
+    vocabularies: dict[int, Path]  # By table, if the dataset was prepared.
     sizing: Sizing  # Of the cache and the store, from `open_task` on.
 
     def identity(self) -> RunFingerprint:
@@ -71,6 +73,11 @@ class TrainingPlan(Protocol):
     def validates_after(self, epoch: int) -> bool: ...
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation: ...
+
+    def scoring_as(
+        self, earlier: RunFingerprint, known: KnownIds, task: Task
+    ) -> AbstractContextManager[None]:
+        """Meanwhile held-out rows are scored as that run's exported model would score them."""
 
     def predicted_splits(self, epoch: int) -> list[str]:
         """Those that --save-predictions writes."""

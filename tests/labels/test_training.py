@@ -18,7 +18,9 @@ from tests.launch import SMALL_MODEL, flat, summary, train_many
 
 OWN = f"{towers.__file__}:Ordered"
 SHARED = "--global-batch-size 100 --save-predictions --dense-backend mpi --label-weights 1,3"
-ORDERED = f"{SHARED} --model {OWN} --embedding-dim 4 --optimizer sgd --learning-rate"
+ORDERED = (
+    f"{SHARED} --model {OWN} --embedding-dim 4 --unseen-rate 0 --optimizer sgd --learning-rate"
+)
 WATCHED = (
     f"{SHARED} {SMALL_MODEL} --optimizer adam --learning-rate 0.03 --epochs 3 --eval-every 5 "
     "--early-stopping-patience 2 --watch gauc:status --tensorboard --pooling mean "

@@ -16,7 +16,9 @@ from tests.checkpoints.scripted import run_script
 from tests.launch import SMALL_MODEL, losses, probabilities, summary
 from tests.training.plain_torchrec import Samples, first_model, train_plainly
 
-COMMON = f"{SMALL_MODEL} --seed 2 --log-every 1 --save-predictions --dense-backend mpi"
+COMMON = (
+    f"{SMALL_MODEL} --seed 2 --log-every 1 --save-predictions --dense-backend mpi --unseen-rate 0"
+)
 STEPS = 14  # An epoch has 11 steps of 300 samples, of which the last is short.
 BATCH = f"--global-batch-size 300 --max-steps {STEPS}"
 CASES = {

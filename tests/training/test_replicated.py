@@ -12,6 +12,7 @@ from tests.launch import SMALL_MODEL, losses, probabilities, summary, train_many
 from tests.training.plain_pytorch import train_plainly
 
 PLAIN = "--global-batch-size 64 --limit-train-batches 12 --seed 5 --log-every 1 --save-predictions"
+PLAIN += " --unseen-rate 0"
 SMALL = f"{SMALL_MODEL} --limit-train-batches 4 --mixed-dim-threshold 20 --save-predictions"
 SOME, ALL = "--replicate-below 200", "--replicate-below 100000"
 

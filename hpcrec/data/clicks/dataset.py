@@ -1,8 +1,9 @@
 """Opens what there is to train on, stored or random, and applies the flags that change it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -10,6 +11,7 @@ from hpcrec.comm.world import World
 from hpcrec.data.clicks import frequencies
 from hpcrec.data.clicks.frequencies import Frequencies
 from hpcrec.data.clicks.layouts import Stored, open_stored
+from hpcrec.data.clicks.manifest import vocabulary_path
 from hpcrec.data.clicks.multi_hot import MultiHot, MultiHotSource
 from hpcrec.data.clicks.parquet import ParquetSource
 from hpcrec.data.clicks.petastorm_source import require_petastorm
@@ -17,6 +19,8 @@ from hpcrec.data.clicks.undersampling import UndersampledSource
 from hpcrec.data.config import RANDOM_BATCHES, RANDOM_TABLE_SIZE, DatasetConfig, ReaderConfig
 from hpcrec.data.digests import amended, digests
 from hpcrec.data.loader.source import RandomSource, Source
+from hpcrec.data.location import folder_at
+from hpcrec.data.unseen import ChangedSource, HidingSingles
 from hpcrec.errors import InputError
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, SPLITS, Schema
 
@@ -31,6 +35,7 @@ class Dataset:
     digests: Callable[[], dict[str, str | None]]
     # The schema's kept columns of a held-out split, in the order of its rows.
     kept: Callable[[str], Iterator[pa.RecordBatch]]
+    vocabularies: dict[int, Path] = field(default_factory=dict)  # By table, if it was prepared.
 
 
 def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: World) -> Dataset:
@@ -52,6 +57,13 @@ def open_dataset(config: DatasetConfig, reader: ReaderConfig, seed: int, world: 
             )
         dataset.splits["train"] = UndersampledSource(stored.splits["train"], rate, seed, world)
         dataset = replace(dataset, digests=partial(amended, identify, "training_files", rate))
+    if stored.manifest is not None and config.location is not None:
+        folder, features = folder_at(config.location, config.reader), stored.manifest.categorical
+        dataset.vocabularies.update(enumerate(vocabulary_path(folder, f.name) for f in features))
+        if config.unseen_rate and features:
+            tables = dataset.schema.id_tables
+            hide = HidingSingles(dataset.vocabularies, tables, config.unseen_rate, seed)
+            dataset.splits["train"] = ChangedSource(dataset.splits["train"], hide)
     if config.multi_hot_sizes is not None:
         bags = MultiHot(dataset.schema, config.multi_hot_sizes, config.multi_hot_distribution_type)
         dataset = _with_bags(dataset, bags)
@@ -70,6 +82,7 @@ def _with_bags(one_hot: Dataset, bags: MultiHot) -> Dataset:
         lambda limit: bags.frequencies(one_hot.most_frequent(limit), limit),
         partial(amended, one_hot.digests, "encoding", [bags.schema.bag_sizes, bags.distribution]),
         one_hot.kept,
+        one_hot.vocabularies,
     )
 
 

@@ -22,7 +22,10 @@ RESERVED_IDS = 2
 PREPARE_AGAIN = "Prepare the dataset again, or move the file away if another tool wrote it."
 
 _FORMAT = Format("hpcrec-dataset", 3, PREPARE_AGAIN)
-_LATER_KEYS = ("reading", "hash_buckets", "extends", "statistics", "columns")
+_LATER_KEYS = (
+    "reading", "hash_buckets", "extends", "statistics", "columns", "forget_after",
+    "vocabulary_digests",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class Manifest:
     extends: list[list[int]] = field(default_factory=list)
     statistics: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Any] = field(default_factory=dict)  # The rest of the schema's fields.
+    forget_after: int | None = None
+    # Of each dataset's vocabularies since the first --forget-after, ending with this one's.
+    vocabulary_digests: list[str] = field(default_factory=list)
 
     @property
     def schema(self) -> Schema:

@@ -103,6 +103,13 @@ class PrepareConfig(Options):
     extend: Path | None = option(
         None, "a prepared dataset whose ids, columns and numeric scaling the new one keeps"
     )
+    forget_after: int | None = option(
+        None,
+        "retire the values that the logs of so many extensions in a row lack, and give their ids "
+        "to new values; 0 keeps all (default: as in --extend, or 0)",
+        at_least=0,
+        at_most=1 << 30,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -18,6 +18,11 @@ class DaysConfig(Options):
         "days to train on, such as 178-180 or 1,3-5; each is evaluated on the day after it "
         "(default: all but the last)",
     )
+    train_last_day: bool = option(
+        False,
+        "train on the last day too, and evaluate that on its own held-out sessions "
+        "(default: only if there is no other day to train on)",
+    )
     item_column: str | None = option(None, "the list column of the items (default: item_id-list)")
     side_columns: tuple[str, ...] | None = option(
         None, "the other list columns to read, or none (default: all)"

@@ -1,22 +1,31 @@
 """Opens a session dataset: its columns, its table sizes, and which day follows which."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
+from hpcrec.arrays import Array
 from hpcrec.comm.world import World
-from hpcrec.data.clicks.manifest import RESERVED_IDS
+from hpcrec.data.clicks.manifest import RESERVED_IDS, UNKNOWN_ID
 from hpcrec.data.clicks.parquet import open_parquet, reading
 from hpcrec.data.config import DatasetConfig
-from hpcrec.data.digests import digests, session_encoding_of
+from hpcrec.data.digests import digests, encodings
+from hpcrec.data.raw.dense import standardize
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords, find_columns
 from hpcrec.data.sessions.config import DaysConfig
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, day_folders
-from hpcrec.data.sessions.manifest import BY_DAY, SessionManifest, read_session_manifest
+from hpcrec.data.sessions.manifest import (
+    AGE,
+    BY_DAY,
+    SessionManifest,
+    list_column,
+    read_session_manifest,
+)
 from hpcrec.data.sessions.source import SessionSource, files_of, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
@@ -45,6 +54,14 @@ class Days:
     vocabulary: Callable[[], pa.Array | None]  # Each item id's value in the raw log, if known.
     digests: Callable[[], dict[str, str | None]]  # Collective, as a click dataset's.
     doubts: list[str]  # Each says what looks wrong, and what to do.
+    vocabularies: dict[int, Path] = field(default_factory=dict)  # By table, if it was prepared.
+    age_of_unknown: tuple[int, float] | None = None  # A numeric column, and its value for those.
+
+    def forget_ages(self, samples: Array) -> None:
+        """For items that have been replaced by the unknown one, which counts as new."""
+        if self.age_of_unknown is not None:
+            column, value = self.age_of_unknown
+            samples["numbers"][..., column][samples["ids"][..., 0] == UNKNOWN_ID] = value
 
 
 def open_days(
@@ -94,8 +111,20 @@ def open_days(
         return Days(records, 1, stages, lambda: None, identify, [*doubts_about(columns, bounds)])
     table = list(manifest.table_sizes).index(columns.categorical[0])
     vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
-    encoding = {"encoding": session_encoding_of(manifest, [*manifest.table_sizes.values()])}
-    return Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, [])
+    encoding = {"encoding": encodings(manifest)[-1]}
+    days = Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, [])
+    return _with_vocabularies(days, manifest, folder)
+
+
+def _with_vocabularies(days: Days, manifest: SessionManifest, folder: Path) -> Days:
+    columns, stored = days.records.columns, list(manifest.table_sizes)
+    paths = [manifest.vocabulary_path(folder, stored.index(name)) for name in columns.categorical]
+    age = None
+    for feature in manifest.numeric if columns.categorical[0] == stored[0] else ():
+        if feature.name == AGE and (name := list_column(AGE)) in columns.numeric:
+            new = standardize(np.zeros((1, 1), np.float32), [feature]).item()
+            age = columns.numeric.index(name), new
+    return replace(days, vocabularies=dict(enumerate(paths)), age_of_unknown=age)
 
 
 def _vocabulary(path: Path) -> pa.Array:
@@ -108,24 +137,23 @@ def _by_day(folder: Path) -> dict[int, Path]:
     for (day, one), (next_day, other) in pairwise(found):
         if day == next_day:
             raise InputError(f"{one} and {other} are both day {day}. Remove one of them.")
-    if len(found) < 2:
-        raise InputError(
-            f"{folder} has {'one day' if found else 'no day'} of sessions. A day's training is "
-            "evaluated on the next, so give a log of two days or more."
-        )
+    if not found:
+        raise InputError(f"{folder} has no day of sessions. Copy or prepare it again.")
     return dict(found)
 
 
 def _chosen(days: list[int], config: DaysConfig, folder: Path) -> list[tuple[int, int]]:
-    """A range may end on the last day, which is then only evaluated."""
+    """Each day to train on, with the day that it is evaluated on."""
     ranges = config.ranges() or [(days[0], days[-1])]
     for first, last in ranges:
-        if first < days[0] or last > days[-1] or not any(first <= d <= last for d in days[:-1]):
+        if first < days[0] or last > days[-1] or not any(first <= d <= last for d in days):
             raise InputError(
                 f"--days {config.days} does not fit {folder}. Choose among its days from "
-                f"{days[0]} to {days[-2]}; day {days[-1]}, the last, can only be evaluated."
+                f"{days[0]} to {days[-1]}."
             )
-    return [pair for pair in pairwise(days) if any(a <= pair[0] <= b for a, b in ranges)]
+    pairs = [p for p in pairwise([*days, days[-1]]) if any(a <= p[0] <= b for a, b in ranges)]
+    has_next = [(day, after) for day, after in pairs if day < after]
+    return pairs if config.train_last_day or not has_next else has_next
 
 
 def _columns(paths: list[Path], config: DaysConfig) -> SessionColumns:

@@ -1,7 +1,7 @@
 """The layout of a prepared dataset of sessions, and the manifest that describes it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,9 @@ class SessionManifest:
     extends: list[list[int]]  # The table sizes of each dataset that this one extends.
     statistics: dict[str, Any]
     split: str = BY_DAY  # Or "leave-one-out", or the times of --split-at.
+    forget_after: int | None = None
+    # Of each dataset's vocabularies since the first --forget-after, ending with this one's.
+    vocabulary_digests: list[str] = field(default_factory=list)
 
     @property
     def table_sizes(self) -> dict[str, int]:

@@ -6,6 +6,7 @@ in float64, so that a session's result does not depend on which others share its
 
 import copy
 from collections.abc import Callable, Iterable
+from itertools import starmap
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -58,6 +59,26 @@ class ArrayCatalogue:
     def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
         pieces = id_pieces(self._first, len(self._table), PIECE_ITEMS)
         return scan(((ids, self._table[ids[0] : ids[-1] + 1]) for ids in pieces), vectors, struck)
+
+
+class Without:
+    """A catalogue less some items. `is_left_out` takes ids, and gives a mask."""
+
+    def __init__(self, whole: Catalogue, is_left_out: Callable[[Array], Array]) -> None:
+        self._whole, self._is_left_out = whole, is_left_out
+
+    def rows(self, ids: Array) -> Array:
+        return self._whole.rows(ids)
+
+    def shortlist(self, scan: Scan, vectors: Array, struck: Array) -> Shortlist:
+        def kept(ids: Array, rows: Array) -> tuple[Array, Array]:
+            out = self._is_left_out(ids)
+            return (ids[~out], rows[~out]) if out.any() else (ids, rows)
+
+        def scan_kept(pieces: Iterable[tuple[Array, Array]], *queries: Array) -> Shortlist:
+            return scan(starmap(kept, pieces), *queries)
+
+        return self._whole.shortlist(scan_kept, vectors, struck)
 
 
 def id_pieces(first: int, end: int, size: int) -> Iterable[Array]:

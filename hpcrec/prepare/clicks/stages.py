@@ -155,6 +155,7 @@ class ClickStages(Stages[Manifest]):
             self.encoding.freq_threshold,
             self.encoding.max_size,
             extended and vocabulary_path(extended, name),
+            self.extension,
         )
 
     def _dense(self, moments: list[Moments]) -> list[DenseFeature]:

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.clicks.manifest import RESERVED_IDS
 from hpcrec.data.clicks.parquet import reading
 from hpcrec.data.sessions.manifest import FIRST_SEEN
+from hpcrec.data.vocabulary_history import assigned_after
 from hpcrec.prepare.pack import Pack, PackWriter
 from hpcrec.prepare.sessions.groups import Group
 from hpcrec.prepare.vocabulary.stages import Vocabulary
@@ -55,7 +55,8 @@ class FirstSeen:
                 with pq.ParquetWriter(temporary, schema, use_dictionary=["count"]) as writer:
                     for table in map(file.read_row_group, range(file.num_row_groups)):
                         ids = np.arange(first, first := first + len(table))
-                        times = pa.array(self.of(ids), _TYPE, mask=ids < RESERVED_IDS)
+                        is_unused = table["value"].is_null().to_numpy()  # Reserved or retired.
+                        times = pa.array(self.of(ids), _TYPE, mask=is_unused)
                         writer.write_table(table.append_column(FIRST_SEEN, times))
 
         return WorkItem(path, self._items.size, write)
@@ -74,8 +75,12 @@ class FirstSeen:
             with Pack(group.beside("seen")) as pack:
                 place = 0, *pack.read("cuts", 0, number, number + 2).tolist()
                 np.minimum.at(times, pack.read("ids", *place) - first, pack.read("times", *place))
-        if (earlier := self._items.feature.earlier) is not None:
-            _keep_earlier(earlier, first, times)
+        feature = self._items.feature
+        if feature.earlier is not None and feature.out is not None:
+            renewed = assigned_after(feature.out, feature.extension.number - 1, first + len(times))
+            own = times[places := renewed[renewed >= first] - first]
+            _keep_earlier(feature.earlier, first, times)
+            times[places] = own
         out.add("times", times)
 
     def _path(self, start: int) -> Path:

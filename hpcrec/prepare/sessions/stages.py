@@ -183,6 +183,8 @@ class SessionStages(Stages[SessionManifest]):
             threshold if config.freq_threshold is None else config.freq_threshold,
             config.max_size or (earlier.max_size if earlier else None),
             config.extend and table_path(config.extend, self.fields, table),
+            self.extension,
+            final=table_path(self.folder, self.fields, table),
         )
 
     def _numeric(self, groups: list[Group], work: Work) -> list[DenseFeature]:

@@ -24,8 +24,6 @@ def describe(manifest: SessionManifest, out: Path) -> str:
     lines.append(f"{kept} clicks. {short}" if by_day else f"{kept} events.")
     if skipped := statistics["skipped_rows"]:
         lines.append(f"Bad rows skipped: {skipped:,}, kept in {out / BAD_ROWS}.")
-    if len(manifest.days) == 1:
-        lines.append("Training is evaluated on the next day, so it needs a log of two or more.")
     if by_day:
         whole = f"{sum(sum(day.sessions) for day in manifest.days):,} sessions"
     else:

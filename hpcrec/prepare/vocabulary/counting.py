@@ -108,8 +108,9 @@ def number_range(
         "retired": retired,
         "without_id": len(rare),
         "values": counts.sum() + forgotten,
+        "forgotten": forgotten,
         "nulls": counts[ids == NULL_ID].sum(),
-        "rare": counts[ids == UNKNOWN_ID].sum() + forgotten,
+        "rare": counts[ids == UNKNOWN_ID].sum(),
         "distinct": len(seen),
         "seen_once": (seen == 1).sum(),
     }

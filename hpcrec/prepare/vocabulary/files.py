@@ -4,7 +4,7 @@ An extension also notes in which one each value was last seen, and each id was l
 The values that have no id yet are kept in a file of their own, so that their counts add up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from hpcrec.storage.arrow_files import ParquetReader, ParquetWriter
 _SCHEMA = pa.schema({"value": pa.large_string(), "count": pa.int64()})
 _RARE_SCHEMA = _SCHEMA.append(pa.field(SEEN_IN, pa.int32()))
 _EXTENDED_SCHEMA = _RARE_SCHEMA.append(pa.field(ASSIGNED_IN, pa.int32()))
+_FORGOTTEN = b"forgotten"  # In the metadata: the summed counts of all retired values.
 _GROUP_ROWS, _GROUP_BYTES = 1 << 16, 1 << 22
 _BYTES_PER_SORTED_VALUE = 120
 
@@ -32,7 +33,7 @@ def rare_path(vocabulary: Path) -> Path:
 
 
 def write(
-    numbered: Sequence[Path], size: int, reserved_counts: list[int], extension: int, path: Path
+    numbered: Sequence[Path], size: int, figures: Mapping[str, int], extension: int, path: Path
 ) -> None:
     """Merges the ranges, each of which lists its values by id. A retired id has no value."""
     borders = [*range(0, size, _group_rows("longest", numbered)), size]
@@ -40,7 +41,9 @@ def write(
     for i, range_ in enumerate(numbered):
         with Pack(range_) as pack:
             cuts[:, i] = np.searchsorted(pack.read("ids"), borders)
-    schema = _EXTENDED_SCHEMA if extension else _SCHEMA
+    reserved_counts, schema = [figures["nulls"], figures["rare"]], _SCHEMA
+    if extension:
+        schema = _EXTENDED_SCHEMA.with_metadata({_FORGOTTEN: str(figures["forgotten"])})
     with _writer(path, schema) as writer:
         for (low, high), (starts, ends) in zip(pairwise(borders), pairwise(cuts), strict=True):
             columns = {"count": np.zeros(high - low, np.int64)}
@@ -79,7 +82,7 @@ def write_rare(numbered: Sequence[Path], path: Path) -> None:
 
 def sort_into_runs(path: Path, extension: int, run_bytes: int, pack: PackWriter) -> None:
     """So that the values of this extension are counted along with those of new logs."""
-    sizes, first, reserved = [], 0, []
+    sizes, first, reserved, forgotten = [], 0, [], 0
 
     def add_run(batch: pa.RecordBatch, ids: Array) -> None:
         values, places = sorted_distinct(batch["value"].cast(pa.large_binary()))
@@ -100,13 +103,14 @@ def sort_into_runs(path: Path, extension: int, run_bytes: int, pack: PackWriter)
         has_value = own["value"].is_valid().to_numpy(zero_copy_only=False)
         add_run(own.filter(has_value), ids[has_value])
         pack.add("retired", ids[~has_value])
-        first += len(batch)
+        first, forgotten = first + len(batch), int((batch.schema.metadata or {}).get(_FORGOTTEN, 0))
     for batch in _batches(rare, run_bytes) if (rare := rare_path(path)).exists() else ():
         add_run(batch, np.full(len(batch), UNKNOWN_ID))
         reserved[UNKNOWN_ID] -= int(batch["count"].to_numpy().sum())  # They are counted again.
     pack.add_json("runs", sizes)
     pack.add_json("reserved", reserved)
     pack.add_json("size", first)
+    pack.add_json("forgotten", forgotten)
 
 
 def _batches(path: Path, run_bytes: int) -> Iterator[pa.RecordBatch]:

@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.data.clicks.manifest import VOCABULARY, Manifest
+from hpcrec.data.sessions.manifest import SessionManifest
 from hpcrec.prepare.pack import Pack, PackWriter
 
 _BYTES_PER_ID = 16
@@ -18,6 +20,22 @@ class Extension(NamedTuple):
 
     number: int = 0  # 0 for one that extends none.
     forget_after: int | None = None
+    earlier_digests: Sequence[str] = ()
+
+    @staticmethod
+    def after(earlier: Manifest | SessionManifest | None, given: int | None) -> "Extension":
+        """`given` is --forget-after, which is handed down."""
+        if earlier is None:
+            return Extension(0, given or None)
+        forget_after = earlier.forget_after if given is None else given
+        return Extension(len(earlier.extends) + 1, forget_after or None, earlier.vocabulary_digests)
+
+    def for_manifest(self, dataset: Path) -> dict[str, Any]:
+        """Once ids may be reused, the tables' sizes no longer tell datasets apart."""
+        digests = list(self.earlier_digests)
+        if digests or (self.number and self.forget_after):
+            digests.append(_digest_of(dataset / VOCABULARY))
+        return {"forget_after": self.forget_after, "vocabulary_digests": digests}
 
     def is_stale(self, seen_in: Array) -> Array:
         if not self.forget_after:
@@ -51,8 +69,18 @@ def ids_at(places: Array, free: Path | None, first_unused: int) -> Array:
     return np.where(places < before, ids, first_unused + places - before)
 
 
-def digest_of_vocabularies(folder: Path) -> str:
-    """Once ids are reused, the tables' sizes no longer tell datasets apart."""
+def retirement_lines(manifest: Manifest | SessionManifest) -> list[str]:
+    if not manifest.extends:
+        return []
+    tables = manifest.statistics["tables"]
+    added, retired = (sum(one.get(name, 0) for one in tables) for name in ("added", "retired"))
+    line = f"{added:,} new values got an id."
+    if manifest.forget_after:
+        line += f" --forget-after {manifest.forget_after} retired {retired:,}."
+    return [line]
+
+
+def _digest_of(folder: Path) -> str:
     whole = hashlib.sha256()
     for path in sorted(folder.glob("*.parquet")):
         with path.open("rb") as file:

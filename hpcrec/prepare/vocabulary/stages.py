@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Feature:
     freq_threshold: int = 1
     max_size: int | None = None
     earlier: Path | None = None  # A vocabulary whose ids stay.
-    extension: Extension = Extension()
+    extension: Extension = field(default_factory=Extension)
     keeps_uncounted: bool = False  # Without a threshold, values of no training row get ids too.
     final: Path | None = None  # Where the vocabulary ends up, if `out` is only a step there.
 
@@ -55,7 +55,9 @@ class Vocabulary:
     def _sorting_earlier(self) -> list[WorkItem]:
         if (path := self.feature.earlier) is None:
             return []
-        sort = partial(files.sort_into_runs, path, self.extension.number - 1, self._work.budget.chunk)
+        sort = partial(
+            files.sort_into_runs, path, self.extension.number - 1, self._work.budget.chunk
+        )
         return [self._work.pack_task(self._path("earlier"), path.stat().st_size, sort)]
 
     def _cutting(self) -> list[WorkItem]:
@@ -65,6 +67,9 @@ class Vocabulary:
             self._runs += [Run(path, i, path, *size) for i, size in enumerate(sizes)]
             self._first_id = read_json("size", path)
             self.figures.update(nulls=reserved[0], rare=reserved[1], values=sum(reserved))
+            self.figures.update(
+                dict.fromkeys(("forgotten", "values"), read_json("forgotten", path))
+            )
         cost = runs.cost(self._runs)
         self._ranges = range(max(1, -(-cost // self._work.budget.partition(cost))))
         cut = partial(runs.write_cuts, self._runs, len(self._ranges))
@@ -105,8 +110,9 @@ class Vocabulary:
         if (path := self.feature.out) is None:
             return []
         numbered, figures, size = self._paths("numbered"), self.figures, self.size
-        reserved, number = [figures["nulls"], figures["rare"]], self.extension.number
-        tasks = [task(path, size, partial(files.write, numbered, size, reserved, number))]
+        tasks = [
+            task(path, size, partial(files.write, numbered, size, figures, self.extension.number))
+        ]
         if rare_values := figures["without_id"]:
             rare = files.rare_path(self.feature.final or path)
             if self._work.world.is_root:

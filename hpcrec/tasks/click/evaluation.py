@@ -31,6 +31,7 @@ class ClickEvaluation:
         predictions: PredictionsFile | None,
         details: ClickDetails | None,
         world: World,
+        logit_offset: float = 0.0,
     ) -> None:
         """Collective. Only rank 0's `predictions` count, and only its `details` end up whole."""
         self._schema, self._dtype, self._world = schema, score_dtype(schema), world
@@ -40,7 +41,7 @@ class ClickEvaluation:
             [ClickMetrics(), *(ClickMetrics(bins) for _ in schema.segments)] for _ in schema.labels
         ]
         self._groups = GroupScores(schema, rows, world) if schema.has_groups else None
-        self._file, self._details = predictions, details
+        self._file, self._details, self._logit_offset = predictions, details, logit_offset
         saves = world.from_root(lambda: predictions is not None)
         self._saved = InRowOrder(self._write, world) if saves else None
         self._labels = InRowOrder(details.add_to_fingerprint, world) if details else None
@@ -49,6 +50,8 @@ class ClickEvaluation:
         self._samples = 0
 
     def add(self, scores: Array, global_size: int) -> None:
+        if self._logit_offset:
+            scores["logit"] += self._logit_offset
         if not np.isfinite(scores["logit"]).all():
             raise JobError("the model's scores are NaN or infinite. Lower --learning-rate.")
         if self._saved:

@@ -14,6 +14,7 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.clicks.dataset import Dataset, open_dataset
 from hpcrec.data.loader.reader import Reader
+from hpcrec.data.unseen import ChangedSource, KnownIds
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
@@ -51,6 +52,8 @@ class ClickTrainingPlan:
         self._config = config
         training = reader_config(config, config.step_batch(world.size), world)
         scoring = reader_config(config, config.reader.global_batch(world.size), world)
+        self._scoring, self._logit_offset = scoring, config.dataset.logit_offset
+        self.vocabularies = self._dataset.vocabularies
         self._readers = {
             split: Reader(
                 source, split, training if split == "train" else scoring, config.run.seed, world
@@ -77,6 +80,8 @@ class ClickTrainingPlan:
             **self._outputs_and_histories(),
             "label_weights": self._label_weights and list(self._label_weights),
             "watch": watched if is_steered and watched != "auroc" else None,
+            "unseen_rate": (self.vocabularies and self._config.dataset.unseen_rate) or None,
+            "logit_offset": self._config.dataset.logit_offset or None,
         }
         return {
             "task": self._config.task,
@@ -147,7 +152,20 @@ class ClickTrainingPlan:
         self._details = ClickDetails()
         details, rows = self._details if split == "test" else None, self._readers[split].rows
         file = predictions and PredictionsFile(predictions, self.schema, self._dataset.kept(split))
-        return ClickEvaluation(self.schema, rows, file, details, self._world)
+        return ClickEvaluation(self.schema, rows, file, details, self._world, self._logit_offset)
+
+    @contextmanager
+    def scoring_as(self, earlier: RunFingerprint, known: KnownIds, task: Task) -> Iterator[None]:
+        own = self._readers, self._logit_offset
+        self._readers, self._logit_offset = {**self._readers}, earlier.get("logit_offset") or 0.0
+        tables = self.schema.id_tables
+        for split in TITLES if self.vocabularies else ():  # Encoded data has no row for the unseen.
+            source = ChangedSource(self._dataset.splits[split], partial(known.hide, tables=tables))
+            self._readers[split] = Reader(source, split, self._scoring, 0, self._world)
+        try:
+            yield
+        finally:
+            self._readers, self._logit_offset = own
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["test"]

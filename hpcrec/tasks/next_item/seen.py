@@ -11,6 +11,7 @@ from hpcrec.batch import Batch
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.loader.reader import Reader
+from hpcrec.data.loader.source import Source
 from hpcrec.data.sessions.columns import item_events
 from hpcrec.data.sessions.source import SessionSource
 from hpcrec.tasks.next_item.records import newest_first
@@ -30,9 +31,11 @@ class SeenReader(Reader):
     Every rank reads through the column of the items itself, which costs little beside scoring.
     """
 
-    def __init__(self, source: SessionSource, split: str, config: ReaderConfig, world: World):
+    def __init__(
+        self, source: Source, stored: SessionSource, split: str, config: ReaderConfig, world: World
+    ):
         super().__init__(source, split, config, 0, world)
-        self._lists = source.item_lists
+        self._lists = stored.item_lists
 
     def batches(self, epoch: int = 0, skipped_steps: int = 0) -> Generator[Batch, None, None]:
         assert not skipped_steps

@@ -1,6 +1,6 @@
 """Next-item prediction behind the loop's interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -26,6 +26,7 @@ from hpcrec.models.sessions.ranking import (
     Recommender,
     Scan,
     Shortlist,
+    Without,
     histories_of,
     id_pieces,
 )
@@ -83,6 +84,7 @@ class NextItemTask:
         self._cached_tables = np.arange(config.softmax == "full", len(shape.table_sizes))
         self._partitioned = PartitionedCatalogue(engine, shape, world)
         self._device = device
+        self.is_left_out: Callable[[Array], Array] | None = None  # Items not to be recommended.
 
     def describe(self) -> str:
         config, weights = self._config, sum(p.numel() for p in self.model.parameters())
@@ -162,6 +164,10 @@ class NextItemTask:
         return torch.cat([self._model.items.index_select(0, ids)[:, None], cached], dim=1)
 
     def _catalogue(self) -> Catalogue:
+        whole = self._whole_catalogue()
+        return whole if self.is_left_out is None else Without(whole, self.is_left_out)
+
+    def _whole_catalogue(self) -> Catalogue:
         if self._model.items is None:
             return self._partitioned
         table = self._device.collect(self._device.download(self._model.items.detach()))

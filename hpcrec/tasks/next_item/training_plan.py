@@ -19,8 +19,11 @@ from hpcrec.batch import Batch
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.loader.reader import Reader
+from hpcrec.data.loader.source import Source
 from hpcrec.data.sessions.config import WATCHED_CUTOFF
 from hpcrec.data.sessions.days import open_days
+from hpcrec.data.unseen import Change, ChangedSource, HidingSingles, KnownIds, is_among
+from hpcrec.data.vocabulary_history import retired_ids
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
@@ -60,6 +63,7 @@ class SessionTrainingPlan:
     """The `TrainingPlan` for sessions."""
 
     sizing: Sizing
+    _known: KnownIds | None  # While scoring as an earlier run.
 
     def __init__(self, config: TrainConfig, world: World, earlier: RunFingerprint) -> None:
         """Collective."""
@@ -75,9 +79,17 @@ class SessionTrainingPlan:
         self.feature_sizes = dict(zip(days.records.columns.categorical, sizes, strict=True))
         self._evaluations = Evaluations(days, config.days, world.meter)
         self._reading = reading = reader_config(config, config.step_batch(world.size), world)
+        self.vocabularies, self._known = days.vocabularies, None
+        self._id_tables = list(range(len(sizes))) * days.records.span
+        self._unseen_rate = (config.dataset.unseen_rate or 0.0) if days.vocabularies else 0.0
+        sources: list[Source] = [stage.splits["train"] for stage in days.stages]
+        if rate := self._unseen_rate:
+            # Of the items only the first, since the others are also what is to be predicted.
+            tables = [t if t or not i else None for i, t in enumerate(self._id_tables)]
+            hide = HidingSingles(days.vocabularies, tables, rate, config.run.seed)
+            sources = [self._hiding(source, hide) for source in sources]
         self._training = [
-            _TrainingReader(stage.splits["train"], "train", reading, config.run.seed, world)
-            for stage in days.stages
+            _TrainingReader(source, "train", reading, config.run.seed, world) for source in sources
         ]
         for reader in self._training:
             reader.mark = self._mark
@@ -105,6 +117,7 @@ class SessionTrainingPlan:
             "table_sizes": list(self._shape.table_sizes),
             "training_rows": sum(stage.splits["train"].rows for stage in self._days.stages),
             **self._days.digests(),
+            **({"unseen_rate": self._unseen_rate} if self._unseen_rate else {}),
         }
 
     def for_scoring(self, whole: RunFingerprint) -> RunFingerprint:
@@ -143,7 +156,10 @@ class SessionTrainingPlan:
         tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
         with tables(start, transport, world, device, say) as (engine, chosen):
             model = shape, config.sessions, self._encoder, config.days
-            yield NextItemTask(*model, config.run.seed, engine, world, device), engine, chosen
+            task = NextItemTask(*model, config.run.seed, engine, world, device)
+            if len(retired := world.from_root(self._retired_items)):
+                task.is_left_out = partial(is_among, rising=retired)
+            yield task, engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
         if split == "train":
@@ -152,10 +168,13 @@ class SessionTrainingPlan:
         batch = config.days.per_device_eval_batch_size * ranks
         if config.reader.batch_limit(split) is not None:  # The same sessions on any rank count.
             batch = config.reader.global_batch(ranks)
-        source = self._days.stages[self._stage(epoch)].splits[split]
+        stored = self._days.stages[self._stage(epoch)].splits[split]
+        source: Source = stored
+        if self._known is not None and self.vocabularies:
+            source = self._hiding(source, partial(self._known.hide, tables=self._id_tables))
         reading = dataclasses.replace(self._reading, global_batch_size=batch)
         if config.days.exclude_seen:
-            return SeenReader(source, split, reading, self._world)
+            return SeenReader(source, stored, split, reading, self._world)
         return Reader(source, split, reading, 0, self._world)
 
     def rows_decoded(self) -> int:
@@ -173,6 +192,19 @@ class SessionTrainingPlan:
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
         return self._evaluations.start(self._stage(epoch), split, predictions, self._world)
+
+    @contextmanager
+    def scoring_as(self, earlier: RunFingerprint, known: KnownIds, task: Task) -> Iterator[None]:
+        """Without the baselines, which count the days in order and know the new items."""
+        assert isinstance(task, NextItemTask)
+        own = self._evaluations, task.is_left_out
+        config = dataclasses.replace(self._config.days, no_baselines=True)
+        self._evaluations, self._known = Evaluations(self._days, config, self._world.meter), known
+        task.is_left_out = lambda ids: known.lacks(0, ids) | (own[1](ids) if own[1] else False)
+        try:
+            yield
+        finally:
+            (self._evaluations, task.is_left_out), self._known = own, None
 
     def predicted_splits(self, epoch: int) -> list[str]:
         return ["validation", "test"] if self.reader("test", epoch).rows else ["validation"]
@@ -214,6 +246,16 @@ class SessionTrainingPlan:
 
     def test_details(self) -> dict[str, Any]:
         return {}
+
+    def _hiding(self, source: Source, hide: Change) -> Source:
+        def change(samples: Array, first_row: int) -> None:
+            hide(samples, first_row)
+            self._days.forget_ages(samples)
+
+        return ChangedSource(source, change)
+
+    def _retired_items(self) -> Array:
+        return retired_ids(self.vocabularies[0]) if self.vocabularies else np.empty(0, np.int64)
 
     def _stage(self, epoch: int) -> int:
         return (epoch - 1) // self._epochs

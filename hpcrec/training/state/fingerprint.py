@@ -24,12 +24,16 @@ _DATA = {
     "labels": "the list of labels",
     "histories": "the length and table of each history",
     CODE: "the model's code",
+    "logit_offset": "the logarithm of --undersampling-rate",
     "first_item": "the lowest id of an item",
     "training_rows": "the number of training rows",
     "training_files": "the content of the training files, or --undersampling-rate",
 }
 _DIGESTS = ("encoding", "training_files", CODE)
-_ONLY_IF_UNUSUAL = dict.fromkeys(("labels", "histories", "label_weights", "watch"))
+_ONLY_IF_UNUSUAL = {
+    **dict.fromkeys(("labels", "histories", "label_weights", "watch")),
+    "unseen_rate": 0.0,
+}
 
 
 def of_training(config: TrainConfig, ranks: int) -> RunFingerprint:

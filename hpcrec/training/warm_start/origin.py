@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from hpcrec.training.state.fingerprint import RunFingerprint
 
 FIRST_ROWS, STARTED_FROM = "first_rows", "started_from"  # In the identity of such runs alone.
+PARENT = "parent"  # What it takes to score a dataset as the model in --init-from would.
+
+
+def as_parent(identity: RunFingerprint) -> RunFingerprint:
+    return {name: identity.get(name) for name in ("table_sizes", "encoding", "logit_offset")}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ The run saves them before its first step, so that it never needs their source ag
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -30,13 +30,14 @@ from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.training_plan import Say, TrainingPlan
-from hpcrec.training.warm_start.lineage import check_lineage
-from hpcrec.training.warm_start.origin import FIRST_ROWS, STARTED_FROM, FirstRows
+from hpcrec.training.warm_start.lineage import check_lineage, known_ids
+from hpcrec.training.warm_start.origin import FIRST_ROWS, PARENT, STARTED_FROM, FirstRows, as_parent
 from hpcrec.training.warm_start.torchrec_state import TorchRecState
 from hpcrec.training.warm_start.vectors import from_vectors
 from hpcrec.training.warm_start.weights import Initial
 
 _FREE = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
+_MARKS = (FIRST_ROWS, STARTED_FROM, PARENT)
 _VECTORS, _TORCHREC = "vectors", "torchrec"
 
 
@@ -48,7 +49,7 @@ class Origin:
 
     def marks(self) -> RunFingerprint:
         """What the run's identity gains."""
-        return {name: v for name, v in self.earlier.items() if name in (FIRST_ROWS, STARTED_FROM)}
+        return {name: v for name, v in self.earlier.items() if name in _MARKS}
 
     def initial(
         self, plan: TrainingPlan, identity: RunFingerprint, out: Path, world: World, say: Say
@@ -66,7 +67,14 @@ class Origin:
         model = {name: v for name, v in plan.for_scoring(identity).items() if name not in _FREE}
         refuse_differences(stored, model, source, "Leave such flags out, and its own apply.")
         world.from_root(lambda: check_lineage(config, identity, source, stored))
-        return _from_run(parent, identity, say)
+        renewed = known_ids(config, plan, stored, world).renewed
+        _refuse_shared_rows(renewed, identity, config)
+        grown = sum(identity["table_sizes"]) - sum(stored["table_sizes"])
+        fresh = f", and {count:,} that start afresh" if (count := sum(map(len, renewed))) else ""
+        first = dataclasses.replace(from_run(parent, identity), renewed=renewed)
+        note = "" if first.keeps_state else " The optimizer is another, so its state starts anew."
+        say(f"Starting from {parent.folder}, with {grown:,} more ids{fresh}.{note}")
+        return first
 
 
 def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> Origin:
@@ -74,6 +82,7 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
     if source and out and source.resolve() == out.resolve():
         raise InputError("--init-from leaves its run as it is. Give another folder as --out.")
     own = _own_identity(out, overwrite, world) if out else {}
+    config = dataclasses.replace(config, dataset=config.dataset.settled(own))
     is_file = world.from_root(lambda: source is not None and source.is_file())
     parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
     mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)
@@ -93,11 +102,11 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
             config = dataclasses.replace(config, model=state.config)
         sizes = state.schema.table_sizes
         earlier = {"table_sizes": list(sizes), **FirstRows(config.run.seed, sizes).marks()}
-        return Origin(config, earlier | {STARTED_FROM: mark}, state)
+        return Origin(config, earlier | {STARTED_FROM: mark, PARENT: as_parent(earlier)}, state)
     if parent is None or "table_sizes" not in parent.identity:
         raise _no_checkpoint(source)
-    first = FirstRows.of(parent.identity)
-    return Origin(config, parent.identity | first.marks() | {STARTED_FROM: mark})
+    marks = {STARTED_FROM: mark, PARENT: as_parent(parent.identity)}
+    return Origin(config, parent.identity | FirstRows.of(parent.identity).marks() | marks)
 
 
 def _own_identity(out: Path, overwrite: bool, world: World) -> RunFingerprint:
@@ -124,13 +133,23 @@ def _no_checkpoint(source: Path) -> InputError:
     )
 
 
-def _from_run(parent: Checkpoint, identity: RunFingerprint, say: Say) -> Initial:
+def _refuse_shared_rows(
+    renewed: Sequence[Array], identity: RunFingerprint, config: TrainConfig
+) -> None:
+    for table, size in enumerate(FirstRows.of(identity).table_sizes):
+        if len(renewed[table]) and size > (config.tables.qr_threshold or size):
+            raise InputError(
+                f"under --qr-threshold the ids of table {table} share rows, so those that "
+                "--forget-after has retired cannot start afresh. Extend the run's dataset again "
+                "with --forget-after 0, or train a new run without --qr-threshold."
+            )
+
+
+def from_run(parent: Checkpoint, identity: RunFingerprint) -> Initial:
+    """For tables that may have grown since."""
     stored, steps = parent.manifest.identity, resuming.position_in(parent.manifest)[1]
     kinds = stored["optimizer"], stored.get("dense_optimizer", dense_partner(stored["optimizer"]))
     same = kinds == (identity["optimizer"], identity["dense_optimizer"])
-    grown = sum(identity["table_sizes"]) - sum(stored["table_sizes"])
-    note = "" if same else " The optimizer is another, so its state starts anew."
-    say(f"Starting from {parent.folder}, with {grown:,} more ids.{note}")
     kept = WEIGHTS, BUFFERS
     tensors = {n: v for n, v in parent.tensors().items() if same or n.startswith(kept)}
     updates = parent.manifest.state.get("updates", steps) if same else 0

@@ -7,9 +7,10 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
+from hpcrec.data.unseen import is_among
 from hpcrec.embedding.config import Optimizer, RowLayout
 from hpcrec.embedding.group import Pieces
-from hpcrec.embedding.keys import ID_BITS
+from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
 from hpcrec.training.replica import BUFFERS, WEIGHTS
@@ -25,9 +26,13 @@ class Initial:
     keeps_state: bool = False  # Of the optimizers. Otherwise only the rows' weights count.
     updates: int = 0
     item_rows: Callable[[], Pieces] | None = None  # Ids and rows to put into ITEMS.
+    # By table, the rising ids that start afresh, as they now stand for other values or for none.
+    renewed: Sequence[Array] = ()
 
     def rows(self, tables: Sequence[Table], kind: Optimizer, world: World) -> Pieces:
-        return self.pieces(world) if self.keeps_state else self._fresh(tables, kind, world)
+        pieces = self.pieces(world) if self.keeps_state else self._fresh(tables, kind, world)
+        keys = [pack_keys(np.array(table), ids) for table, ids in enumerate(self.renewed)]
+        return _without(np.concatenate(keys), pieces) if any(map(len, keys)) else pieces
 
     def put_into(self, trainer: Trainer) -> None:
         device, own = trainer.device, trainer.dense.state()
@@ -44,7 +49,12 @@ class Initial:
                     "the model in --init-from takes other features than the dataset has, or has "
                     "other layers. Give a dataset with the same columns, and the same model."
                 )
-            target.copy_(device.put(value))
+            if grown and self.renewed and len(self.renewed[0]):
+                renewed = device.put_index(self.renewed[0])
+                fresh = target.index_select(0, renewed)
+                target.copy_(device.put(value)).index_copy_(0, renewed, fresh)
+            else:
+                target.copy_(device.put(value))
         for ids, rows in self.item_rows() if self.item_rows else ():
             own[ITEMS].index_copy_(0, device.put_index(ids), device.put(rows))
         trainer.update.count = self.updates
@@ -58,3 +68,10 @@ class Initial:
                 rows = np.zeros((len(keys), RowLayout(width, kind).columns), np.float32)
                 rows[:, :width] = stored[:, :width]
                 yield keys, rows
+
+
+def _without(dropped: Array, pieces: Pieces) -> Pieces:
+    """A row that is not restored has its first weights, and no optimizer state."""
+    for keys, rows in pieces:
+        if (kept := ~is_among(keys, dropped)).any():
+            yield keys[kept], rows[kept]

@@ -1,0 +1,59 @@
+"""Old against new: the model in --init-from and the new run's, on the same held-out rows."""
+
+from typing import Any
+
+from hpcrec.text_table import aligned
+from hpcrec.training.stopping import Watch
+from hpcrec.training.training_plan import TITLES, TrainingPlan
+
+INIT_FROM = "init_from"  # In summaries, and in the state of checkpoints.
+
+
+def last_epoch(plan: TrainingPlan) -> int:
+    """That of the last step. Its held-out rows are those of the run's final figures."""
+    limit, steps = plan.run.epoch_limit, 0
+    for epoch in range(1, (plan.run.epochs or plan.total_steps or 1) + 1):
+        steps += plan.reader("train", epoch).steps
+        if epoch >= limit or steps >= (plan.run.max_steps or steps + 1):
+            break
+    return epoch
+
+
+def is_better(summary: dict[str, Any], watch: Watch) -> bool | None:
+    """Whether the new model beats the old on the validation rows. None if that cannot be told."""
+    old, new = summary[INIT_FROM]["val"], summary["val"]
+    if watch.metric not in _shared(old, new):
+        return None
+    return watch.merit(new) > watch.merit(old)
+
+
+def comparison_lines(summary: dict[str, Any], watch: Watch) -> list[str]:
+    rows = [
+        (
+            f"  {title} {name}",
+            f"{old[name]:.6f}",
+            f"{new[name]:.6f}",
+            f"{new[name] - old[name]:+.6f}",
+        )
+        for title in TITLES.values()
+        for old, new in [(summary[INIT_FROM][title], summary[title])]
+        for name in _shared(old, new)
+    ]
+    if not rows:
+        return ["The old model and the new have no held-out rows in common to be compared on."]
+    lines = ["The model in --init-from against the new one, on the same rows:"]
+    lines += aligned([("", "old", "new", "change"), *rows])
+    if is_better(summary, watch) is False:
+        lines.append(
+            f"Warning: the new model's {watch.title} over the val set is no better than the old "
+            "one's. Keep serving the old one, or train on more rows or at a lower rate."
+        )
+    return lines
+
+
+def _shared(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """The figures that both have. A resumed run may have been given other limits."""
+    counts = [name for name, value in new.items() if type(value) is int]
+    if any(old.get(name) != new[name] for name in counts):
+        return []
+    return [name for name in new if isinstance(new[name], float) and old.get(name) is not None]
