@@ -89,6 +89,11 @@ def flat(figures, path=()):
     return {k: v for name, own in figures.items() for k, v in flat(own, (*path, name)).items()}
 
 
+def headline(figures):
+    """A split's figures without those by label."""
+    return {name: value for name, value in figures.items() if name != "labels"}
+
+
 def losses(folder):
     lines = (folder / "metrics.jsonl").read_text().splitlines()
     return np.array([json.loads(line)["loss"] for line in lines])

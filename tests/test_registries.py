@@ -69,6 +69,6 @@ def test_each_takes_one_line(prepared, raw_log, tmp_path):
     saved = probabilities(tmp_path / "run")
     labels = pq.read_table(tmp_path / "run/test_predictions.parquet")["label"].to_numpy()
     brier = np.mean((saved - labels) ** 2)
-    assert summary(tmp_path / "run")["test"]["brier"] == pytest.approx(brier)
+    assert summary(tmp_path / "run")["test"]["labels"]["label"]["brier"] == pytest.approx(brier)
     scores = pq.read_table(tmp_path / "scores.parquet")["probability"].to_numpy()
     np.testing.assert_allclose(scores[-len(saved) :], saved, atol=1e-6)

@@ -37,6 +37,7 @@ class ReportConfig(Options):
     """Output"""
 
     format: Literal["text", "markdown", "csv"] = option("text", "of the printed table")
+    segments: bool = option(False, "print the test figures by label and segment instead")
     html: Path | None = option(None, "also write one page with the table and the plots")
     svg_dir: Path | None = option(None, "also write each plot into this folder")
     overwrite: bool = option(False, "replace a page or a plot that is not from `report`")

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from tests.checkpoints.scripted import run_script
-from tests.launch import SMALL_MODEL, losses, probabilities, summary
+from tests.launch import SMALL_MODEL, headline, losses, probabilities, summary
 
 COMMON = f"{SMALL_MODEL} --global-batch-size 100 --shuffle-batches --save-predictions --log-every 5"
 SGD = "--learning-rate 0.3 --epochs 2 --checkpoint-every 8"
@@ -259,11 +259,12 @@ def test_overwrite_starts_again_but_not_after_a_requeue(lab, alone):
 def test_evaluate_repeats_the_runs_figures_on_any_rank_count(lab, alone, run, figures):
     scored = json.loads((lab.folder / figures).read_text())
     for split in ("val", "test"):
-        assert scored[split] == pytest.approx(summary(lab.folder / run)[split], abs=1e-4)
+        expected = headline(summary(lab.folder / run)[split])
+        assert headline(scored[split]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_stored_format_resumes(lab, alone, name):
     resumed, anew = (summary(lab.folder / f"{name} {end}") for end in ("on", "anew"))
     assert (resumed["restarts"], anew["restarts"]) == (1, 0)
-    assert resumed["test"] == pytest.approx(anew["test"], abs=1e-5)
+    assert headline(resumed["test"]) == pytest.approx(headline(anew["test"]), abs=1e-5)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.launch import HPCREC, assert_one_error, losses, probabilities, run, summary
+from tests.launch import HPCREC, assert_one_error, headline, losses, probabilities, run, summary
 
 GPUS = torch.cuda.device_count()
 VISIBLE = {
@@ -125,7 +125,8 @@ def test_a_gpu_agrees_with_the_cpu(runs, name):
     assert figures["peak_device_memory_bytes"] > 0
     if not figures["train"]["skipped_steps"]:
         np.testing.assert_allclose(losses(runs[name]), losses(runs["cpu"]), atol=1e-4 * slack)
-    assert figures["test"] == pytest.approx(summary(runs["cpu"])["test"], abs=1e-3 * slack)
+    expected = headline(summary(runs["cpu"])["test"])
+    assert headline(figures["test"]) == pytest.approx(expected, abs=1e-3 * slack)
 
 
 @pytest.mark.parametrize("name", [*EVICTING, "auto"])

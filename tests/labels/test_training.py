@@ -1,5 +1,6 @@
 """From a log with every kind of column to its scores, against plain PyTorch and scikit-learn."""
 
+import io
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,11 +8,17 @@ import pandas as pd
 import pytest
 import torch
 from sklearn import metrics
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 import hpcrec
 from hpcrec.cli.main import main
+from hpcrec.cli.parser import parse
+from hpcrec.cli.settings import train_config
+from hpcrec.comm.world import World
 from hpcrec.storage.tensor_files import TensorFile
+from hpcrec.training.state.fingerprint import refuse_differences
+from hpcrec.training.training_plan import open_plan
 from tests.labels import towers
 from tests.labels.shop import FLAGS, LABELS, LENGTH, labels_of, made_up, prepare
 from tests.launch import SMALL_MODEL, flat, summary, train_many
@@ -151,3 +158,43 @@ def test_three_ranks_and_a_small_cache_change_only_rounding(lab):
     run = train_many(3, lab.folder / "data", lab.folder, flags)["three"]
     pd.testing.assert_frame_equal(saved(run), saved(lab.own), atol=1e-5)
     assert flat(summary(run)["test"]) == pytest.approx(flat(summary(lab.own)["test"]), abs=1e-4)
+
+
+def test_another_watch_or_other_weights_are_another_run(lab, tmp_path):
+    train = f"train --dataset-dir {lab.folder / 'data'} --out {tmp_path / 'run'} {WATCHED}"
+    cases = {
+        "--watch auroc": "--watch was gauc:status, and is now the default",
+        "--label-weights 1,1": "--label-weights was 1.0,3.0, and is now the default",
+        "--label-weights 1": "in the order clicked, status",
+        "--watch calibration": "cannot follow calibration",
+        "--watch auroc:paid": "paid is no label",
+        "--undersampling-rate 0.5": "would skew the others",
+    }
+    world = World.alone()
+    stored = summary(lab.watched)["identity"]
+    for flags, words in cases.items():
+        with pytest.raises(hpcrec.InputError, match=words):
+            plan = open_plan(train_config(parse(f"{train} {flags}".split())), world)
+            refuse_differences(stored, plan.identity(), tmp_path, "")
+
+
+def test_reports_and_tensorboard_show_each_label_and_segment(lab, capsys, tmp_path):
+    def table(*flags):
+        assert main(["report", str(lab.own), str(lab.watched), "--format", "csv", *flags]) == 0
+        return pd.read_csv(io.StringIO(capsys.readouterr().out))
+
+    figures = summary(lab.watched)
+    test, val = (figures[split]["labels"]["status"] for split in ("test", "val"))
+    row = table("--svg-dir", str(tmp_path), "--html", str(tmp_path / "r.html"))
+    row = row.set_index("run").loc["watched"]
+    assert row["val GAUC status"] == pytest.approx(val["gauc"])
+    assert row["test NE status"] == pytest.approx(test["normalized_entropy"])
+    assert row["test AUROC clicked"] == pytest.approx(figures["test"]["auroc"])
+    rows = table("--segments").set_index(["run", "label", "segment"])["test AUPRC"]
+    assert rows["watched", "status", "fr"] == pytest.approx(test["segments"]["fr"]["auprc"])
+    assert "Validation GAUC of status" in (tmp_path / "gauc_2.svg").read_text()
+    assert "Côte d&#x27;Ivoire" in (tmp_path / "r.html").read_text()
+
+    events = EventAccumulator(str(lab.watched / "tensorboard")).Reload()
+    logged = {event.step: event.value for event in events.Scalars("val/labels/status/gauc")}
+    assert logged[figures["best_step"]] == pytest.approx(val["gauc"])

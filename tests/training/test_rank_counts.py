@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
-from tests.launch import losses, probabilities, summary, train_many
+from tests.launch import headline, losses, probabilities, summary, train_many
 from tests.training.plain_pytorch import train_plainly
 
 CASES = {  # Global batch, most steps, learning rate.
@@ -51,7 +51,7 @@ def test_the_ranks_merged_figures_are_those_of_all_predictions(runs, prepared, c
             "accuracy": accuracy_score(labels, saved > 0.5),
             "log_loss": log_loss(labels, saved),
         }
-        assert figures["test"] == pytest.approx(expected, rel=1e-9)
+        assert headline(figures["test"]) == pytest.approx(expected, rel=1e-9)
         assert (
             figures["test_fingerprint"] == hashlib.sha256(bytes(labels.tolist())).hexdigest()[:16]
         )

@@ -22,6 +22,7 @@ from tests.launch import (
     TIMEOUT_SECONDS,
     assert_one_error,
     environment,
+    headline,
     probabilities,
     run,
     summary,
@@ -42,7 +43,7 @@ def test_every_test_row_is_scored_once_in_order_and_as_scikit_learn_would(finish
     saved = pd.read_parquet(finished[0] / "test_predictions.parquet")
     assert list(saved.columns) == ["label", "probability"]
     assert saved["label"].tolist() == pd.read_parquet(prepared / "test")["label"].tolist()
-    assert summary(finished[0])["test"] == pytest.approx(
+    assert headline(summary(finished[0])["test"]) == pytest.approx(
         {
             "samples": 401,
             "auroc": roc_auc_score(saved["label"], saved["probability"]),

@@ -12,7 +12,7 @@ from hpcrec.tools.report.groups import group_by_seed
 from hpcrec.tools.report.page import as_page
 from hpcrec.tools.report.plots import make_plots
 from hpcrec.tools.report.runs import find_runs
-from hpcrec.tools.report.table import make_table, warnings_for
+from hpcrec.tools.report.table import make_segment_table, make_table, warnings_for
 
 _FORMATS = {"text": formats.as_text, "markdown": formats.as_markdown, "csv": formats.as_csv}
 # What every release has written at the start of a page, and of a plot.
@@ -29,15 +29,21 @@ def report(paths: list[Path], config: ReportConfig) -> None:
     runs = find_runs(paths)
     groups = group_by_seed(runs)
     table, warnings = make_table(groups), warnings_for(runs)
+    segments = make_segment_table(groups)
+    if config.segments and not segments:
+        raise InputError(
+            "no finished run has segments. Prepare the dataset with --segment COLUMN, or leave "
+            "--segments out."
+        )
     plots = make_plots(groups) if page or folder else {}
-    texts = {page: as_page(runs, table, warnings, list(plots.values()))} if page else {}
+    texts = {page: as_page(runs, table, warnings, [*plots.values()], segments)} if page else {}
     for name, svg in plots.items():
         if folder:
             texts[_check(folder / f"{name}.svg", "--svg-dir", _PLOT_MARK, config)] = svg + "\n"
     for path, text in texts.items():
         with new_file(path) as temporary:
             temporary.write_text(text, encoding="utf-8")
-    print(_FORMATS[config.format](table), flush=True)
+    print(_FORMATS[config.format](segments if config.segments else table), flush=True)
     for warning in warnings:
         print(f"hpcrec: warning: {formats.printable(warning)}", file=sys.stderr)
 

@@ -28,14 +28,13 @@ svg g:hover polyline { stroke-width: 3.5 }
 """
 
 
-def as_page(runs: list[Run], table: list[Column], warnings: list[str], plots: list[str]) -> str:
-    head = "".join(_cell("th", column, escape(printable(column.title))) for column in table)
-    rows = []
-    for row in range(len(table[0].cells)):
-        texts = [_figure(column, row) for column in table]
-        texts[0] = f'<span class="key" style="background: {colour(row)}"></span>{texts[0]}'
-        cells = (_cell("td", column, text) for column, text in zip(table, texts, strict=True))
-        rows.append(f"<tr>{''.join(cells)}</tr>")
+def as_page(
+    runs: list[Run],
+    table: list[Column],
+    warnings: list[str],
+    plots: list[str],
+    segments: list[Column],
+) -> str:
     count = f"{len(runs)} run{'s' * (len(runs) > 1)}"
     return "\n".join(
         [
@@ -44,13 +43,28 @@ def as_page(runs: list[Run], table: list[Column], warnings: list[str], plots: li
             f"<title>hpcrec report</title>\n<style>{_STYLE}</style>\n</head>\n<body>",
             f"<h1>hpcrec report <small>{count}, {datetime.now():%Y-%m-%d %H:%M}</small></h1>",
             *(f'<p class="warning">{escape(printable(warning))}</p>' for warning in warnings),
-            f'<div class="card"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>',
-            *rows,
-            '</tbody>\n</table></div>\n<div class="plots">',
+            _table(table, has_keys=True),
+            '<div class="plots">',
             *(f'<div class="card">{plot}</div>' for plot in plots),
-            f"</div>\n<footer>{escape(printable(_footer(runs)))}</footer>\n</body>\n</html>\n",
+            "</div>",
+            *([_table(segments, has_keys=False)] if segments else []),
+            f"<footer>{escape(printable(_footer(runs)))}</footer>\n</body>\n</html>\n",
         ]
     )
+
+
+def _table(table: list[Column], has_keys: bool) -> str:
+    """With `has_keys`, each row starts with the colour of its lines in the plots."""
+    head = "".join(_cell("th", column, escape(printable(column.title))) for column in table)
+    rows = []
+    for row in range(len(table[0].cells)):
+        texts = [_figure(column, row) for column in table]
+        if has_keys:
+            texts[0] = f'<span class="key" style="background: {colour(row)}"></span>{texts[0]}'
+        cells = (_cell("td", column, text) for column, text in zip(table, texts, strict=True))
+        rows.append(f"<tr>{''.join(cells)}</tr>")
+    start = f'<div class="card"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>'
+    return "\n".join([start, *rows, "</tbody>\n</table></div>"])
 
 
 def _cell(tag: str, column: Column, content: str) -> str:

@@ -3,11 +3,13 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import fmean
 from typing import Any
 
 from hpcrec.tools.report.formats import printable, shown
 from hpcrec.tools.report.groups import Group, cache_ratio, differing
+from hpcrec.tools.report.labels import TITLES, label_names, of_label
 from hpcrec.tools.report.runs import Json, Run
 from hpcrec.tools.report.svg import Axis, Point, Series, Ticks, bar_chart, line_chart
 from hpcrec.tools.report.table import hit_rate, name_of, samples_per_second
@@ -28,13 +30,24 @@ def make_plots(groups: list[Group]) -> dict[str, str]:
         ]
 
     losses = curves(lambda run: _by(run.log, "step", "loss"))
-    aurocs = curves(lambda run: _by(run.validations, "step", "auroc"))
+    names, by_label = label_names([run for group in groups for run in group.runs]), {}
+
+    def validated(name: str | None, metric: str, run: Run) -> Iterable[tuple[Any, Any]]:
+        return (
+            (v["step"], of_label(v, name, len(names) == 1).get(metric)) for v in run.validations
+        )
+
+    for number, name in enumerate(names, 1):
+        for metric in ("auroc", "gauc"):
+            title = f"Validation {TITLES[metric]}" + (f" of {printable(name)}" if name else "")
+            file = f"{metric}_{number}" if number > 1 else metric
+            by_label[file] = _lines(title, "step", curves(partial(validated, name, metric)))
     recalls = curves(lambda run: _by(run.validations, "step", "recall@20"))
     ndcgs = curves(lambda run: () if run.days else _by(run.validations, "step", "ndcg@10"))
     by_day = curves(lambda run: ((int(day), run.days[day].get("recall@20")) for day in run.days))
     plots = {
         "loss": _lines("Training loss", "step", losses),
-        "auroc": _lines("Validation AUROC", "step", aurocs),
+        **by_label,
         "recall": _lines("Validation recall@20", "step", recalls),
         "ndcg": _lines("Validation NDCG@10", "step", ndcgs),
         "recall_by_day": _lines(

@@ -9,6 +9,7 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from hpcrec.tools.report.groups import ALWAYS_SHOWN, Group, differing
+from hpcrec.tools.report.labels import TITLES, figures_by_title, segments_of, split_figures
 from hpcrec.tools.report.runs import Json, Run, dig
 
 UNUSED = ""  # The cell of a setting that has no effect on the run.
@@ -28,7 +29,7 @@ class Column:
 
 
 def _validation(figure: str) -> Callable[[Run], Any]:
-    return lambda run: dig(run.summary.get("val") or [{}, *run.validations][-1], figure)
+    return lambda run: split_figures(run, "val").get(figure)
 
 
 def _without_days(figure: Callable[[Run], Any]) -> Callable[[Run], Any]:
@@ -53,9 +54,6 @@ def _seconds(run: Run) -> float | None:
 
 
 _FIGURES: dict[str, tuple[Callable[[Run], Any], str]] = {
-    "val AUROC": (_validation("auroc"), ".4f"),
-    "test AUROC": (lambda run: run.fact("test", "auroc"), ".4f"),
-    "test log loss": (lambda run: run.fact("test", "log_loss"), ".4f"),
     "recall@20": (lambda run: run.mean_over_days("recall@20"), ".4f"),
     "NDCG@20": (lambda run: run.mean_over_days("ndcg@20"), ".4f"),
     "val NDCG@10": (_without_days(_validation("ndcg@10")), ".4f"),
@@ -78,7 +76,8 @@ def make_table(groups: list[Group]) -> list[Column]:
     columns = [Column("run", [name_of(group) for group in groups])]
     if any(not run.summary for run in runs):
         columns.append(Column("status", [_status(group.runs[0]) for group in groups]))
-    for title, (figure, style) in _FIGURES.items():
+    by_label = {title: (figure, ".4f") for title, figure in figures_by_title(runs)}
+    for title, (figure, style) in (by_label | _FIGURES).items():
         cells = [_measure([figure(run) for run in group.runs]) for group in groups]
         if any(cells):
             columns.append(Column(title, cells, style))
@@ -93,6 +92,28 @@ def make_table(groups: list[Group]) -> list[Column]:
         if name not in traits:
             columns.append(Column(name, [_joined(group, name) for group in groups]))
     return columns
+
+
+def make_segment_table(groups: list[Group]) -> list[Column]:
+    """A row for each label, segment and group. Empty if no run has segments."""
+    found = [[segments_of(run) for run in group.runs] for group in groups]
+    keys = dict.fromkeys(key for runs in found for own in runs for key in own)
+    rows = [
+        (key, name_of(group), runs)
+        for key in keys
+        for group, runs in zip(groups, found, strict=True)
+        if any(key in own for own in runs)
+    ]
+    columns = [
+        Column("label", [key[0] for key, _, _ in rows]),
+        Column("segment", [key[1] for key, _, _ in rows]),
+        Column("run", [name for _, name, _ in rows]),
+        Column("test samples", [dig(runs[0].get(key), "samples") for key, _, runs in rows]),
+    ]
+    for metric, title in TITLES.items():
+        cells = [_measure([dig(own.get(key), metric) for own in runs]) for key, _, runs in rows]
+        columns += [Column(f"test {title}", cells, ".4f")] * any(cells)
+    return columns if rows else []
 
 
 def name_of(group: Group) -> str:
