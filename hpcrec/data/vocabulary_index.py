@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID
+from hpcrec.data.clicks.manifest import NULL_ID, RESERVED_IDS, UNKNOWN_ID
 from hpcrec.data.clicks.parquet import reading
 from hpcrec.data.raw.buckets import bucket_names
 from hpcrec.data.raw.text.cells import Cells
@@ -78,6 +78,11 @@ class VocabularyIndex:
         keys = _keys(*values)
         homes = _homes(keys, self._segments, self._places)
         return _find(*values, keys, homes, self._places, *self._stored)
+
+    def retired_ids(self) -> Array:
+        """Rising. Those that --forget-after has left without a value."""
+        offsets = self._stored[1][RESERVED_IDS:]
+        return RESERVED_IDS + np.flatnonzero(offsets[1:] == offsets[:-1])
 
     def take(self, ids: Array) -> pa.Array:
         """The values of these ids."""

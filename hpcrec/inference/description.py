@@ -13,6 +13,7 @@ DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetens
 VOCABULARY = "vocabulary"
 ONNX_DESCRIPTION = "onnx.json"  # Takes the place of model.json beside an ONNX file.
 STAGING = ".exporting"
+LOGIT_OFFSET = "logit_offset"  # Among the settings, if scores are corrected for undersampling.
 
 COPY_AGAIN = "Copy the whole model again, or export the run again."
 
@@ -33,9 +34,10 @@ class Description:
     checksums: dict[str, int] = field(default_factory=dict)  # By file. A model may have none.
 
     def write(self, folder: Path) -> None:
-        # A reader of version 1 would take any model for the default one, with one label.
+        # A reader of version 1 would take any model for the default one: one label, no offset.
         is_newer = len(self.features.get("labels", ())) > 1 or self.features.get("histories")
-        written = _FORMAT if NAME in self.settings or is_newer else _FORMAT._replace(version=1)
+        is_newer = is_newer or {NAME, LOGIT_OFFSET} & self.settings.keys()
+        written = _FORMAT if is_newer else _FORMAT._replace(version=1)
         written.write(folder / DESCRIPTION, self)
 
 

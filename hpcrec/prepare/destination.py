@@ -22,7 +22,7 @@ from hpcrec.storage.outputs import FolderFormat
 PARSED, SCRATCH = "parsed", "scratch"
 
 _IDENTITY = "identity"
-_SCRATCH_VERSION = 1  # Raise it when a scratch file changes, so that none is taken from before.
+_SCRATCH_VERSION = 2  # Raise it when a scratch file changes, so that none is taken from before.
 
 
 class Destination:

@@ -175,7 +175,7 @@ def test_one_table_size_overrides_a_recipes_many(tmp_path):
     [
         ("epoch = 2", r"unknown key epoch\. Did you mean epochs"),
         ("epochs = 1.5", "epochs: '1.5' is not a whole number"),
-        ("format_version = 2", "Upgrade hpcrec"),
+        ("format_version = 99", "Upgrade hpcrec"),
     ],
 )
 def test_a_bad_recipe_is_named(tmp_path, text, message):

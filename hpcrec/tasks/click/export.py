@@ -17,7 +17,7 @@ from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.raw.fields import Fields
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
-from hpcrec.inference.description import Description, read_description
+from hpcrec.inference.description import LOGIT_OFFSET, Description, read_description
 from hpcrec.inference.export.weights import (
     Weights,
     dense_weights,
@@ -41,6 +41,8 @@ from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.warm_start.origin import FirstRows
 from hpcrec.training.warm_start.torchrec_state import TABLE_KEY, TorchRecState
 
+_LAST_BIAS = "over_arch.model.1.bias"  # In TorchRec's state.
+
 
 def of_run(
     checkpoint: Checkpoint, config: TrainConfig, data: ExportData, every_row: bool
@@ -52,6 +54,8 @@ def of_run(
     features = FeatureTables(schema, width, settings, first.table_sizes)
     description = _describe(schema, config.dataset, model, features)
     description.features["first_table_sizes"] = first.table_sizes
+    if LOGIT_OFFSET in identity:
+        description.settings[LOGIT_OFFSET] = identity[LOGIT_OFFSET]
     tables = partial(whole_tables, checkpoint, features.tables, first.seed)
     weights = _with_data(Weights(description, dense_weights(checkpoint), tables), data)
     # A vocabulary has only values that are in use, but a range of ids may be nearly empty.
@@ -129,7 +133,9 @@ def write_state_dict(model: Path, out: Path) -> None:
     ):
         pieces = scorer.vectors_of(feature, id_ranges(size, width))
         tensors[TABLE_KEY.format(f"t_{name}")] = Streamed(np.float32, (size, width), pieces)
-    for name, value in to_torchrec(scorer.model.state_dict(), config).items():
+    dense = to_torchrec(scorer.model.state_dict(), config)
+    dense[_LAST_BIAS] = dense[_LAST_BIAS] + scorer.logit_offset
+    for name, value in dense.items():
         tensors[name] = Streamed.of(value.numpy())
     if out.suffix.lower() == ".safetensors":
         write_tensors(out, tensors)

@@ -17,7 +17,7 @@ from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.config import PredictConfig, SpellingConfig
-from hpcrec.inference.description import Description
+from hpcrec.inference.description import LOGIT_OFFSET, Description
 from hpcrec.inference.predict.inputs import InputSource, Unit
 from hpcrec.inference.scorer import SKIP_ADVICE, Scored, Task, UnseenCounts, load_dense, on_device
 from hpcrec.inference.sparse import SPARSE, SparseTables
@@ -47,7 +47,7 @@ class ClickScorer:
         """Opens every file now, since a later export may replace them."""
         self._description, settings = description, description.settings
         self.schema = schema = restored(Schema, description.features)
-        self.logit_offset: float = settings.get("logit_offset", 0.0)
+        self.logit_offset: float = settings.get(LOGIT_OFFSET, 0.0)
         self._width = factory.config.row_width
         self._table_config = restored(TableConfig, settings)
         self.made_bags = None
@@ -134,7 +134,7 @@ class ClickScorer:
         device, ids = self._device, samples["ids"]
         rows = torch.from_numpy(self._tables.rows(features.keys(ids), features.dimension))
         logits = self.model(self.vectors.inputs(samples, device.upload(rows), device, features))
-        return device.collect(device.download(logits)).numpy()
+        return device.collect(device.download(logits)).numpy() + np.float32(self.logit_offset)
 
 
 class ClickJob:

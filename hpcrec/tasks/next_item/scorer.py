@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.data.sessions.columns import SessionColumns, SessionRecords
+from hpcrec.data.unseen import is_among
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.description import Description
@@ -21,10 +23,12 @@ from hpcrec.models.sessions.model import NextItemModel, Shape
 from hpcrec.models.sessions.prompts import Sessions
 from hpcrec.models.sessions.ranking import (
     PIECE_ITEMS,
+    Catalogue,
     Ranking,
     Recommender,
     Scan,
     Shortlist,
+    Without,
     histories_of,
     id_pieces,
 )
@@ -64,10 +68,13 @@ class SessionScorer:
         if self.encoder is not None:
             raw = dict(zip(self.encoder.indexes, self.encoder.id_columns, strict=True))
             self.id_columns = [raw[name] for name in columns.categorical]
+        self._catalogue: Catalogue = self
+        if (index := self.id_columns[0].index) and len(retired := index.retired_ids()):
+            self._catalogue = Without(self, partial(is_among, rising=retired))
 
     def rank(self, sessions: Sessions, k: int, seen: Array | None = None) -> Ranking:
         """Each session needs an event at least. Its row of `seen` is never recommended."""
-        return self._recommender.rank(*self._histories(sessions), self, k, seen)
+        return self._recommender.rank(*self._histories(sessions), self._catalogue, k, seen)
 
     def query_vectors(self, sessions: Sessions) -> Array:
         """[sessions, dimension]. Each needs an event at least."""
