@@ -13,7 +13,7 @@ ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	HPCREC_SHARE_GPUS=1
 
-.PHONY: install demo test lint bench gpu
+.PHONY: install demo test torture lint bench gpu
 
 install:
 	@envs/install.sh
@@ -29,6 +29,10 @@ demo: install
 test: install
 	-@envs/install_for_tests.sh
 	@$(IN_VENV) pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 20
+
+# A kill and a full disk at every call that changes a file. `make test` runs a sample.
+torture: install
+	@$(IN_VENV) python -m tests.torture $(ARGS)
 
 bench: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)

@@ -133,7 +133,9 @@ def _settings(state: Mapping[str, torch.Tensor]) -> tuple[DlrmConfig, int]:
 def _from_torch(path: Path) -> dict[str, torch.Tensor]:
     """weights_only never runs code from the file."""
     try:
-        state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        with path.open("rb") as file:  # torch maps a file only by a name, and one in UTF-8.
+            name = f"/dev/fd/{file.fileno()}"
+            state = torch.load(name, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except OSError:
         raise
     except Exception as error:  # The unpickler raises whatever the bytes lead it to.
