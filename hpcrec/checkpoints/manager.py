@@ -51,7 +51,7 @@ class Checkpoint:
         """Keeps this rank's files open, so that they outlast their removal by a live run."""
         own = self.manifest.rows[world.rank :: world.size]
         for part in [self.manifest.tensors, *own][:_MOST_HELD_FILES]:
-            with suppress(OSError):  # `damage` says what is wrong with it.
+            with suppress(OSError):  # `verify_file` says what is wrong with it.
                 self._held[part.name] = (self.folder / part.name).open("rb")
                 weakref.finalize(self, self._held[part.name].close)
 
@@ -198,7 +198,7 @@ class CheckpointManager:
         checkpoint = Checkpoint(folder, manifest)
         if held:
             checkpoint.hold(world)
-        return world.first_problem(checkpoint.damage(world)) or checkpoint
+        return world.first_problem(checkpoint.verify_file(world)) or checkpoint
 
     def _write_rows(self, folder: Path, rows: Rows) -> list[tuple[int, parts.RowFile]]:
         """A file for each width, with its columns."""

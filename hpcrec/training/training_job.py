@@ -119,7 +119,7 @@ class TrainingJob:
                 t: score(trainer, plan, split, epoch, self._pauses) for split, t in TITLES.items()
             }
         self._old = {INIT_FROM: old}
-        if (figure := old["val"].get(plan.watch.metric)) is not None:
+        if (figure := plan.watch.figure(old["val"])) is not None:
             self._console.say(f"The old model's {plan.watch.title} on the val set is {figure:.6f}.")
 
     def _best(self) -> Validation | None:

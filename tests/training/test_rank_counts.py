@@ -20,7 +20,7 @@ CASES = {  # Global batch, most steps, learning rate.
 def runs(prepared, tmp_path_factory):
     flags = {
         name: f"--global-batch-size {batch} --limit-train-batches {steps} --learning-rate {rate} "
-        "--seed 5 --log-every 1 --save-predictions"
+        "--unseen-rate 0 --seed 5 --log-every 1 --save-predictions"
         for name, (batch, steps, rate) in CASES.items()
     }
     return [train_many(n, prepared, tmp_path_factory.mktemp("ranks"), flags) for n in (1, 2, 3)]

@@ -22,7 +22,7 @@ def last_epoch(plan: TrainingPlan) -> int:
 def is_better(summary: dict[str, Any], watch: Watch) -> bool | None:
     """Whether the new model beats the old on the validation rows. None if that cannot be told."""
     old, new = summary[INIT_FROM]["val"], summary["val"]
-    if watch.metric not in _shared(old, new):
+    if not _shared(old, new) or None in (watch.figure(old), watch.figure(new)):
         return None
     return watch.merit(new) > watch.merit(old)
 
@@ -36,7 +36,7 @@ def comparison_lines(summary: dict[str, Any], watch: Watch) -> list[str]:
             f"{new[name] - old[name]:+.6f}",
         )
         for title in TITLES.values()
-        for old, new in [(summary[INIT_FROM][title], summary[title])]
+        for old, new in [(_flat(summary[INIT_FROM][title]), _flat(summary[title]))]
         for name in _shared(old, new)
     ]
     if not rows:
@@ -49,6 +49,14 @@ def comparison_lines(summary: dict[str, Any], watch: Watch) -> list[str]:
             "one's. Keep serving the old one, or train on more rows or at a lower rate."
         )
     return lines
+
+
+def _flat(figures: dict[str, Any]) -> dict[str, Any]:
+    """With those of each label, in place of the first label's."""
+    labels = figures.get("labels", {})
+    if len(labels) < 2:
+        return figures | next(iter(labels.values()), {})
+    return {f"{name} of {label}": v for label, own in labels.items() for name, v in own.items()}
 
 
 def _shared(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
