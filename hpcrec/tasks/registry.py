@@ -12,7 +12,10 @@ from typing import Any, Literal
 from hpcrec.data.sessions.folders import holds_sessions
 from hpcrec.errors import InputError
 
-Role = Literal["training", "export", "scorer", "job", "plan", "from_torchrec", "to_torchrec"]
+Role = Literal[
+    "training", "export_data", "export", "scorer", "job", "onnx", "plan", "from_torchrec",
+    "to_torchrec",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,11 @@ TASKS = {
         "`hpcrec prepare` makes a dataset.",
         {
             "training": "hpcrec.tasks.click.training_plan:ClickTrainingPlan",
+            "export_data": "hpcrec.tasks.click.export_data:of_run",
             "export": "hpcrec.tasks.click.export:of_run",
             "scorer": "hpcrec.tasks.click.scorer:ClickScorer",
             "job": "hpcrec.tasks.click.scorer:ClickJob",
+            "onnx": "hpcrec.tasks.click.onnx:ClickGraph",
             "plan": "hpcrec.tools.plan.estimate:plan_clicks",
             "from_torchrec": "hpcrec.tasks.click.export:of_torchrec",
             "to_torchrec": "hpcrec.tasks.click.export:write_state_dict",
@@ -68,9 +73,11 @@ TASKS = {
         "`hpcrec prepare sessions` makes one.",
         {
             "training": "hpcrec.tasks.next_item.training_plan:SessionTrainingPlan",
+            "export_data": "hpcrec.tasks.next_item.export_data:of_run",
             "export": "hpcrec.tasks.next_item.export:of_run",
             "scorer": "hpcrec.tasks.next_item.scorer:SessionScorer",
             "job": "hpcrec.tasks.next_item.predict_job:SessionJob",
+            "onnx": "hpcrec.tasks.next_item.onnx:SessionGraph",
         },
         sections=("sessions", "days"),
         recipe="yoochoose",

@@ -1,7 +1,6 @@
 """`export`: writes a model's folder in bounded memory. It appears whole or not at all."""
 
 import logging
-import pkgutil
 import shutil
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -128,8 +127,7 @@ def _of_run(run: Path, config: TrainConfig, every_row: bool, names_dataset: bool
     try:
         if isinstance(folder := config.dataset.location, Path) and not folder.exists():
             raise InputError(f"{folder} does not exist. {OWN_DATASET}")
-        opener = task.parts["export"].replace(".export:", ".export_data:")
-        data: ExportData = pkgutil.resolve_name(opener)(config, identity, run)
+        data: ExportData = task.load("export_data")(config, identity, run)
     except (InputError, OSError):
         if kept is None:
             raise

@@ -22,7 +22,8 @@ Value = str  # The name of a tensor in the graph.
 Dimensions = Sequence[int | str]
 
 _IR_VERSION, _ML, _ML_OPSET = 9, "ai.onnx.ml", 3
-_LARGEST_FILE = 2_000_000_000  # Protobuf's limit is 2 GiB.
+_LARGEST_GRAPH = 2_000_000_000  # Protobuf's limit is 2 GiB.
+_LARGEST_TOTAL = _LARGEST_GRAPH  # With the tables, if they are to lie in the same file.
 _ALIGNMENT = 1 << 16  # At which any system can map external data.
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9  # Protobuf's numbers for these fields.
 
@@ -88,12 +89,12 @@ class Graph:
 
     def write(self, folder: Path) -> None:
         size = self._model.ByteSize()
-        if size > _LARGEST_FILE:
+        if size > _LARGEST_GRAPH:
             raise InputError(
                 "the vocabularies and dense layers pass the 2 GB of an ONNX file. Lower "
                 "--max-vocabulary."
             )
-        inside = size + sum(tensor.nbytes for tensor in self._stored.values()) <= _LARGEST_FILE
+        inside = size + sum(tensor.nbytes for tensor in self._stored.values()) <= _LARGEST_TOTAL
         tensors = [
             (TensorProto(name=name, data_type=_type(tensor.dtype), dims=tensor.shape), tensor)
             for name, tensor in self._stored.items()
