@@ -56,6 +56,7 @@ class Feed:
     cores: int = 2
     ranks: int = 1
     holds_all: bool = False
+    threads: int | None = None  # As if the rank had so many CPUs, in a checkout that has threads.
     # The cache fills before the timed steps, and the reader is still at work after them.
     steps: tuple[int, int, int] = (256, 512, 544)
 
@@ -80,6 +81,8 @@ class Feed:
         given += replication_flags(checkout, 1 / 4 if self.holds_all else 1)
         fixed = "--device cuda --precision tf32"
         fixed += " --hold-all" if self.holds_all else " --cache-ratio 0.01"
+        if self.threads and (checkout / "hpcrec/runtime/workers.py").exists():
+            fixed += f" --host-threads {self.threads}"
         with TemporaryDirectory(dir=data.parent) as out:
             train = ["train", "--out", out, "--overwrite", *given, *fixed.split(), *flags]
             summary = run([*launcher, sys.executable, "-m", *program, *train], Path(out), "cuda")
@@ -89,6 +92,7 @@ class Feed:
 
 CASES = {
     "two-cores": Feed("One rank on two cores, 1% cache"),
+    "all-threads": Feed("One rank on two cores with a thread for each stage, 1% cache", threads=4),
     "one-core": Feed("One rank on one core, 1% cache", cores=1),
     "all-held": Feed("One rank on two cores, with all of its share held", holds_all=True),
     "four-ranks": Feed("Four ranks, 1% cache", cores=0, ranks=4, steps=(64, 96, 104)),
@@ -173,7 +177,7 @@ def _compare(runs: dict[str, dict[str, list[Summary]]], sheet: Sheet) -> None:
     sheet.comparisons("Against the baseline (modelled)")
     compare("Samples/s on two cores", "two-cores", speed, 0, at_least=2)
     compare("Samples/s on one core", "one-core", speed, 0, at_least=1)
-    compare("CPU µs, busiest serial thread", "two-cores", serial_micros, 2, at_most=1 / 5)
+    compare("CPU µs, busiest serial thread", "all-threads", serial_micros, 2, at_most=1 / 5)
     compare("CPU µs, all threads, share held", "all-held", host_micros, 2, at_most=1 / 2)
     compare("PCIe MB, four ranks", "four-ranks", per_step("pcie_bytes", 1e6), 1, at_most=1 / 8)
     compare("Launches, one rank", "two-cores", per_step("launches"), 1, at_most=1 / 2)

@@ -5,7 +5,7 @@ import pytest
 from hpcrec.runtime.workers import Worker, Workers, holdup
 
 
-@pytest.mark.parametrize("cpus", [1, 2])
+@pytest.mark.parametrize("cpus", [1, 2, 4])
 def test_calls_keep_their_order_and_leave_the_caller_only_with_a_spare_cpu(cpus):
     workers, seen = Workers(cpus), []
     for number in range(100):
@@ -27,7 +27,7 @@ def test_a_failure_that_nobody_awaits_fails_the_later_calls():
 
 
 def test_a_wait_is_traced_to_the_thread_that_holds_it_up():
-    workers, caller = Workers(2), threading.get_ident()
+    workers, caller = Workers(4), threading.get_ident()
 
     def is_blamed():
         pause = threading.Event()

@@ -14,9 +14,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+
+
+_in_store: Counter[int] = Counter()  # CPU seconds, by the thread that called it.
 
 
 def module(*names: str) -> Any:
@@ -39,6 +43,7 @@ class Snapshot:
                 number = int(task.name)
                 seconds = time.clock_gettime(~number << 3 | 6)  # Linux's clock of a thread's CPU.
                 self.threads[number] = names.get(number, "native"), seconds
+        self.in_store = _in_store.copy()
         ledgers = ledger.by_thread.copy()
         self.own = Counter({number: each.own_seconds for number, each in ledgers.items()})
         self.counts = sum((Counter(dict(each.counts)) for each in ledgers.values()), Counter())
@@ -53,6 +58,9 @@ def figures(before: Snapshot, after: Snapshot, steps: list[Any]) -> dict[str, An
     threads: Counter[str] = Counter()
     for number, (name, cpu) in after.threads.items():
         threads[name] += cpu - before.threads.get(number, ("", 0))[1] - own[number]
+        if name == "moving":
+            stored = after.in_store[number] - before.in_store[number]
+            threads.update({"moving": -stored, "store": stored})
     load = sum((Counter(step.reading.load) for step in steps), Counter())
     return {
         "steps": len(steps),
@@ -107,6 +115,24 @@ def replace_libraries() -> None:
         )
 
 
+@cache
+def time_the_store() -> None:
+    """The moving thread runs the store's loops, which more CPUs share among more threads."""
+
+    def timed(method: Any) -> Any:
+        def call(*arguments: object) -> object:
+            began = time.thread_time()
+            result = method(*arguments)
+            _in_store[threading.get_native_id()] += time.thread_time() - began
+            return result
+
+        return call
+
+    store = module("embedding.stores.host").HostStore
+    for name in {"write", "read_written"} & set(vars(store)):
+        setattr(store, name, timed(getattr(store, name)))
+
+
 def holding_all() -> list[str]:
     from hpcrec.embedding.config import CacheConfig
 
@@ -127,6 +153,7 @@ def main(checkout: str, cores: str, first: str, last: str, *flags: str) -> int:
     device = timed_device.install()
     module("training.setup.machine", "training.machine").choose_device = lambda *_: device
     replace_libraries()
+    time_the_store()
     expanded = (holding_all() if flag == "--hold-all" else [flag] for flag in flags)
     with watching(int(first), int(last), Path(flags[flags.index("--out") + 1])):
         return run([word for words in expanded for word in words])

@@ -26,15 +26,14 @@ from hpcrec.embedding.keys import ID_BITS, PARTITIONED, deduplicate, number_keys
 from hpcrec.embedding.replicated import ReplicatedRows
 from hpcrec.embedding.table import Table
 from hpcrec.runtime.device import Device, Event
-from hpcrec.runtime.workers import Workers
+from hpcrec.runtime.workers import Pending, Workers
 
 
 class Request(NamedTuple):
     """One batch's keys on their way to their owners."""
 
     inverse: Array  # From each key to its row in the lookup's weights.
-    on_device: Index  # The same, once `uploaded`.
-    uploaded: Event
+    uploaded: Pending[tuple[Index, Event]]  # The same on the device, after that event.
     parts: list[PendingKeys]  # One for each width.
 
 
@@ -98,11 +97,8 @@ class EmbeddingEngine:
                 parts.append(asked)
         if moved is not None:
             renumber(inverse, moved, self._replicated_rows)
-        count, device = self._replicated_rows + len(distinct), self._device
-        with device.upload_stream():
-            return Request(
-                inverse, put_index(inverse, count, self.kernels, device), device.mark(), parts
-            )
+        count = self._replicated_rows + len(distinct)
+        return Request(inverse, self.workers.indexing.submit(self._upload, inverse, count), parts)
 
     def prefetch(self, request: Request | None) -> None:
         """Loads its rows, after those of earlier calls, as far as they fit. It awaits the keys."""
@@ -115,9 +111,10 @@ class EmbeddingEngine:
         with self._world.meter.phase("cache"):
             rows = [*map(ReplicatedRows.weights, self._replicas), *(own for own, _ in fetched)]
             weights = _joined([self._padded(own) for own in rows])
-            self._device.receive(request.uploaded, request.on_device)
+            index, uploaded = request.uploaded.result()
+            self._device.receive(uploaded, index)
         parts = [served for _, served in fetched]
-        return Lookup(weights.requires_grad_(), request.on_device, request, parts)
+        return Lookup(weights.requires_grad_(), index, request, parts)
 
     def cancel(self, request: Request) -> None:
         """In place of `fetch`."""
@@ -250,6 +247,10 @@ class EmbeddingEngine:
         # Each width gets an equal share, so all must have what the neediest does.
         needed = len(usages) * max(usage.peak_needed for usage in usages)
         return replace(total, peak_needed=max(needed, total.slots + 1))
+
+    def _upload(self, inverse: Array, count: int) -> tuple[Index, Event]:
+        with self._device.upload_stream():
+            return put_index(inverse, count, self.kernels, self._device), self._device.mark()
 
     def _by_group(self, keys: Array) -> Iterator[tuple[RowGroup, Array]]:
         widths = self._widths[keys >> ID_BITS]

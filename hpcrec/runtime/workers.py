@@ -74,12 +74,18 @@ class Worker:
 
 
 class Workers:
-    """The stages that a batch passes before its step. With one CPU, the caller runs them all."""
+    """The stages that a batch passes before its step. With one CPU, the caller runs them all.
+
+    Threads that share a core cost more than they save, so few CPUs get only the moving thread.
+    """
 
     def __init__(self, cpus: int = 1) -> None:
-        self.routing = Worker("routing", cpus > 1)  # Deals samples, and sends keys to owners.
-        self.planning = Worker("planning", cpus > 1)  # Gives keys slots.
+        many = cpus > 3
+        self.routing = Worker("routing", many)  # Deals samples, and sends keys to owners.
+        self.planning = Worker("planning", many)  # Gives keys slots.
         self.moving = Worker("moving", cpus > 1)  # Moves rows between slots and the store.
+        # Sorts and uploads a batch's index. The routing thread, if any, has time for that.
+        self.indexing = Worker("indexing", False) if many else self.moving
 
     def finish(self) -> None:
         """Afterwards the cache and the store are the caller's, until it submits more."""
