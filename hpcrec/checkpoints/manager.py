@@ -108,17 +108,17 @@ class CheckpointManager:
         return self.world.from_root(find)
 
     def newest_whole(
-        self, say: Callable[[str], None], step: int | None = None, held: bool = False
+        self, notify: Callable[[str], None], step: int | None = None, held: bool = False
     ) -> Checkpoint | None:
         problems: list[str] = []
         for folder in reversed(self.world.from_root(lambda: self._list(step))):
             found = self._checked(folder, held)
             if isinstance(found, Checkpoint):
                 for problem in problems:
-                    say(f"{problem}. Taking {folder.name} instead.")
+                    notify(f"{problem}. Taking {folder.name} instead.")
                 return found
             if not self.world.from_root(folder.exists):  # A live run has saved a newer one.
-                return self.newest_whole(say, step, held)
+                return self.newest_whole(notify, step, held)
             self._damaged.append(folder)
             problems.append(f"The checkpoint {folder} is damaged: {found}")
         if problems:

@@ -97,11 +97,11 @@ def on_every_rank(configure: Callable[[Values], Config], values: Values) -> Conf
             raise
 
 
-def train_config(values: Values, say: Callable[[str], None] = lambda line: None) -> TrainConfig:
+def train_config(values: Values, notify: Callable[[str], None] = lambda line: None) -> TrainConfig:
     recipe = recipe_values(values["recipe"]) if values["recipe"] else {}
     translation = translate(values, recipe)
     for line in translation.lines:  # First, as errors name the flags that it gives.
-        say(line)
+        notify(line)
     earlier = inherited(recipe | values)
     defaults = {} if earlier else _task_defaults(task_of(location_in(recipe | values)), values)
     return merged_config([defaults, translation.defaults, earlier], recipe, translation.values)

@@ -13,7 +13,7 @@ def _run(values: Values) -> int:
     with noting_signals():
         from hpcrec.comm.job import mpi_job
 
-        config = on_every_rank(partial(train_config, say=logger.info), values)
+        config = on_every_rank(partial(train_config, notify=logger.info), values)
         with mpi_job() as world:
             with heavy_imports():
                 from hpcrec.training.run import train

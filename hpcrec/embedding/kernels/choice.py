@@ -22,7 +22,7 @@ def choose_kernels(
     layout: RowLayout,
     device: torch.device,
     world: World,
-    say: Callable[[str], None],
+    notify: Callable[[str], None],
 ) -> RowKernels:
     """Collective. On a GPU, `auto` is the first of Triton, FBGEMM and torch that works."""
     if wanted == "torch":
@@ -32,7 +32,7 @@ def choose_kernels(
     if wanted == "numba":
         raise InputError("--kernels numba runs only on CPUs. Leave it out, or give --device cpu.")
     if wanted == "fbgemm" and layout.is_adam:
-        say(f"{_OTHER_ADAM}. This run uses plain torch kernels instead.")
+        notify(f"{_OTHER_ADAM}. This run uses plain torch kernels instead.")
         return TorchKernels()
     problems = []
     kernels: RowKernels = TorchKernels()
@@ -49,9 +49,11 @@ def choose_kernels(
         problems.append(f"{problem}. ")
     if problems:
         slower = "plain torch" if kernels.name == "torch" else "FBGEMM's"
-        say(f"{''.join(problems)}This run uses {slower} kernels instead.")
+        notify(f"{''.join(problems)}This run uses {slower} kernels instead.")
     if kernels.name == "triton" and device.type == "cpu":
-        say("On a CPU, Triton's kernels run in its interpreter. That is slow, and meant for tests.")
+        notify(
+            "On a CPU, Triton's kernels run in its interpreter. That is slow, and meant for tests."
+        )
     return kernels
 
 
