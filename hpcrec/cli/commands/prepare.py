@@ -27,7 +27,8 @@ logger = logging.getLogger(__name__)
 
 _SESSION_LAYOUTS = ("yoochoose", "sessions", "sequences")
 _LAYOUTS = ("criteo", "avazu", "table", *_SESSION_LAYOUTS)
-_COLUMN_FLAGS = ("label", "dense", "categorical", "multi_hot", "history", "keep")
+_LIST_FLAGS = ("label", "dense", "categorical", "multi_hot", "history", "keep")
+_COLUMN_FLAGS = (*_LIST_FLAGS, "weight", "group", "segment")
 
 
 class _KeepsTheLast(argparse.Action):
@@ -73,11 +74,10 @@ def _add_arguments(parser: Parser) -> None:
 def _run(values: Values) -> int:
     layout, inputs = _layout_and_inputs(values)
     by_user, values = _splits_histories(layout, values)
-    for name in map(flag, sorted(values.get("repeated", ()))):
-        logger.warning(
-            f"{name} is given twice, and only the last counts. For several columns, give it once "
-            f"with commas: {name} a,b."
-        )
+    for name in sorted(values.get("repeated", ())):
+        several = f"For several columns, give it once with commas: {flag(name)} a,b."
+        advice = several if name in _LIST_FLAGS else "It takes one column."
+        logger.warning(f"{flag(name)} is given twice, and only the last counts. {advice}")
     config, columns = build(PrepareConfig, values), build(RankingConfig, values)
     job_config, log = build(JobConfig, values), build(SessionLogConfig, values)
     sessions = _is_for_sessions(layout, config.extend, values)

@@ -41,7 +41,7 @@ def result_lines(split: str, figures: Metrics) -> list[str]:
     shown = {name: one for name, one in (METRICS | GROUP_METRICS).items() if name in first}
     in_a_table = len(labels) > 1 or "segments" in first
     lines = [
-        f"{one.title} over {split} set: {_in_words(first[name])}."
+        f"{one.title} over {split} set: {_in_words(name, first[name])}."
         for name, one in shown.items()
         if name in AT_THE_TOP or not in_a_table
     ]
@@ -63,5 +63,6 @@ def _table(labels: dict[str, Metrics], shown: dict[str, Metric]) -> list[str]:
     return [*aligned(rows), *[note] * (most > _MOST_SEGMENTS_SHOWN)]
 
 
-def _in_words(figure: float | None) -> str:
-    return "undefined, as all labels are the same" if figure is None else f"{figure:.6f}"
+def _in_words(name: str, figure: float | None) -> str:
+    where = " within each group" * (name in GROUP_METRICS)
+    return f"undefined, as all labels are the same{where}" if figure is None else f"{figure:.6f}"
