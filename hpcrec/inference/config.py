@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, get_args
 
 from hpcrec.data.config import MAX_BAG_SIZE
+from hpcrec.data.raw.rules import DIALECT_FLAGS, Quotes, ReadingRules, given_dialect
 from hpcrec.errors import InputError
 from hpcrec.options import Options, flag, option
 
@@ -87,11 +88,14 @@ class SpellingConfig(Options):
     )
     time_format: str | None = option(None, "sessions: such as '%d/%m/%Y %H:%M'")
     time_unit: TimeUnit | None = option(None, "sessions: of epoch numbers")
+    columns: tuple[str, ...] | None = option(None, "all columns' names, for files without a header")
+    separator: str | None = option(None, "what stands between cells")
+    quotes: Quotes | None = option(None, "how a quote is written within a quoted cell")
 
     @staticmethod
     def of(keywords: dict[str, Any]) -> "SpellingConfig":
         """Of a call in Python, which no parser has checked."""
-        for name in keywords.keys() - (known := vars(SpellingConfig())):
+        for name in keywords.keys() - (known := SpellingConfig()._of_values()):
             raise InputError(f"predict takes no {name}. Its spellings are {', '.join(known)}.")
         if keywords.get("time_unit") not in (None, *get_args(TimeUnit)):
             raise InputError(f"time_unit is one of {', '.join(get_args(TimeUnit))}.")
@@ -102,10 +106,17 @@ class SpellingConfig(Options):
 
     def applied_to(self, fields: Fields) -> Fields:
         """Takes how the training rows were read, or None if the rows are encoded."""
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: value for name, value in self._of_values().items() if value is not None}
         for name in given:
             if not hasattr(fields, name):
                 raise InputError(f"{flag(name)} is not for this model's rows. Leave it out.")
         if given.keys() & self.alternatives[0]:
             given = dict.fromkeys(self.alternatives[0]) | given
         return replace(fields, **given) if given else fields  # type: ignore[type-var]
+
+    def dialect_over(self, stored: ReadingRules | None) -> ReadingRules:
+        """How the files are laid out. `stored` is None if their rows are encoded."""
+        return replace(stored or ReadingRules(), **given_dialect(self))
+
+    def _of_values(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if name not in DIALECT_FLAGS.values()}

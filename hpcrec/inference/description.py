@@ -34,9 +34,11 @@ class Description:
     checksums: dict[str, int] = field(default_factory=dict)  # By file. A model may have none.
 
     def write(self, folder: Path) -> None:
-        # A reader of version 1 would take any model for the default one: one label, no offset.
+        # A reader of version 1 would take any model for the default one: one label, no offset,
+        # and the first reading rules.
         is_newer = len(self.features.get("labels", ())) > 1 or self.features.get("histories")
         is_newer = is_newer or {NAME, LOGIT_OFFSET} & self.settings.keys()
+        is_newer = is_newer or (self.encoding or {}).get("reading", {}).get("rules", 1) > 1
         written = _FORMAT if is_newer else _FORMAT._replace(version=1)
         written.write(folder / DESCRIPTION, self)
 

@@ -18,7 +18,7 @@ from hpcrec.inference.checksums import verify
 from hpcrec.inference.config import PredictConfig, SpellingConfig
 from hpcrec.inference.description import COPY_AGAIN, read_description
 from hpcrec.inference.predict import inputs
-from hpcrec.inference.scorer import PredictJob, Scorer, UnseenCounts
+from hpcrec.inference.scorer import SKIP_ADVICE, PredictJob, Scorer, UnseenCounts
 from hpcrec.models.factory import ModelFactory, UsersClass
 from hpcrec.tasks.registry import TASKS, TaskSpec
 
@@ -84,10 +84,15 @@ class Model:
         job, tally = open_job(self._opened, config, SpellingConfig.of(spelling)), UnseenCounts()
         source = inputs.of_table(*(_of_frame(table) if is_frame else (_of_other(table), {})), job)
         parts = [job.schema(source).empty_table()]
-        for task in job.tasks(source, None, World.alone()):
-            parts.append((scored := task()).table)
-            tally.add(scored.tally)
-        self.unseen = dict(tally.unseen)
+        try:
+            for task in job.tasks(source, None, World.alone()):
+                parts.append((scored := task()).table)
+                tally.add(scored.tally)
+        except InputError as error:  # Python has no such flag.
+            raise InputError(str(error).removesuffix(SKIP_ADVICE)) from error.__cause__
+        self.unseen = dict(tally.unseen.counts())
+        for text in tally.unseen.warnings():
+            warnings.warn(text, stacklevel=2)
         result = pa.concat_tables(parts).combine_chunks()
         if not is_frame:
             return result

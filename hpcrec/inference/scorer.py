@@ -1,6 +1,5 @@
 """What the scorers of both tasks share."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.raw.pieces import RawBlock
+from hpcrec.data.unseen_shares import UnseenValues
 from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.description import DENSE
 from hpcrec.inference.predict.inputs import ColumnRequest, InputSource
@@ -33,20 +33,20 @@ class UnseenCounts:
     skipped: int = 0
     first_fault: str | None = None
     blank_lines: int = 0
-    unseen: Counter[str] = field(default_factory=Counter)  # By column.
+    unseen: UnseenValues = field(default_factory=UnseenValues)
 
     def add(self, other: "UnseenCounts") -> None:
         self.rows += other.rows
         self.skipped += other.skipped
         self.first_fault = self.first_fault or other.first_fault
         self.blank_lines += other.blank_lines
-        self.unseen.update(other.unseen)
+        self.unseen.add(other.unseen)
 
     @staticmethod
     def of(block: RawBlock, rows: int, faults: dict[int, str]) -> "UnseenCounts":
         first = faults[min(faults)] if faults else None
         filled = len(np.union1d(block.row_lines, list(faults)))  # A line may hold many rows.
-        return UnseenCounts(rows, len(faults), first, block.line_count - filled)
+        return UnseenCounts(rows, len(faults), first, block.line_count - block.inner_lines - filled)
 
 
 class Scored(NamedTuple):

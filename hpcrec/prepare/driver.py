@@ -9,10 +9,12 @@ from typing import Any
 import pyarrow as pa
 
 from hpcrec.comm.world import World
+from hpcrec.data.folders import warn
 from hpcrec.data.raw.config import DEFAULT_MEMORY, JobConfig
 from hpcrec.data.raw.given_splits import list_split_inputs
 from hpcrec.data.raw.pieces import text_bytes
 from hpcrec.data.raw.text.layout import Layout, find_layouts
+from hpcrec.data.unseen_shares import unseen_warnings, with_usual_shares
 from hpcrec.errors import STOPPED_EARLY, InputError
 from hpcrec.prepare.budget import PROGRAM_BYTES, Budget
 from hpcrec.prepare.destination import SCRATCH, Destination, digest_of, stamp_of
@@ -21,6 +23,7 @@ from hpcrec.prepare.parsing import Parser, write_bad_rows
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.vocabulary.retiring import retirement_lines
 from hpcrec.prepare.work import Stopped, Work
+from hpcrec.schema import SPLITS
 from hpcrec.storage.outputs import check_folder
 
 logger = logging.getLogger(__name__)
@@ -34,7 +37,7 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     named = [path for own in (request.inputs, *request.flagged.values()) for path in own]
     request = dataclasses.replace(request, inputs=named, out=out, given_splits=given_splits)
     stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
-    layouts = find_layouts(paths, stages.finder(), request.inputs, world)
+    layouts = find_layouts(paths, stages.finder(), request.inputs, world, stages.rules)
     if job.dry_run:
         logger.info(world.from_root(lambda: estimate(layouts, stages, out)))
         return 0
@@ -58,8 +61,11 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
         logger.info("Stopped by a signal. To go on, run the same command.")
         return STOPPED_EARLY
     if world.is_root:
-        manifest = kind.read_manifest(out)
+        manifest: Any = kind.read_manifest(out)
         logger.info("\n".join([*retirement_lines(manifest), kind.describe(manifest, out)]))
+        extended = len(manifest.extends) - 1
+        for text in unseen_warnings(manifest, out, extended, SPLITS) if manifest.extends else ():
+            warn(text)
     return 0
 
 
@@ -84,7 +90,8 @@ def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: JobConfi
         if first_fault := write_bad_rows(parsed, stages.folder):
             logger.info(f"The first skipped row is {first_fault}")
         lineage = stages.extension.for_manifest(stages.folder)
-        dataclasses.replace(manifest, **lineage).write(stages.folder)
+        manifest = dataclasses.replace(manifest, **lineage)
+        with_usual_shares(manifest, stages.folder, stages.earlier).write(stages.folder)
 
 
 def _extended_manifest(kind: type[Stages[Any]], request: PrepareRequest) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from hpcrec.data.clicks.manifest import BAD_ROWS
 from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
@@ -68,11 +68,11 @@ class Parser:
             for (piece, path), summaries in zip(named, listed, strict=True)
             for i, summary in enumerate(summaries)
         ]
-        skipped = any(chunk.skipped for chunk in chunks)
-        # An earlier launch may have skipped rows.
-        if skipped and not (self.skip_bad_rows and any(chunk.rows for chunk in chunks)):
-            advice = " No row is better." if self.skip_bad_rows else _ADVICE
-            raise InputError(describe_fault(next(_bad_rows(chunks))) + advice)
+        skipped, kept = sum(c.skipped for c in chunks), sum(c.rows for c in chunks)
+        if skipped > kept:
+            refuse_skipping(chunks, f"{skipped:,} of {skipped + kept:,} rows")
+        if skipped and not self.skip_bad_rows:  # An earlier launch has skipped them.
+            raise InputError(describe_fault(next(_bad_rows(chunks))) + _ADVICE)
         return chunks
 
     def _named_pieces(
@@ -126,6 +126,11 @@ class Parser:
             pack.add_json("bad rows", bad)
             pack.add_json("summary", [rows, lines, len(bad), notes, end])
         return [rows, lines, len(bad), notes]
+
+
+def refuse_skipping(chunks: list[Chunk], lost: str) -> NoReturn:
+    first = describe_fault(next(_bad_rows(chunks)))
+    raise InputError(f"--bad-rows skip would drop {lost}. The first is {first}")
 
 
 def write_bad_rows(chunks: list[Chunk], folder: Path) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from hpcrec.data.clicks.manifest import STAGING, Manifest
 from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, SessionLogConfig
+from hpcrec.data.raw.rules import ReadingRules
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.data.sessions.manifest import SessionManifest
 from hpcrec.prepare.parsing import Chunk, Collector
@@ -42,6 +43,7 @@ class Stages(ABC, Generic[AnyManifest]):
     # All that changes the dataset, and all that changes a parsed chunk, in JSON's types.
     settings: Any
     parser_settings: Any
+    rules: ReadingRules
 
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: AnyManifest | None):
         self.config, self.folder = request.config, request.out / STAGING

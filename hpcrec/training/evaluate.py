@@ -6,6 +6,9 @@ from pathlib import Path
 
 from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
+from hpcrec.data.folders import warn
+from hpcrec.data.location import folder_at
+from hpcrec.data.unseen_shares import warnings_for_a_run
 from hpcrec.errors import InputError
 from hpcrec.models.registry import CODE
 from hpcrec.storage.outputs import check_file, new_file
@@ -59,6 +62,10 @@ def evaluate(
             figures[title] = trainer.evaluate(batches, plan.evaluation(split, last_epoch, None))
             say("\n".join(plan.result_lines(split, figures[title])))
     if world.is_root:
+        if (location := config.dataset.location) is not None and stored["encoding"]:
+            folder = folder_at(location, config.dataset.reader)
+            for text in warnings_for_a_run(folder, stored["encoding"]):
+                warn(text)
         steps = checkpoint.manifest.state["progress"]["run"]["steps"]
         content = {"format_version": _VERSION, "ranks": world.size, "steps": steps, **figures}
         with new_file(out) as temporary:

@@ -1,7 +1,8 @@
 """A block's raw columns, of text or of any Arrow type, as numbers, values and lists."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +11,22 @@ import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
 from hpcrec.data.config import MAX_BAG_SIZE
-from hpcrec.data.raw.pieces import Column, RawBlock
+from hpcrec.data.raw.arrow_types import with_common_spelling
+from hpcrec.data.raw.pieces import Column, RawBlock, cell_of
+from hpcrec.data.raw.rules import LATEST_RULES, ValueKind
 from hpcrec.data.raw.text.cells import Cells, Spelling, as_hex, lowered
 from hpcrec.data.raw.text.lists import split_lists
+from hpcrec.data.raw.text.values import respelled
 from hpcrec.errors import InputError
 from hpcrec.schema import MISSING_LABEL
 
 _LARGEST = float(np.finfo(np.float32).max)
 _EXACT_FLOATS = {16: 1 << 11, 32: 1 << 24, 64: 1 << 53}
-_BOOLEANS = pa.array(["false", "true"], pa.large_string())
+_BOOLEANS, _ANSWERS = ("false", "true", "f", "t"), ("no", "yes", "n", "y")  # 0 and 1 in turn.
+
+
+class ClassFault(str):
+    """A fault of a whole kind of rows, such as those of one label. Skipping them is no cure."""
 
 
 class RawLists(NamedTuple):
@@ -39,11 +47,15 @@ class BlockReader:
         names: list[str],
         spelling: Spelling,
         *,
+        kinds: Sequence[ValueKind] | None = None,
         lower_case: bool = False,
         hexadecimal: bool = False,
     ) -> None:
-        """With `hexadecimal`, integer values are 32-bit hashes, as NVTabular converts them."""
-        self.faults = dict(block.faults)
+        """Without the columns' `kinds`, values are read by the first rules.
+
+        With `hexadecimal`, integer values are 32-bit hashes, as NVTabular converts them.
+        """
+        self.faults, self._kinds = dict(block.faults), kinds
         self._block, self._names, self._spelling = block, names, spelling
         self._lower_case, self._hexadecimal = lower_case, hexadecimal
         self._lowered: tuple[Array, Array] | None = None
@@ -54,22 +66,31 @@ class BlockReader:
             return None
         return np.flatnonzero(~np.isin(self._block.row_lines, list(self.faults)))
 
-    def refuse(self, index: int, rows: Array, problem: str | Callable[[str], str]) -> None:
+    def refuse(
+        self, index: int, rows: Array, problem: str | Callable[[str], str], is_class: bool = False
+    ) -> None:
         """The problem follows "NAME is 'CELL'", and may depend on the cell."""
         column = self._column(index)
         for row in rows.tolist():
-            text = column.text(row) if isinstance(column, Cells) else str(column[row].as_py())
+            text = column.text(row) if isinstance(column, Cells) else str(cell_of(column, row))
             rest = problem if isinstance(problem, str) else problem(text)
             fault = f"{self._names[index]} is {text[:40]!r}{rest}"
+            fault = ClassFault(fault) if is_class else fault
             self.faults.setdefault(int(self._block.row_lines[row]), fault)
 
-    def labels(self, index: int, may_miss: bool = False) -> Array:
+    def labels(self, index: int, may_miss: bool = False, negatives: Sequence[int] = (0,)) -> Array:
         """0 or 1, or with `may_miss` also MISSING_LABEL."""
-        labels = self._numbers(index)
+        labels = self.label_numbers(index)
         missing = may_miss and np.isnan(self._spelling.without_sentinels(labels))
-        wrong = np.flatnonzero(~((labels == 0) | (labels == 1) | missing))
-        self.refuse(index, wrong, _not_a_label)
+        is_negative = (labels == negatives[0]) | (labels == negatives[-1])
+        wrong = np.flatnonzero(~(is_negative | (labels == 1) | missing))
+        is_class = int(np.count_nonzero(~np.isnan(labels[wrong]))) > 1
+        self.refuse(index, wrong, partial(_not_a_label, negatives[-1], is_class), is_class)
         return np.where(missing, MISSING_LABEL, labels == 1).astype(np.int8)
+
+    def label_numbers(self, index: int) -> Array:
+        """NaN where missing, and infinite where a cell is no number and no word for one."""
+        return self._numbers(index, _BOOLEANS + _ANSWERS * (self._kinds is not None))
 
     def unchanged(self, index: int) -> pa.Array:
         """As the file has it. An empty cell of text is null."""
@@ -122,12 +143,12 @@ class BlockReader:
     def _column(self, index: int) -> Column:
         column = self._block.columns[index]
         assert column is not None
-        if not isinstance(column, Cells) and pa.types.is_dictionary(column.type):
-            return column.dictionary_decode()
         return column
 
     def _lists(self, index: int, cells: Cells, separator: str | None) -> pa.Array:
-        lists, unclear, first_uses = split_lists(cells.to_arrow(), separator)
+        lists, unclear, first_uses = split_lists(
+            cells.to_arrow(), separator, 1 if self._kinds is None else LATEST_RULES
+        )
         if len(first_uses) > 1:
             # No bad row, since which rows meet in a block depends on --memory.
             one, other = sorted(first_uses)[:2]
@@ -136,10 +157,10 @@ class BlockReader:
                 f"{cells.text(other)[:40]!r}, and in an earlier row {cells.text(one)[:40]!r}"
                 f"{_SAY_SEPARATOR}"
             )
-        self.refuse(index, unclear, _SAY_SEPARATOR)
+        self.refuse(index, unclear, _SAY_SEPARATOR, is_class=len(unclear) > 1)
         return lists
 
-    def _numbers(self, index: int) -> Array:
+    def _numbers(self, index: int, words: Sequence[str] = _BOOLEANS) -> Array:
         column = self._column(index)
         if not isinstance(column, Cells):
             kind = column.type
@@ -150,15 +171,20 @@ class BlockReader:
             column = self._text(index, column, None)
         numbers = self._spelling.numbers(column)
         if len(odd := np.flatnonzero(np.isinf(numbers))):
-            words = pc.ascii_lower(column.take(odd).to_arrow())
-            numbers[odd] = pc.index_in(words, _BOOLEANS).cast(pa.float64()).fill_null(np.inf)
+            texts = pc.ascii_lower(column.take(odd).to_arrow())
+            found = pc.index_in(texts, pa.array(words, texts.type)).fill_null(-1).to_numpy()
+            numbers[odd] = np.where(found < 0, np.inf, found % 2)
         return numbers
 
     def _values(self, index: int, column: Column, owners: Array | None) -> Cells:
         cells, mangled = self._spelling.values(self._text(index, column, owners))
+        if self._kinds is not None:
+            in_list, comma = owners is not None, self._spelling.decimal_comma
+            kind = self._kinds[index]._replace(in_list=in_list, decimal_comma=comma)
+            cells, mangled = respelled(cells, kind)
         if len(mangled):
-            problem = ": a spreadsheet has turned an id into a number. Use the original log."
-            self.refuse(index, mangled if owners is None else owners[mangled], problem)
+            rows = mangled if owners is None else owners[mangled]
+            self.refuse(index, rows, _rounded_id, is_class=len(rows) > 1)
         if not self._lower_case:
             return cells
         if self._lowered is None or self._lowered[0] is not cells.data:
@@ -178,6 +204,7 @@ class BlockReader:
         try:
             if pa.types.is_floating(column.type):
                 return Cells.of(self._floats_as_text(index, column, owners))
+            column = column if self._kinds is None else with_common_spelling(column)
             text = column.cast(pa.large_string())
             text.validate(full=True)  # Parquet's reader takes any bytes for a string.
             return Cells.of(pc.ascii_trim(text, " "))
@@ -198,6 +225,8 @@ class BlockReader:
         """pandas stores whole numbers as floats once one is missing."""
         numbers, whole = self._whole_floats(index, column, owners)
         integers = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.large_string())
+        if column.type == pa.float16() and self._kinds is not None:  # Arrow adds digits to these.
+            column = pa.array(numbers.astype(np.float16).astype(str))
         others = pc.if_else(np.isnan(numbers), None, column.cast(pa.large_string()))
         return pc.if_else(whole, integers, others)
 
@@ -215,10 +244,19 @@ _NOT_WHOLE = (
 )
 
 
-def _not_a_label(text: str) -> str:
-    is_word = re.search(r"[^\d\s.,+-]", text)
-    advice = " If the labels are text, give --label COLUMN=POSITIVE_VALUE." if is_word else ""
-    return f", not 0 or 1. Mend or remove the row.{advice}"
+def _not_a_label(negative: int, is_class: bool, text: str) -> str:
+    has_others = is_class or re.search(r"[^\d\s.,+-]", text)
+    advice = " If the labels are other values, give --label COLUMN=POSITIVE_VALUE."
+    return f", not {negative} or 1. Mend or remove the row.{advice if has_others else ''}"
+
+
+def _rounded_id(text: str) -> str:
+    if "E+" in text:
+        return ": a spreadsheet has turned an id into a number. Use the original log."
+    return (
+        ": an id that was written as a float, and may have lost digits. Write the column as "
+        "integers or as text; in R, set options(scipen = 999)."
+    )
 
 
 def _not_a_number(text: str) -> str:

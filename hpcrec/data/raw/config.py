@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from hpcrec.data.config import MAX_BAG_SIZE
+from hpcrec.data.raw.rules import Quotes
 from hpcrec.errors import InputError
 from hpcrec.options import Options, Size, option
 
-MISSING_VALUES = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n")
+FIRST_MISSING_VALUES = ("na", "n/a", "#n/a", "nan", "null", "none", "\\n")  # Of the first rules.
+MISSING_VALUES = (*FIRST_MISSING_VALUES, "<na>")
 DEFAULT_MEMORY = 2 << 30
 
 DenseStep = Literal["fill-zero", "clip-zero", "log1p", "signed-log1p", "standardize", "none"]
@@ -38,7 +40,7 @@ class ColumnsConfig(Options):
     )
     multi_hot: tuple[str, ...] | None = option(None, "table: the columns of lists")
     list_separator: str | None = option(
-        None, "what stands between the values of a list in text (default: | or , or ;)"
+        None, "what stands between the values of a list in text (default: | , ; or ^)"
     )
     max_bag_size: int | None = option(
         None,
@@ -53,6 +55,17 @@ class ColumnsConfig(Options):
         None,
         "what else than an empty cell means missing, in any letter case "
         f"(default: {','.join(MISSING_VALUES)})",
+    )
+    columns: tuple[str, ...] | None = option(
+        None, "the names of all columns, in order, for files without a header"
+    )
+    separator: str | None = option(
+        None, "what stands between cells, such as :: or tab (default: told from the first lines)"
+    )
+    quotes: Quotes | None = option(
+        None,
+        'a quote within a quoted cell is written "" (double) or \\" (backslash), or no cell is '
+        "quoted (default: told from the first lines)",
     )
 
 
@@ -150,10 +163,12 @@ class SessionLogConfig(Options):
     session: str | None = option(None, "sessions: the column that tells sessions apart")
     item: str | None = option(None, "sessions: the column of the items")
     time: str | None = option(
-        None, f"sessions: the column of the times (with --split {LEAVE_ONE_OUT}: the files' order)"
+        None,
+        "sessions: the column of the times, or DATE,OFFSET where a second one orders the clicks "
+        f"of a day (with --split {LEAVE_ONE_OUT}: the files' order)",
     )
     time_format: str | None = option(
-        None, "of times that are neither ISO text nor epoch numbers, such as '%d/%m/%Y %H:%M'"
+        None, "of times that could be read in two ways, such as '%d/%m/%Y %H:%M'"
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = option(
         None, "of epoch numbers (default: the one that gives a year from 1980 to 2031)"

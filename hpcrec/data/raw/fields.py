@@ -3,13 +3,16 @@
 import dataclasses
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from hpcrec.data.clicks.manifest import Manifest
-from hpcrec.data.raw.config import MISSING_VALUES, ColumnsConfig
+from hpcrec.data.raw.config import FIRST_MISSING_VALUES, MISSING_VALUES, ColumnsConfig
+from hpcrec.data.raw.first_rows import FirstRows
 from hpcrec.data.raw.own_tables import NameFinder, matching
 from hpcrec.data.raw.public_logs import (
     AVAZU,
@@ -19,9 +22,11 @@ from hpcrec.data.raw.public_logs import (
     PublicFinder,
 )
 from hpcrec.data.raw.ranking_config import DEFAULT_HISTORY_LENGTH, RankingConfig
+from hpcrec.data.raw.rules import DIALECT_FLAGS, LATEST_RULES, ReadingRules, given_dialect
+from hpcrec.data.raw.text.cells import Spelling
 from hpcrec.data.raw.text.layout import Finder, Layout, find_layout
 from hpcrec.errors import InputError
-from hpcrec.options import flag
+from hpcrec.options import defaults_of, flag
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL, PROBABILITY, columns_by_label
 
 _PUBLIC_LOGS = {"criteo": CRITEO, "avazu": AVAZU}
@@ -36,7 +41,7 @@ _LABEL = r'\s*([^,=]*[^,=\s])\s*(?:=\s*(?:"([^"]+)"|([^,"\s][^,]*?))\s*)?'  # CO
 
 
 @dataclass(frozen=True)
-class Fields:
+class Fields(ReadingRules):
     source: str
     label: str
     dense: tuple[str, ...]
@@ -46,7 +51,7 @@ class Fields:
     max_bag_size: int | None = None
     ignore_case: bool = False
     decimal_comma: bool = False
-    missing_values: tuple[str, ...] = MISSING_VALUES
+    missing_values: tuple[str, ...] = FIRST_MISSING_VALUES
     more_labels: tuple[str, ...] = ()
     positives: tuple[str, ...] = ()  # If any label is text: each label's positive value, or "".
     histories: tuple[str, ...] = ()
@@ -110,6 +115,54 @@ _CRITEO_FIELDS = Fields("criteo", LABEL, CRITEO_DENSE, CRITEO_CATEGORICAL)
 
 
 def choose_fields(source: str, config: ColumnsConfig, paths: list[Path]) -> Fields:
+    """Public logs have one spelling of their values, and so need only the first reading rules."""
+    fields = _by_flags(source, config, paths, MISSING_VALUES)
+    if fields.is_public:
+        return fields
+    fields = dataclasses.replace(fields, rules=LATEST_RULES)
+    first, lists = _first_rows(fields, paths), 1 + len(fields.dense) + len(fields.categorical)
+    kinds: Any = first.kinds(
+        range(1 + len(fields.dense), lists),
+        range(lists, len(fields.columns)),
+        fields.list_separator,
+    )
+    return dataclasses.replace(fields, **kinds, negative_labels=_negative_labels(fields, first))
+
+
+def extended_fields(earlier: Fields, config: ColumnsConfig, paths: list[Path]) -> Fields | None:
+    """For more logs. What decides an id stays as it is; None if the flags say otherwise."""
+    fields = dataclasses.replace(earlier, **given_dialect(config))
+    unset: Any = dict.fromkeys(DIALECT_FLAGS.values())
+    if dataclasses.replace(config, **unset) != type(config)():
+        dialect: Any = {flag: getattr(fields, name) for name, flag in DIALECT_FLAGS.items()}
+        missing = (
+            FIRST_MISSING_VALUES
+            if earlier.missing_values == FIRST_MISSING_VALUES
+            else MISSING_VALUES
+        )
+        flagged = _by_flags(earlier.source, dataclasses.replace(config, **dialect), paths, missing)
+        rules: Any = {name: getattr(fields, name) for name in defaults_of(ReadingRules)}
+        if dataclasses.replace(flagged, **rules) != fields:
+            return None
+    if fields.is_public:
+        return fields
+    negatives = _negative_labels(fields, _first_rows(fields, paths))
+    return dataclasses.replace(fields, negative_labels=negatives)
+
+
+def _first_rows(fields: Fields, paths: list[Path]) -> FirstRows:
+    spelling = Spelling(fields.missing_values, fields.decimal_comma)
+    return FirstRows(paths, fields.finder(), fields.all_columns, fields, spelling)
+
+
+def _negative_labels(fields: Fields, first: FirstRows) -> tuple[int, ...]:
+    places = [0, *range(len(fields.columns), len(fields.columns) + len(fields.more_labels))]
+    return first.negative_labels(i for i, text in zip_longest(places, fields.positives) if not text)
+
+
+def _by_flags(
+    source: str, config: ColumnsConfig, paths: list[Path], missing: tuple[str, ...]
+) -> Fields:
     config = RankingConfig(**vars(config))
     for name, layout in _ONLY_FOR.items():
         if getattr(config, name) and source != layout:
@@ -128,7 +181,8 @@ def choose_fields(source: str, config: ColumnsConfig, paths: list[Path]) -> Fiel
         max_bag_size=config.max_bag_size,
         ignore_case=config.ignore_case,
         decimal_comma=config.decimal_comma,
-        missing_values=config.missing_values or MISSING_VALUES,
+        missing_values=config.missing_values or missing,
+        **given_dialect(config),
     )
 
 
@@ -139,11 +193,12 @@ def _own_fields(config: RankingConfig, paths: list[Path]) -> Fields:
             "`prepare table` needs --label, and features in --dense, --categorical or --multi-hot, "
             "as in --label clicked --dense price,age --categorical user,item."
         )
-    labels, positives = _labels(config.label, sum(groups, ()), paths)
+    first_layout = partial(_first_layout, paths, ReadingRules(**given_dialect(config)))
+    labels, positives = _labels(config.label, sum(groups, ()), first_layout)
     histories, candidates = _histories(config)
     for_metrics = filter(None, (config.weight, config.group, config.segment))
     wanted = (*labels, *sum(groups, ()), *histories, *for_metrics, *(config.keep or ()))
-    layout = _first_layout(NameFinder(wanted, labels[0], patterns=True), paths)
+    layout = first_layout(NameFinder(wanted, labels[0], patterns=True))
 
     def spelled_out(names: tuple[str, ...]) -> tuple[str, ...]:
         """A name stays as the user wrote it, so that the header's letter case changes nothing."""
@@ -183,19 +238,19 @@ def _own_fields(config: RankingConfig, paths: list[Path]) -> Fields:
     return fields
 
 
-def _first_layout(finder: Finder, paths: list[Path]) -> Layout:
-    layout = next(filter(None, (find_layout(path, finder) for path in paths)), None)
+def _first_layout(paths: list[Path], rules: ReadingRules, finder: Finder) -> Layout:
+    layout = next(filter(None, (find_layout(path, finder, rules) for path in paths)), None)
     if layout is None:
         raise InputError(f"{paths[0]} has no rows.")
     return layout
 
 
 def _labels(
-    text: str, features: tuple[str, ...], paths: list[Path]
+    text: str, features: tuple[str, ...], first_layout: Callable[[Finder], Layout]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Their columns, and their positive values. A column's own name may hold , or =."""
     is_plain = not re.search("[,=]", text)
-    if is_plain or matching(text, _first_layout(NameFinder(features, patterns=True), paths).names):
+    if is_plain or matching(text, first_layout(NameFinder(features, patterns=True)).names):
         return (text,), ("",)
     if not re.fullmatch(f"{_LABEL}(,{_LABEL})*", text):
         raise InputError(

@@ -50,7 +50,7 @@ class OutcomeReader:
             *(
                 _text_labels(reader, next(places), positive, may_miss)
                 if positive
-                else (reader.labels(next(places), may_miss), [])
+                else (reader.labels(next(places), may_miss, fields.negative_labels), [])
                 for positive in self._positives
             ),
             strict=True,
@@ -89,7 +89,7 @@ def _text_labels(
     # Files of one dataset differ so: UCI's Adult has >50K to train on, and >50K. to test on.
     near = rows_where(_loosely(values), _loosely(pa.array([positive]))[0].as_py())
     problem = f", nearly the positive value {positive!r}. Spell them alike, or see --ignore-case."
-    reader.refuse(place, np.flatnonzero(near & ~ones & ~missing), problem)
+    reader.refuse(place, np.flatnonzero(near & ~ones & ~missing), problem, is_class=True)
     if not may_miss:
         problem = ", which means missing. If it is a negative, give --missing-values without it."
         reader.refuse(place, np.flatnonzero(missing), problem)

@@ -44,7 +44,8 @@ class NameFinder:
         unlabelled = " An unlabelled table cannot be prepared." if name == self.label else ""
         raise InputError(
             f"{header.where}: there is no column {name}.{hint}{unlabelled} A table needs a header, "
-            f"and tabs, commas or semicolons between its columns. This one has: {shown}."
+            "or its columns' names in --columns, and --separator if an unusual one stands between "
+            f"them. This one has: {shown}."
         )
 
     def _absent(self, found: list[list[int]]) -> list[str]:

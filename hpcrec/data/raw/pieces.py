@@ -6,17 +6,17 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
-from hpcrec.data.clicks.parquet import reading
-from hpcrec.data.raw.text import blocks, sequences
+from hpcrec.data.raw.arrow_types import plain
+from hpcrec.data.raw.columnar import open_columnar
+from hpcrec.data.raw.text import blocks, json_lines, quoting, sequences
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.layout import Layout
 from hpcrec.data.raw.text.lines import Lines, split_lines
@@ -25,7 +25,6 @@ Column: TypeAlias = Cells | pa.Array
 
 _EXPANSION = 4  # About how much larger Parquet and compressed files are as plain text.
 _HASH_LENGTH = 8
-_SAMPLED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -50,59 +49,91 @@ class RawBlock:
     where: Callable[[int], str]  # Slow.
     end: int = 0  # The position to go on from.
     done: float = 1.0  # The share of the piece.
+    inner_lines: int = 0  # That continue a row.
 
     @staticmethod
     def of(columns: list[pa.Array | None], rows: int, where: Callable[[int], str]) -> "RawBlock":
         def text_of(row: int) -> str:
-            cells = [column[row].as_py() for column in columns if column is not None]
+            cells = [cell_of(column, row) for column in columns if column is not None]
             return json.dumps(cells, default=str, ensure_ascii=False)
 
-        return RawBlock([*columns], np.arange(rows), {}, rows, text_of, where)
+        return RawBlock(_plain(columns), np.arange(rows), {}, rows, text_of, where)
+
+
+def cell_of(column: pa.Array, row: int) -> Any:
+    """For messages. Python has no time of nanoseconds, and no year over 9999."""
+    try:
+        return column[row].as_py()
+    except (ValueError, OverflowError):
+        return f"some {column.type}"
 
 
 def text_bytes(layout: Layout) -> int:
     """About how large the file is as plain text."""
-    is_plain = layout.separator and not blocks.is_compressed(layout.path)
-    return layout.path.stat().st_size * (1 if is_plain else _EXPANSION)
+    return layout.path.stat().st_size * (1 if layout.is_plain_text else _EXPANSION)
 
 
 def cut_into_pieces(layout: Layout, piece_bytes: int) -> list[Piece]:
-    size, count = layout.path.stat().st_size, -(-text_bytes(layout) // piece_bytes)
+    size, pieces = layout.path.stat().st_size, -(-text_bytes(layout) // piece_bytes)
     if not layout.separator:
         borders = [0, *accumulate(layout.group_rows)]
-        marks = np.searchsorted(borders, np.linspace(0, borders[-1], count + 1))
+        marks = np.searchsorted(borders, np.linspace(0, borders[-1], pieces + 1))
         cuts = sorted({borders[mark] for mark in marks})
-    elif blocks.is_compressed(layout.path):
+    elif not layout.is_plain_text:
         return [Piece(layout, layout.start, None, size)]
     else:
-        cuts = sorted({layout.start + (size - layout.start) * i // count for i in range(count + 1)})
+        cuts = sorted(
+            {layout.start + (size - layout.start) * i // pieces for i in range(pieces + 1)}
+        )
     return [Piece(layout, a, b, size * (b - a) // cuts[-1] + 1) for a, b in pairwise(cuts)]
 
 
 def read_piece(piece: Piece, block_bytes: int, start: int | None = None) -> Iterator[RawBlock]:
     """`start` is the end of an earlier block."""
-    return (_read_text if piece.layout.separator else _read_parquet)(piece, block_bytes, start)
+    return (_read_text if piece.layout.separator else _read_columnar)(piece, block_bytes, start)
 
 
 def _read_text(piece: Piece, block_bytes: int, start: int | None) -> Iterator[RawBlock]:
     layout, path = piece.layout, piece.layout.path
-    if start is None:
-        is_first = piece.start == layout.start
-        start = piece.start if is_first else blocks.next_line_start(path, piece.start)
-    end = piece.end and blocks.next_line_start(path, piece.end)
-    for block in blocks.read_blocks(path, block_bytes, start, end):
+    is_json = layout.separator == json_lines.SEPARATOR
+    is_delimited = not is_json and layout.separator != sequences.SEPARATOR
+    dialect = layout.dialect if is_delimited else layout.dialect._replace(quotes="none")
+
+    def row_start(offset: int) -> int:
+        if offset == layout.start:
+            return offset
+        return quoting.next_row_start(path, offset, layout.start, dialect, layout.width)
+
+    start = row_start(piece.start) if start is None else start
+    end = piece.end and max(start, row_start(piece.end))
+    lines = blocks.read_blocks(path, block_bytes, start, end)
+    for block, breaks in quoting.whole_rows(lines, dialect, layout.width):
         position = block.offset + len(block.data)
         done = (position - piece.start if end else block.stored) / piece.stored_bytes
-        yield _text_block(block, layout, position, min(done, 1))
+        rows = _json_block(block, layout) if is_json else _text_block(block, breaks, layout)
+        yield dataclasses.replace(rows, end=position, done=min(done, 1))
 
 
-def _text_block(block: blocks.Block, layout: Layout, end: int, done: float) -> RawBlock:
+def _json_block(block: blocks.Block, layout: Layout) -> RawBlock:
+    places, texts = _stored_places(layout), block.data.splitlines()
+    columns, row_lines, faults = json_lines.read_objects(texts, [layout.names[p] for p in places])
+    return RawBlock(
+        _in_place(dict(zip(places, columns, strict=True)), layout, len(row_lines)),
+        row_lines,
+        faults,
+        len(texts),
+        lambda line: texts[line].decode(errors="backslashreplace"),
+        functools.partial(_line, layout.path, block.offset),
+    )
+
+
+def _text_block(block: blocks.Block, breaks: Array, layout: Layout) -> RawBlock:
     path, last = layout.path, layout.width - 1
     places = tuple(place for place in layout.places if place is not None and place <= last)
     if layout.separator == sequences.SEPARATOR:
         lines = sequences.split_events(block.data, (*places, last))
     else:
-        lines = split_lines(block.data, layout.separator, layout.width, (*places, last))
+        lines = split_lines(block.data, layout.dialect, layout.width, (*places, last), breaks)
     if lines.longest[0] > blocks.MAX_LINE_BYTES:
         raise blocks.too_long(path, blocks.line_at(path, block.offset) + lines.longest[1])
     if layout.header is not None:
@@ -114,16 +145,20 @@ def _text_block(block: blocks.Block, layout: Layout, end: int, done: float) -> R
     elif last in places and not block.data.endswith((b"\n", b"\r")):
         _check_last_value(lines, layout)
     by_place: dict[int | None, Column] = dict(zip(places, lines.columns, strict=False))
-    texts = functools.cache(block.data.splitlines)
+    texts, inner = functools.cache(block.data.splitlines), set(lines.inner.tolist())
+
+    def text_of(line: int) -> str:
+        end = next(later for later in count(line + 1) if later not in inner)
+        return b"\n".join(texts()[line:end]).decode(errors="backslashreplace")
+
     return RawBlock(
         _in_place(by_place, layout, len(lines.row_lines)),
         lines.row_lines,
         lines.faults,
         lines.total,
-        lambda line: texts()[line].decode(errors="backslashreplace"),
-        lambda line: f"{path}, line {blocks.line_at(path, block.offset) + line}",
-        end,
-        done,
+        text_of,
+        functools.partial(_line, path, block.offset),
+        inner_lines=len(inner),
     )
 
 
@@ -152,20 +187,17 @@ def _check_last_value(lines: Lines, layout: Layout) -> None:
             )
 
 
-def _read_parquet(piece: Piece, block_bytes: int, start: int | None) -> Iterator[RawBlock]:
+def _read_columnar(piece: Piece, block_bytes: int, start: int | None) -> Iterator[RawBlock]:
     layout, path, end = piece.layout, piece.layout.path, piece.end or 0
     start = piece.start if start is None else start
     borders = [0, *accumulate(layout.group_rows)]
     groups = [i for i, (a, b) in enumerate(pairwise(borders)) if b > max(a, start) and a < end]
-    places = sorted(
-        {place for place in layout.places if place is not None and place < layout.width}
-    )
-    with reading(path), pq.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-        names = [*map(file.schema_arrow.names.__getitem__, places)]
+    places = _stored_places(layout)
+    with open_columnar(path) as file:
+        names = [*map(file.schema.names.__getitem__, places)]
         for group in groups:
             position = borders[group]
-            rows = max(1, block_bytes // _decoded_row_bytes(file, group, names))
-            for batch in file.iter_batches(rows, [group], names, use_threads=False):
+            for batch in file.batches(group, names, block_bytes):
                 first, position = max(position, start), position + len(batch)
                 if position > first:
                     batch = batch.slice(len(batch) - (position - first))
@@ -178,16 +210,16 @@ def _read_parquet(piece: Piece, block_bytes: int, start: int | None) -> Iterator
                     yield dataclasses.replace(block, end=position, done=done)
 
 
-def _decoded_row_bytes(file: pq.ParquetFile, group: int, names: list[str]) -> int:
-    """Dictionaries and runs make the stored size no guide, so the first rows are decoded too."""
-    metadata = file.metadata.row_group(group)
-    values = sum(metadata.column(i).num_values for i in range(metadata.num_columns))
-    by_metadata = (metadata.total_byte_size + 8 * values) // metadata.num_rows
-    first = next(file.iter_batches(_SAMPLED_ROWS, [group], names, use_threads=False))
-    decoded = (
-        c.dictionary_decode() if pa.types.is_dictionary(c.type) else c for c in first.columns
-    )
-    return max(by_metadata, sum(column.nbytes for column in decoded) // len(first)) + 1
+def _stored_places(layout: Layout) -> list[int]:
+    return sorted({place for place in layout.places if place is not None and place < layout.width})
+
+
+def _plain(columns: list[pa.Array | None]) -> list[Column | None]:
+    return [None if column is None else plain(column) for column in columns]
+
+
+def _line(path: Path, offset: int, line: int) -> str:
+    return f"{path}, line {blocks.line_at(path, offset) + line}"
 
 
 def _row(path: Path, first: int, row: int) -> str:

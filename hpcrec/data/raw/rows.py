@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.columns import BlockReader, RawLists
+from hpcrec.data.raw.columns import BlockReader, ClassFault, RawLists
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.outcomes import OutcomeReader, Outcomes
 from hpcrec.data.raw.pieces import RawBlock
@@ -39,6 +39,12 @@ class RowReader:
         self._names = [fields.label if fields.more_labels else "the label", *fields.all_columns[1:]]
         for i, place in enumerate((places or ())[: len(self._names)]):
             self._names[i] += "" if place is None else f" (column {place + 1})"
+        read_as = [*fields.all_columns]  # A history holds its candidate's values.
+        for i, table in enumerate(
+            fields.history_tables, len(fields.columns) - len(fields.histories)
+        ):
+            read_as[i] = fields.tables[table]
+        self._kinds = fields.kinds_of(read_as)
         self._outcomes = OutcomeReader(fields, self._reader_of)
 
     def read(self, block: RawBlock) -> RawRows:
@@ -57,6 +63,8 @@ class RowReader:
             outcomes, dense = outcomes and outcomes.take(good), dense[:, good]
             categorical = [cells.take(good) for cells in categorical]
             bags, histories = ([one.take(good) for one in lists] for lists in (bags, histories))
+            if outcomes and len(reader.faults) > 1 and len(np.unique(outcomes.labels[0])) < 2:
+                reader.faults = {line: ClassFault(text) for line, text in reader.faults.items()}
         return RawRows(outcomes, dense, categorical, bags, histories, reader.faults)
 
     def _reader_of(self, block: RawBlock) -> BlockReader:
@@ -64,12 +72,16 @@ class RowReader:
             block,
             self._names,
             self._spelling,
+            kinds=self._kinds,
             lower_case=self._fields.is_public or self._fields.ignore_case,
             hexadecimal=self._fields.source == "criteo",
         )
 
 
-def refuse_faults(block: RawBlock, faults: dict[int, str], advice: str = "") -> None:
+def refuse_faults(block: RawBlock, faults: dict[int, str], skip_advice: str = "") -> None:
+    """Skipping is not advised where it would drop most rows, or a whole kind of them."""
     if faults:
-        line = min(faults)
+        line, rows = min(faults), len(np.union1d(block.row_lines, list(faults)))
+        is_class = any(isinstance(fault, ClassFault) for fault in faults.values())
+        advice = "" if is_class or 2 * len(faults) > rows else skip_advice
         raise InputError(f"{block.where(line)}: {faults[line]}{advice}")

@@ -17,13 +17,14 @@ from hpcrec.data.raw.text.layout import Finder
 from hpcrec.data.raw.text.sequences import SequenceFinder
 from hpcrec.data.raw.text.times import NO_TIME, parse_times, stored_times, why_no_time
 from hpcrec.data.raw.yoochoose import YoochooseFinder
-from hpcrec.data.sessions.features import Clicks
+from hpcrec.data.sessions.features import DAY, Clicks
 from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
 
 _SESSION, _TIME, _ITEM = range(3)
+_FEW = 0.01  # More unread times than this are a spelling, and no damage.
 _MISSING = (
     ", which means missing, and every click needs one. Mend or remove the row, or say in "
     "--missing-values what means missing."
@@ -48,14 +49,22 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
                 "day folders of encoded lists go to `hpcrec train --dataset-dir` as they are."
             )
     spelling = Spelling(fields.missing_values, fields.decimal_comma)
-    reader = BlockReader(dataclasses.replace(block, columns=[*columns]), names, spelling)
+    reader = BlockReader(
+        dataclasses.replace(block, columns=[*columns]),
+        names,
+        spelling,
+        kinds=fields.kinds_of(names),
+    )
     first_dense = _ITEM + 1 + len(fields.categorical)
     sessions, *values = map(reader.values, (_SESSION, *range(_ITEM, first_dense)))
     for index, cells in ((_SESSION, sessions), (_ITEM, values[0])):
         reader.refuse(index, np.flatnonzero(cells.starts == cells.ends), _MISSING)
     times = _times(block, columns[_TIME], fields) if fields.time else np.zeros(rows, np.int64)
     why = partial(why_no_time, time_format=fields.time_format, unit=fields.time_unit)
-    reader.refuse(_TIME, np.flatnonzero(times == NO_TIME), why)
+    unread = np.flatnonzero(times == NO_TIME)
+    reader.refuse(_TIME, unread, why, is_class=len(unread) > _FEW * rows + 1)
+    if fields.time_offset:
+        times = times + _offsets(reader, len(names) - 1, columns[len(names) - 1])
     dense = np.empty((len(fields.dense), rows))
     for index, numbers in enumerate(dense, first_dense):
         numbers[:] = reader.numbers(index)
@@ -76,8 +85,6 @@ def session_keys(sessions: pa.Array, seed: int) -> Array:
 
 def _times(block: RawBlock, column: Column, fields: SessionFields) -> Array:
     if not isinstance(column, Cells):
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
         kind = column.type
         if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
             return stored_times(column)
@@ -96,7 +103,26 @@ def _times(block: RawBlock, column: Column, fields: SessionFields) -> Array:
                 f"{block.where(0)}: {fields.time} holds {kind} that is not text. Store it as a "
                 "timestamp, as text or as 64-bit epoch numbers."
             ) from error
-    return parse_times(column, fields.time_format, fields.time_unit)
+    return parse_times(column, fields.time_format, fields.time_unit, fields.day_first)
+
+
+def _offsets(reader: BlockReader, index: int, column: Column) -> Array:
+    """In nanoseconds. A number, whose unit is unknown, counts microseconds, so it only orders."""
+    if not isinstance(column, Cells) and pa.types.is_duration(column.type):
+        offsets = column.to_numpy(zero_copy_only=False) / np.timedelta64(1, "ns")
+    else:
+        cells = reader.values(index)
+        offsets = 1000 * Spelling((), decimal_comma=False).numbers(cells)
+        clocks = np.flatnonzero(np.isinf(offsets))
+        dated = pa.array([f"1970-01-01 {cells.text(row)}" for row in clocks.tolist()], pa.string())
+        offsets[clocks] = parse_times(Cells.of(dated), None, None)
+    good = (offsets >= 0) & (offsets < DAY)
+    problem = (
+        ", not a time of day or a number from 0 to 86,400,000,000 that orders the clicks. If it is "
+        "a whole time, give it alone in --time."
+    )
+    reader.refuse(index, np.flatnonzero(~good), problem)
+    return np.where(good, offsets, 0).round().astype(np.int64)
 
 
 @kernel

@@ -46,9 +46,9 @@ class _ByPosition:
 
 
 def read_vectors(
-    path: Path, width: int, fields: Fields | SessionFields | None
+    path: Path, width: int, fields: Fields | SessionFields | None, column: str | None = None
 ) -> Iterator[tuple[Cells, Array]]:
-    """Values are spelled as those of a log with these `fields`."""
+    """Values are spelled as in this `column` of a log with these `fields`."""
     if (layout := find_layout(path, _ByPosition(width))) is None:
         raise InputError(f"{path} has no rows. Check that it was copied whole.")
     names = ["the value", *(f"number {i}" for i in range(1, len(layout.places)))]
@@ -57,10 +57,11 @@ def read_vectors(
         isinstance(fields, Fields) and fields.is_public
     )
     hexadecimal = fields is not None and fields.source == "criteo"
+    kinds = fields.kinds_of([column or ""]) if fields else None
     for piece in cut_into_pieces(layout, 1 << 62):
         for block in read_piece(piece, _BLOCK_BYTES):
             reader = BlockReader(
-                block, names, spelling, lower_case=lower_case, hexadecimal=hexadecimal
+                block, names, spelling, kinds=kinds, lower_case=lower_case, hexadecimal=hexadecimal
             )
             values, lists = reader.values(0), block.columns[1]
             if isinstance(lists, pa.Array) and is_list(lists.type):
@@ -74,6 +75,7 @@ def read_vectors(
                 rows = np.stack([reader.numbers(i) for i in range(1, len(names))], 1)
             refuse_faults(block, reader.faults)
             rows = rows.astype(np.float32).reshape(-1, width)
-            reader.refuse(0, np.flatnonzero(~np.isfinite(rows).all(1)), ", whose vector has gaps.")
-            refuse_faults(block, reader.faults, " Fill them, or remove the row.")
+            problem = ", whose vector has gaps. Fill them, or remove the row."
+            reader.refuse(0, np.flatnonzero(~np.isfinite(rows).all(1)), problem)
+            refuse_faults(block, reader.faults)
             yield values, rows

@@ -71,8 +71,12 @@ def open_days(
     span: int,
     world: World,
     least_sizes: Sequence[int] = (),
+    earlier_days: Sequence[int] = (),
 ) -> Days:
-    """Collective. Tables fit the ids of all days, so that --days does not change the model."""
+    """Collective. Tables fit the ids of all days, so that --days does not change the model.
+
+    `earlier_days` are those of the run that is resumed or scored, which stay.
+    """
     manifest = world.from_root(lambda: read_session_manifest(folder))
     by_day = manifest is None or manifest.split == BY_DAY
     folders: dict[int | None, Path] = {None: folder}
@@ -105,14 +109,24 @@ def open_days(
     for day, after in pairs:
         paths = folders[day] / TRAIN, folders[after] / VALID, folders[after] / TEST
         stages.append(Stage(day, after, dict(zip(SPLITS, map(source, paths), strict=True))))
+    doubts = []
+    scored = [i for i, stage in enumerate(stages, 1) if stage.splits["validation"].rows]
+    is_fixed = config.days is not None or [day for day, _ in pairs] == [*earlier_days]
+    if scored and scored[-1] < len(stages) and not is_fixed:
+        stages = stages[: scored[-1]]
+        doubts.append(
+            f"no day after {stages[-1].next_day} has validation sessions, so the run ends with "
+            "scoring that day. To train on it too, give --days."
+        )
     training = [file for stage in stages for file in stage.splits["train"].paths]
     identify = partial(digests, None, training, world)
     if manifest is None:
-        return Days(records, 1, stages, lambda: None, identify, [*doubts_about(columns, bounds)])
+        doubts += doubts_about(columns, bounds)
+        return Days(records, 1, stages, lambda: None, identify, doubts)
     table = list(manifest.table_sizes).index(columns.categorical[0])
     vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
     encoding = {"encoding": encodings(manifest)[-1]}
-    days = Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, [])
+    days = Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, doubts)
     return _with_vocabularies(days, manifest, folder)
 
 

@@ -103,7 +103,8 @@ def _read(
     fields: SessionFields,
 ) -> pa.Table:
     spelling = Spelling(fields.missing_values, fields.decimal_comma)
-    reader = BlockReader(block, names, spelling, lower_case=fields.ignore_case)
+    kinds = fields.kinds_of([fields.item, *names[1:]])
+    reader = BlockReader(block, names, spelling, kinds=kinds, lower_case=fields.ignore_case)
     cells = [reader.values(place) for place in (0, *categorical)]
     missing = np.flatnonzero(cells[0].starts == cells[0].ends)
     reader.refuse(0, missing, ", which means missing. Mend or remove the row.")

@@ -13,6 +13,7 @@ from hpcrec.data.clicks.manifest import (
     vocabulary_path,
 )
 from hpcrec.data.raw.config import Repeats
+from hpcrec.data.raw.rules import ReadingRules
 from hpcrec.data.sessions.folders import MANIFEST
 from hpcrec.storage.versioned import Format
 
@@ -26,7 +27,7 @@ _FORMAT = Format("hpcrec-sessions", 2, PREPARE_AGAIN)
 
 
 @dataclass(frozen=True)
-class SessionFields:
+class SessionFields(ReadingRules):
     """Which columns of a raw log make sessions, and how their cells are read."""
 
     source: str
@@ -46,11 +47,17 @@ class SessionFields:
     # The columns of --item-features.
     item_categorical: tuple[str, ...] = ()
     item_dense: tuple[str, ...] = ()
+    time_offset: str | None = None  # A column that orders the clicks of one time.
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.session, self.item)
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The log's. If it has no times, the session stands in their place."""
-        return (self.session, self.time or self.session, self.item, *self.categorical, *self.dense)
+        sides = (*self.categorical, *self.dense, *filter(None, [self.time_offset]))
+        return (self.session, self.time or self.session, self.item, *sides)
 
     @property
     def tables(self) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID, VOCABULARY, DenseFeature
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.text.cells import Cells, Spelling
+from hpcrec.data.raw.text.values import spell
 from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.onnx.graph import Dimensions, Graph, Value
@@ -27,6 +28,7 @@ _TYPES = {"text": str, "ids": np.int64, "numbers": np.float32, "milliseconds": n
 _VOCABULARY_BYTES = 1 << 30  # Of all together. A graph cannot keep text in external data.
 _BYTES_BESIDE_A_VALUE = 12
 _LONGEST_IN_ALL_CASES = 8
+_BOOLEANS = ("true", "True", "TRUE", "t", "T", "1", "false", "False", "FALSE", "f", "F", "0")
 _OUTSIDE_ANY_TABLE = 1 << 62
 
 
@@ -144,6 +146,11 @@ class RawInputs:
         for own, values in column.vocabulary():
             keys += values.to_pylist()
             ids += own.tolist()
+        if self._fields and (kinds := self._fields.kinds_of([column.name])):
+            for word in _BOOLEANS:  # The vocabulary has one spelling of each.
+                if word not in keys and (spelled := spell(word, kinds[0])) in keys:
+                    keys.append(word)
+                    ids.append(ids[keys.index(spelled or "")])
         return self._graph.mapped(
             text, keys_strings=keys, values_int64s=ids, default_int64=UNKNOWN_ID
         )

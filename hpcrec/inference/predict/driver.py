@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from hpcrec.comm.world import World
+from hpcrec.data.folders import warn
 from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference.config import PredictConfig, SpellingConfig
@@ -60,11 +61,13 @@ def predict(
             if time.monotonic() > said + _SECONDS_BETWEEN_LINES:
                 logger.info(f"{tally.rows:,} rows so far.")
                 said = time.monotonic()
-        world.from_root(lambda: _refuse_only_faults(tally))
+        world.from_root(lambda: _refuse_mostly_faults(tally))
     seconds = time.monotonic() - started
     logger.info(f"Wrote {out} from {tally.rows:,} rows, at {tally.rows / seconds:,.0f} rows/s.")
     for note in _notes(tally, source.header_lines):
         logger.info(note)
+    for text in tally.unseen.warnings() if world.is_root else ():
+        warn(text)
 
 
 def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> tuple[list[Path], Path]:
@@ -80,9 +83,10 @@ def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> tuple[list[
     return [path for one in given for path in list_inputs([one], allow_missing_days=True)], out
 
 
-def _refuse_only_faults(tally: UnseenCounts) -> None:
-    if tally.skipped and not tally.rows:
-        raise InputError(f"every row is faulty. In the first, {tally.first_fault}")
+def _refuse_mostly_faults(tally: UnseenCounts) -> None:
+    if tally.skipped > tally.rows:
+        which = "most rows are" if tally.rows else "every row is"
+        raise InputError(f"{which} faulty. In the first, {tally.first_fault}")
 
 
 def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, None]:
@@ -103,10 +107,11 @@ def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, 
 
 
 def _notes(tally: UnseenCounts, header_lines: int) -> Iterator[str]:
-    unseen = [f"{name} {count:,}" for name, count in tally.unseen.most_common() if count]
+    counts = tally.unseen.counts()
+    unseen = [f"{name} {count:,}" for name, count in counts.most_common() if count]
     if tally.unseen:
         by_column = f" By column: {', '.join(unseen)}." if unseen else ""
-        yield f"{tally.unseen.total():,} values were unseen or rare in training.{by_column}"
+        yield f"{counts.total():,} values were unseen or rare in training.{by_column}"
     if tally.skipped:
         yield f"Skipped {tally.skipped:,} faulty rows. In the first, {tally.first_fault}"
     if (blank := tally.blank_lines - header_lines) > 0:

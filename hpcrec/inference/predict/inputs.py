@@ -1,6 +1,7 @@
 """The input of `predict` as units of work, which are the same on any number of ranks."""
 
 import dataclasses
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +12,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from hpcrec.comm.world import World
+from hpcrec.data.raw.arrow_types import plain, plain_type
+from hpcrec.data.raw.columnar import open_columnar
 from hpcrec.data.raw.own_tables import matching
 from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
-from hpcrec.data.raw.text.blocks import is_compressed
+from hpcrec.data.raw.rules import ReadingRules
+from hpcrec.data.raw.text import json_lines
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.layout import Finder, Layout, Line, find_layouts
 from hpcrec.errors import InputError
@@ -30,6 +33,7 @@ class ColumnRequest(Protocol):
     """The columns that a model needs, and those to copy to the output."""
 
     finder: Finder
+    rules: ReadingRules
     keep: tuple[str, ...]
     keep_if_there: tuple[str, ...]
 
@@ -59,7 +63,7 @@ def of_files(
     paths: list[Path], given: Sequence[Path], wanted: ColumnRequest, world: World
 ) -> InputSource:
     """Collective. A kept column has its own type if all files agree on one, and else is text."""
-    found = find_layouts(paths, wanted.finder, given, world)
+    found = find_layouts(paths, wanted.finder, given, world, wanted.rules)
     there = (n for n in wanted.keep_if_there if all(matching(n, one.names) for one in found))
     keep = [*there, *wanted.keep]
     layouts, types = zip(*world.share(partial(_with_kept, keep=keep), found), strict=True)
@@ -67,7 +71,7 @@ def of_files(
     return InputSource(
         partial(_units, layouts),
         pa.schema(zip(keep, kinds, strict=True)),
-        sum(bool(layout.separator and layout.header) for layout in layouts),
+        sum(bool(one.header) for one in layouts if one.separator not in ("", json_lines.SEPARATOR)),
         sum(map(text_bytes, layouts)),
     )
 
@@ -97,7 +101,7 @@ def of_table(
 
     def blocks(start: int) -> list[RawBlock]:
         part = table.slice(start, TABLE_ROWS)
-        columns = [None if p is None else part[p].combine_chunks() for p in (*places, *kept)]
+        columns = [None if p is None else _joined(part[p]) for p in (*places, *kept)]
         first = rows_before + start + 1
         block = RawBlock.of(columns, len(part), lambda row: f"{path}, row {first + row}")
         return [dataclasses.replace(block, end=start + len(part))]
@@ -113,7 +117,10 @@ def of_table(
 def _with_kept(layout: Layout, keep: Sequence[str]) -> tuple[Layout, list[pa.DataType]]:
     path = layout.path
     kept = [_place(name, layout.names, path) for name in keep]
-    stored = [] if layout.separator or not kept else pq.read_schema(path).types
+    stored = []
+    if kept and not layout.separator:
+        with open_columnar(path) as file:
+            stored = file.schema.types
     types = [_plain(stored[place]) if place < len(stored) else pa.string() for place in kept]
     return dataclasses.replace(layout, places=(*layout.places, *kept)), types
 
@@ -131,7 +138,7 @@ def _units(layouts: Iterable[Layout]) -> Iterator[Unit]:
     """Plain text is read only by whoever scores it. Every rank reads through other files."""
     for layout in layouts:
         places, size = None if layout.header else layout.places, layout.path.stat().st_size
-        if layout.separator and not is_compressed(layout.path):
+        if layout.is_plain_text:
             for start in range(layout.start, size, _BLOCK_BYTES):
                 piece = Piece(layout, start, min(start + _BLOCK_BYTES, size), _BLOCK_BYTES)
                 yield Unit(partial(read_piece, piece, 2 * _BLOCK_BYTES), layout.path, places)
@@ -141,8 +148,12 @@ def _units(layouts: Iterable[Layout]) -> Iterator[Unit]:
                     yield Unit([block].copy, layout.path, places)
 
 
+def _joined(column: pa.ChunkedArray) -> pa.Array:
+    return pa.concat_arrays([plain(chunk) for chunk in column.chunks])
+
+
 def _plain(kind: pa.DataType) -> pa.DataType:
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    kind = plain_type(kind)
     return pa.string() if pa.types.is_large_string(kind) else kind
 
 
@@ -150,6 +161,9 @@ def _as(kind: pa.DataType, column: Any, block: RawBlock) -> pa.Array:
     if isinstance(column, Cells):
         text = column.to_arrow()
         column = pc.if_else(column.starts < column.ends, text, pa.scalar(None, text.type))
+    elif kind == pa.string() and pa.types.is_list(column.type):
+        texts = (one if one is None else json.dumps(one, default=str) for one in column.to_pylist())
+        return pa.array(texts, kind)
     try:
         return column.cast(kind)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

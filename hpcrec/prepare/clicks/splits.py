@@ -91,8 +91,7 @@ def halved_at_random(
         if start < validation:
             return encode(start, end)
         first = start - (test if start >= test else validation)
-        picks = _coins(first, end - start, seed) ^ (start >= test)
-        picks += 2 * np.arange(end - start)
+        picks = 2 * np.arange(end - start) + (_coins(first, end - start, seed) ^ int(start >= test))
         begin = validation + 2 * first
         pairs = encode(begin, min(begin + 2 * (end - start), rows))
         return pairs.take(

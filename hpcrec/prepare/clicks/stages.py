@@ -17,7 +17,7 @@ from hpcrec.data.clicks.manifest import (
     vocabulary_path,
 )
 from hpcrec.data.raw.dense import choose_steps
-from hpcrec.data.raw.fields import Fields, choose_fields
+from hpcrec.data.raw.fields import Fields, choose_fields, extended_fields
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.errors import InputError
 from hpcrec.options import flag
@@ -28,7 +28,7 @@ from hpcrec.prepare.clicks.parts import write_splits
 from hpcrec.prepare.clicks.splits import halved_at_random, held_out_files, split_borders
 from hpcrec.prepare.moments import Moments
 from hpcrec.prepare.pack import Pack, read_json
-from hpcrec.prepare.parsing import Chunk
+from hpcrec.prepare.parsing import Chunk, refuse_skipping
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.summary import describe
 from hpcrec.prepare.vocabulary.runs import Run
@@ -56,7 +56,7 @@ class ClickStages(Stages[Manifest]):
         self.encoding = encoding = _choose_encoding(request, paths, earlier)
         self.given_splits = request.given_splits
         self.held_out = held_out_files(paths, self.given_splits, request.config)
-        self.settings = dataclasses.asdict(encoding)
+        self.rules, self.settings = encoding.fields, dataclasses.asdict(encoding)
         self.parser_settings = self.settings["fields"], encoding.dense_steps, encoding.hash_buckets
 
     @staticmethod
@@ -84,6 +84,8 @@ class ClickStages(Stages[Manifest]):
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> Manifest | None:
         encoding, config, fields = self.encoding, self.config, self.encoding.fields
         borders = split_borders(chunks, self.given_splits, self.held_out, fields.source, config)
+        if skipped_rows > 1 and sum(c.notes["clicks"] for c in chunks) in (0, borders[-1]):
+            refuse_skipping(chunks, f"{skipped_rows:,} rows, and leave only rows of one label")
         columns = outcome_columns(chunks, fields)
         if self.earlier is None:  # A new day may have no positives.
             refuse_unseen_positives(chunks, fields)
@@ -100,9 +102,10 @@ class ClickStages(Stages[Manifest]):
             (self.folder / split).mkdir(exist_ok=True)
         encoder = Encoder(chunks, dense, categorical, vocabularies, columns)
         seed = config.seed if config.shuffle else None
-        read, is_halved = encoder.encode, config.validation_from == "test"
-        if is_halved:
-            read = halved_at_random(read, borders, config.seed)
+        is_halved = config.validation_from == "test"
+        read = (
+            halved_at_random(encoder.encode, borders, config.seed) if is_halved else encoder.encode
+        )
         splits = write_splits(encoder, read, borders, seed, self.folder, _WRITING, work)
         counts = {}
         if is_halved or fields.more_labels:
@@ -199,8 +202,9 @@ def _choose_encoding(
         flag("dense_transform"): config.dense_transform is not None
         and choose_steps(config.dense_transform, fields.is_public) != earlier.dense_transform,
     }
-    if not any(differs.values()) and columns != type(columns)():
-        differs["the columns' flags"] = choose_fields(earlier.source, columns, paths) != fields
+    if not any(differs.values()):
+        extended = extended_fields(fields, columns, paths)
+        differs["the columns' flags"], fields = extended is None, extended or fields
     for what in filter(differs.get, differs):
         raise InputError(
             f"--extend keeps what {config.extend} was prepared with (`prepare {earlier.source}`), "

@@ -16,9 +16,13 @@ from hpcrec.data.raw.config import (
     SessionLogConfig,
 )
 from hpcrec.data.raw.dense import choose_steps
+from hpcrec.data.raw.first_rows import FirstRows
 from hpcrec.data.raw.own_tables import NameFinder, matching
+from hpcrec.data.raw.rules import DIALECT_FLAGS, LATEST_RULES, given_dialect
+from hpcrec.data.raw.session_rows import finder_of
 from hpcrec.data.raw.text import sequences
-from hpcrec.data.raw.text.layout import find_layout
+from hpcrec.data.raw.text.cells import Spelling
+from hpcrec.data.raw.text.layout import Layout, find_layout
 from hpcrec.data.sessions.item_features import ItemFeatures, read_item_features
 from hpcrec.data.sessions.manifest import AGE, ITEM, WEEKDAY, SessionFields
 from hpcrec.errors import InputError
@@ -30,7 +34,7 @@ _FOR_THE_STAGES = (
 )  # fmt: skip
 _ROLES, _SIDES = ("session", "item", "time"), ("categorical", "dense", "dense_transform")
 _NOT_FOR = {"yoochoose": _ROLES, "sequences": (*_ROLES, "time_format", "time_unit", "split_at")}
-_FLAG_OF_FIELD = {"max_length": "max_session_length"}
+_FLAG_OF_FIELD = {"max_length": "max_session_length"} | DIALECT_FLAGS
 
 
 def choose_fields(
@@ -50,10 +54,11 @@ def choose_fields(
             owner = "click logs" if for_clicks else "`prepare sessions`"
             raise InputError(f"{flag(name)} is for {owner}, not {source}. Leave it out.")
     own = {name: given[key] for name, key in keys.items() if key in given}
+    own = {name: value for name, value in own.items() if name not in DIALECT_FLAGS}
     if "dense_transform" in own:
         own["dense_transform"] = tuple(choose_steps(own["dense_transform"], public=False))
     base, features = earlier or _defaults(source, by_day), None
-    fields = dataclasses.replace(base, **own)
+    fields = dataclasses.replace(base, **own, **given_dialect(configs[1]))
     if source == "sessions" and not (
         fields.session and fields.item and (fields.time or not by_day)
     ):
@@ -66,7 +71,7 @@ def choose_fields(
         if source != "sessions":
             fields = _without_sides(fields, base, own.keys(), given["item_features"])
     if source == "sessions" and (own or not earlier):
-        fields = _spelled_out(fields, paths)
+        fields = _spelled_out(_with_offset(fields, paths) if "time" in own else fields, paths)
     for name in {ITEM, WEEKDAY, AGE} & {*fields.tables[1:], *fields.numbers}:
         raise InputError(f"the dataset has a {name} of its own. Rename that side column.")
     for name, count in Counter([*fields.tables, *fields.numbers]).items():
@@ -79,7 +84,34 @@ def choose_fields(
                 f"{flag(keys[name] if name in own else 'item_features')}. Leave that out, or "
                 "prepare without --extend."
             )
-    return fields, features
+    return _with_first_rows(fields, paths, is_new=earlier is None), features
+
+
+def _with_first_rows(fields: SessionFields, paths: list[Path], is_new: bool) -> SessionFields:
+    """What decides an id stays as an earlier dataset has it."""
+    spelling = Spelling(fields.missing_values, fields.decimal_comma)
+    first = FirstRows(paths, finder_of(fields), fields.columns, fields, spelling)
+    if is_new:
+        kinds: Any = first.kinds([0, *range(2, 3 + len(fields.categorical))])
+        fields = dataclasses.replace(fields, **kinds)
+    day_first = first.day_first(1) if fields.time and not fields.time_format else None
+    return fields if day_first is None else dataclasses.replace(fields, day_first=day_first)
+
+
+def _with_offset(fields: SessionFields, paths: list[Path]) -> SessionFields:
+    """--time may name two columns, unless one has that very name."""
+    time, comma, offset = map(str.strip, fields.time.partition(","))
+    finder = NameFinder((fields.session, fields.item), patterns=True)
+    if not comma or matching(fields.time, _first_layout(finder, fields, paths).names):
+        return fields
+    return dataclasses.replace(fields, time=time, time_offset=offset)
+
+
+def _first_layout(finder: NameFinder, fields: SessionFields, paths: list[Path]) -> Layout:
+    layout = next(filter(None, (find_layout(path, finder, fields) for path in paths)), None)
+    if layout is None:
+        raise InputError(f"{paths[0]} has no rows.")
+    return layout
 
 
 def _without_sides(
@@ -104,18 +136,14 @@ def _defaults(source: str, by_day: bool) -> SessionFields:
     return SessionFields(
         source, session, time, item, tuple(sides), (), steps, longest,
         time_format=None, time_unit=None, decimal_comma=False, missing_values=MISSING_VALUES,
-        repeats="drop-consecutive" if by_day else "keep",
+        repeats="drop-consecutive" if by_day else "keep", rules=LATEST_RULES,
     )  # fmt: skip
 
 
 def _spelled_out(fields: SessionFields, paths: list[Path]) -> SessionFields:
     """A pattern takes no column that is the session, the time or the item."""
     roles = [name for name in (fields.session, fields.time, fields.item) if name]
-    finder = NameFinder(fields.columns, patterns=True)
-    layout = next(filter(None, (find_layout(path, finder) for path in paths)), None)
-    if layout is None:
-        raise InputError(f"{paths[0]} has no rows.")
-    header = layout.names
+    header = _first_layout(NameFinder(fields.columns, patterns=True), fields, paths).names
     taken = {place for name in roles for place in matching(name, header)}
 
     def columns(name: str) -> list[str]:

@@ -39,6 +39,7 @@ class Group:
     first_day: int | None  # Of any click.
     short_sessions: int
     clicks: int  # That stay.
+    ties: int = 0  # Clicks at the same time as the one before them in their session.
 
     def beside(self, stage: str) -> Path:
         return self.path.with_suffix(f".{stage}")
@@ -115,7 +116,9 @@ def _write(
         pack.add_strings("values", values)
         pack.add("codes", narrowed(codes, len(values)))
         sizes.append((len(values), values.nbytes))
+    owners = np.repeat(order, lengths[order])
     notes = {
+        "ties": int(((np.diff(clicks.times[rows]) == 0) & (np.diff(owners) == 0)).sum()),
         "days": np.transpose(np.unique(started[order] // DAY, return_counts=True)).tolist(),
         "values": sizes,
         "first_day": int(started.min() // DAY) if len(started) else None,

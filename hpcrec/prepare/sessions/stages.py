@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature
+from hpcrec.data.folders import warn
 from hpcrec.data.raw.session_rows import finder_of
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.data.sessions.features import Clicks
@@ -34,6 +35,7 @@ from hpcrec.prepare.sessions.groups import Gather, Group, by_key_range, group_se
 from hpcrec.prepare.sessions.k_core import k_core
 from hpcrec.prepare.sessions.splits import DEFAULT_SHARES, SessionRange, session_count, split_days
 from hpcrec.prepare.sessions.summary import describe
+from hpcrec.prepare.sessions.time_warnings import time_warnings
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
@@ -72,7 +74,7 @@ class SessionStages(Stages[SessionManifest]):
         self.fields, self._features = choose_fields(source, configs, paths, kept, self.IS_BY_DAY)
         if self._features is None and self.config.extend:
             self._features = ItemFeatures.stored(self.config.extend, self.fields)
-        reading = dataclasses.asdict(self.fields)
+        self.rules, reading = self.fields, dataclasses.asdict(self.fields)
         features = log.item_features and stamp_of(log.item_features)
         self.settings = reading, self.IS_BY_DAY, log.split_at, log.min_events, features
         self.parser_settings = reading, self.config.seed
@@ -144,6 +146,8 @@ class SessionStages(Stages[SessionManifest]):
             ranges = [partial(_described, gather, features) for gather in ranges]
         seed = self.config.seed
         groups = group_sessions(ranges, self.fields, seed, self.IS_BY_DAY, _ORDERING, work)
+        for text in time_warnings(groups, self.fields) if work.world.is_root else ():
+            warn(text)
         if features and not any(work.world.share(partial(_knows_any, features), groups)):
             raise InputError(
                 f"{self.log.item_features or self.config.extend} describes none of the log's "

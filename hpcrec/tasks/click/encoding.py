@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
-from hpcrec.data.clicks.manifest import UNKNOWN_ID, DenseFeature
+from hpcrec.data.clicks.manifest import DenseFeature
 from hpcrec.data.config import MAX_BAG_SIZE
 from hpcrec.data.raw.columns import BlockReader
 from hpcrec.data.raw.config import MISSING_VALUES
@@ -20,8 +19,10 @@ from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
+from hpcrec.data.raw.rules import ReadingRules
 from hpcrec.data.raw.text.cells import Spelling
 from hpcrec.data.raw.text.layout import Finder
+from hpcrec.data.unseen_shares import Shares, UnseenValues
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import index_path
@@ -38,7 +39,7 @@ class Encoded:
     ids: list[Array]  # Of each feature. Bags lie end to end.
     borders: list[Array | None]  # Of each feature's bags, if it has any.
     faults: dict[int, str]
-    unseen: Counter[str]
+    unseen: UnseenValues
 
     def __len__(self) -> int:
         return self.dense.shape[1]
@@ -66,8 +67,10 @@ class RawEncoder:
     def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
         self.fields = restored(Fields, encoding["reading"])
         self.finder: Finder = HeaderCheck(self.fields.finder(needs_label=False), self.fields)
+        self.rules: ReadingRules = self.fields
         self.steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])
         self.scaling = [DenseFeature(**feature) for feature in encoding["dense"]]
+        self._usual: Shares = encoding.get("unseen_in_validation", {})
         self.indexes = [
             VocabularyIndex(index_path(folder, name), encoding["hash_buckets"])
             for name in schema.categorical
@@ -89,18 +92,23 @@ class RawEncoder:
         indexes = [*self.indexes, *(self.indexes[table] for table in fields.history_tables)]
         values = [*rows.categorical, *(bags.values for bags in lists)]
         ids = list(map(VocabularyIndex.ids_of, indexes, values))
-        unseen = (int(np.count_nonzero(own == UNKNOWN_ID)) for own in ids)
+        unseen, tables = UnseenValues(), [*range(len(self.indexes)), *fields.history_tables]
+        for i, name in enumerate((*fields.tables, *fields.histories)):
+            usual = self._usual.get(fields.tables[tables[i]])
+            unseen.note(name, values[i], ids[i], indexes[i], usual)
         return Encoded(
             standardize(scale(rows.dense, self.steps), self.scaling),
             ids,
             [*(None for _ in rows.categorical), *(_borders(b.sizes) for b in lists)],
             rows.faults,
-            Counter(dict(zip((*fields.tables, *fields.histories), unseen, strict=True))),
+            unseen,
         )
 
 
 class IdReader:
     """For rows that are encoded already."""
+
+    rules = ReadingRules()
 
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
@@ -137,7 +145,7 @@ class IdReader:
             [ids[good[owners]].astype(np.int64) for ids, owners, _ in found],
             [None if sizes is None else _borders(sizes[good]) for _, _, sizes in found],
             reader.faults,
-            Counter(),
+            UnseenValues(),
         )
 
 

@@ -15,6 +15,7 @@ from hpcrec.data.clicks.dataset import open_dataset
 from hpcrec.data.clicks.manifest import read_manifest, vocabulary_path
 from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.data.raw.fields import Fields
+from hpcrec.data.unseen_shares import usual_shares
 from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.inference.description import LOGIT_OFFSET, Description, read_description
@@ -109,6 +110,7 @@ def _with_data(weights: Weights, data: ExportData) -> Weights:
         "dense_transform": manifest.dense_transform,
         "dense": list(map(dataclasses.asdict, manifest.dense)),
         "hash_buckets": manifest.hash_buckets,
+        "unseen_in_validation": usual_shares(manifest),
     }
     return dataclasses.replace(
         weights,

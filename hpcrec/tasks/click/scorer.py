@@ -153,6 +153,7 @@ class ClickJob:
         self._encoder = scorer.encoder(config.encoded, spelling)
         self.encoded_schema = scorer.schema if isinstance(self._encoder, IdReader) else None
         self.finder, self.keep = self._encoder.finder, config.keep
+        self.rules = spelling.dialect_over(self._encoder.rules)
 
     def schema(self, source: InputSource) -> pa.Schema:
         return pa.schema([*source.kept, *self.columns])
@@ -170,5 +171,5 @@ class ClickJob:
             columns += spread(self._scorer.probabilities(rows))
             tables.append(pa.table(columns, schema=tables[0].schema))
             tally.add(UnseenCounts.of(block, len(rows), rows.faults))
-            tally.unseen.update(rows.unseen)
+            tally.unseen.add(rows.unseen)
         return Scored(pa.concat_tables(tables), tally)

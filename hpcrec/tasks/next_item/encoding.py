@@ -1,6 +1,5 @@
 """A log's clicks as a model's sessions, exactly as `prepare` would store them."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.clicks.manifest import UNKNOWN_ID
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.sessions.features import Clicks, featurize
 from hpcrec.data.sessions.item_features import ItemFeatures
 from hpcrec.data.sessions.manifest import BY_DAY, FIRST_SEEN, read_session_manifest
+from hpcrec.data.unseen_shares import UnseenValues, usual_shares
 from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.errors import InputError
 from hpcrec.inference.columns import IdColumn
@@ -48,10 +47,11 @@ class SessionEncoder:
         columns = [clicks.sessions, clicks.times, *clicks.values, *clicks.dense, *kept]
         return pa.table([order, *columns], [ORDER, *map(str, range(len(columns)))])
 
-    def sessions(self, table: pa.Table, unseen: Counter[str]) -> pa.Table:
+    def sessions(self, table: pa.Table, unseen: UnseenValues) -> pa.Table:
         """Of whole sessions' clicks, in order. Their last clicks' kept columns come last."""
         order, sessions, times, *others = (column.combine_chunks() for column in table.columns)
-        tables, read = 1 + len(self.fields.categorical), len(self.fields.columns) - 2
+        tables = 1 + len(self.fields.categorical)
+        read = tables + len(self.fields.dense)
         dense = np.array([column.to_numpy() for column in others[tables:read]], np.float32)
         clicks = Clicks(
             sessions, times.to_numpy(), others[:tables], dense.reshape(read - tables, len(table))
@@ -61,8 +61,9 @@ class SessionEncoder:
         indexes = list(self.indexes.values())
 
         def ids_of(number: int, values: pa.Array) -> Array:
-            ids = indexes[number].ids_of(Cells.of(values))
-            unseen[self.id_columns[number].name] += int(np.count_nonzero(ids == UNKNOWN_ID))
+            name, index = self.id_columns[number].name, indexes[number]
+            ids = index.ids_of(cells := Cells.of(values))
+            unseen.note(name, cells, ids, index, usual_shares(self.manifest).get(name))
             return ids
 
         lists, last = featurize(clicks, self.manifest, ids_of, self.first_seen.take)

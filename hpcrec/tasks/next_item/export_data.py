@@ -27,7 +27,9 @@ def of_run(config: TrainConfig, identity: RunFingerprint, run: Path) -> ExportDa
     if not (isinstance(folder, Path) and holds_sessions(folder)):
         raise InputError(f"{folder} holds no sessions. {OWN_DATASET}")
     span, sizes = identity["max_session_length"], identity["table_sizes"]
-    days = open_days(folder, config.dataset, config.days, span, World.alone(), sizes)
+    days = open_days(
+        folder, config.dataset, config.days, span, World.alone(), sizes, identity["days"]
+    )
     found: dict[str, Any] = {"side_columns": days.records.columns.names[1:], **days.digests()}
     refuse_other_data(identity, found, run, folder)
     return of_days(days, folder)

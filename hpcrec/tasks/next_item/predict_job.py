@@ -55,6 +55,7 @@ class SessionJob:
         self.keep = tuple(name for name in config.keep if name != SESSION_ID)
         self.keep_if_there: tuple[str, ...] = () if self._encoder else (SESSION_ID,)
         self.finder: Finder = NameFinder(tuple(self._columns.names))
+        self.rules = spelling.dialect_over(self._encoder.fields if self._encoder else None)
         if self._encoder is None:
             spelling.applied_to(None)
         else:

@@ -71,7 +71,9 @@ class SessionTrainingPlan:
         assert isinstance(folder, Path)
         self._config, self._world, self._epochs = config, world, config.run.epochs or 1
         span, least_sizes = config.sessions.max_session_length, earlier.get("table_sizes", ())
-        self._days = days = open_days(folder, config.dataset, config.days, span, world, least_sizes)
+        self._days = days = open_days(
+            folder, config.dataset, config.days, span, world, least_sizes, earlier.get("days", ())
+        )
         self._shape, sizes = shape_of(days, config.model.embedding_dim), days.records.table_sizes
         self.tables = engine_tables(self._shape, config.sessions)
         self.dense_table = 0 if config.sessions.softmax == "full" else None

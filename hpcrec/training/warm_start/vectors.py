@@ -74,7 +74,9 @@ def _columns(config: TrainConfig, plan: TrainingPlan) -> list[_Column]:
     if folder and (sessions := read_session_manifest(folder)):
         read = sessions.reading
         columns = {
-            name: _Column(read.columns[2 + i], sessions.vocabulary_path(folder, i), size, read)
+            name: _Column(
+                (read.item, *read.tables[1:])[i], sessions.vocabulary_path(folder, i), size, read
+            )
             for i, (name, size) in enumerate(sessions.table_sizes.items())
         }
         return [columns[name] for name in stored]
@@ -94,7 +96,7 @@ def _vectors(
             write_index(column.vocabulary, column.size, Path(folder, "index"))
             index = VocabularyIndex(Path(folder, "index"))  # The mapping outlives the file.
     taken, offered, used = np.zeros(size, np.bool_), 0, 0
-    for values, rows in read_vectors(path, width, column.fields):
+    for values, rows in read_vectors(path, width, column.fields, column.name):
         ids = _as_ids(values, size) if index is None else index.ids_of(values)
         known = np.flatnonzero(ids >= (0 if index is None else RESERVED_IDS))
         repeats = np.ones(len(known), np.bool_)

@@ -22,7 +22,7 @@ def each_cell(rows, change, columns=range(99)):
 
 def parse(path, source, needs_label=True, **columns):
     fields, parsed = choose_fields(source, ColumnsConfig(**columns), [path]), []
-    (layout,) = find_layouts([path], fields.finder(needs_label), [path], World.alone())
+    (layout,) = find_layouts([path], fields.finder(needs_label), [path], World.alone(), fields)
     reader = RowReader(fields, None if layout.header else layout.places)
     for piece in cut_into_pieces(layout, 2 * BLOCK_BYTES):
         for block in read_piece(piece, BLOCK_BYTES):

@@ -16,6 +16,7 @@ from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.data.raw.text.layout import NUMBER
 from hpcrec.data.raw.text.lines import split_lines
 from hpcrec.data.raw.text.lists import split_lists
+from hpcrec.data.raw.text.quoting import Dialect
 
 CELL = r' *"([^"]|"")*" *| *([^", ][^,]*)?'
 SPELLING = Spelling(MISSING_VALUES, decimal_comma=False)
@@ -30,7 +31,7 @@ def test_lines_split_as_the_csv_module_does():
     kinds = set()
     alphabet = ["a", "b", "é", "c" * 15, ",", ",", '"', " ", "\n", "\r\n", "\r"]
     for content in words(0, alphabet, 3000, 30):
-        lines = split_lines(content.encode(), ",", 3, (2, 0, 1))
+        lines = split_lines(content.encode(), Dialect(","), 3, (2, 0, 1))
         cells = zip(*(column.to_arrow().to_pylist() for column in lines.columns), strict=True)
         rows = dict(zip(lines.row_lines.tolist(), cells, strict=True))
         assert lines.total == len(content.splitlines())

@@ -2,21 +2,16 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-import pyarrow as pa
-
+from hpcrec.data.raw.text.unpacking import is_packed, opened, refuse_other_format, unpacked
 from hpcrec.errors import InputError
 
 MAX_LINE_BYTES = 1 << 20
-NOT_TEXT = (
-    "this is not UTF-8 text. Save the log as UTF-8, and unpack it or end its name in .gz, .bz2 "
-    "or .zst if it is compressed."
-)
+NOT_TEXT = "this is not UTF-8 text. Save the log as UTF-8."
 
-_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_BLANK = re.compile(r'[\s,;|"]*')  # Spreadsheets write empty rows as bare separators.
 _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
@@ -26,8 +21,33 @@ class Block(NamedTuple):
     stored: int  # How far into the file, as it is stored, reading has come.
 
 
-def is_compressed(path: Path) -> bool:
-    return path.suffix.lower() in _COMPRESSIONS
+class TextLine(NamedTuple):
+    number: int
+    offset: int
+    text: str
+
+
+def first_lines(path: Path, count: int, size: int) -> list[TextLine]:
+    """`count` lines that are not blank, or fewer once they are over `size` bytes."""
+    lines: list[TextLine] = []
+    refuse_other_format(path, next((data for data, _ in _chunks(path, 64, 0, None)), b""))
+    number = 0
+    for block in read_blocks(path, 1 << 16):
+        offset = block.offset
+        for data in block.data.splitlines(keepends=True):
+            number += 1
+            if len(data.rstrip(b"\r\n")) > MAX_LINE_BYTES:
+                raise too_long(path, number)
+            text = data.decode("utf-8-sig", "replace").rstrip("\r\n")
+            if not lines and ("\0" in text or text.startswith("\ufffd")):
+                raise InputError(f"{path}, line {number}: {NOT_TEXT}")
+            if not _BLANK.fullmatch(text):
+                lines.append(TextLine(number, offset, text))
+                size -= len(data)
+            offset += len(data)
+            if len(lines) == count or (size < 0 and len(lines) > count // 4):
+                return lines
+    return lines
 
 
 def read_blocks(path: Path, size: int, start: int = 0, end: int | None = None) -> Iterator[Block]:
@@ -50,7 +70,7 @@ def read_blocks(path: Path, size: int, start: int = 0, end: int | None = None) -
 
 def next_line_start(path: Path, offset: int) -> int:
     """The first at or after `offset`, in a plain file."""
-    with _opened(path) as file:
+    with opened(path) as file:
         file.seek(offset - 1)
         data = file.read(MAX_LINE_BYTES + 3)
     if found := _LINE_END.search(data):
@@ -78,26 +98,13 @@ def too_long(path: Path, line: int) -> InputError:
 
 
 def _chunks(path: Path, size: int, start: int, end: int | None) -> Iterator[tuple[bytes, int]]:
-    with _opened(path) as file:
-        stream, offset = file, start
-        if is_compressed(path):
-            stream, offset = pa.input_stream(file, _COMPRESSIONS[path.suffix.lower()]), 0
-        file.seek(offset)
-        while offset < start and (passed := stream.read(min(size, start - offset))):
-            offset += len(passed)
-        while chunk := stream.read(size if end is None else min(size, end - offset)):
-            offset += len(chunk)
-            yield chunk, file.tell()
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    try:
-        with path.open("rb") as file:
-            yield file
-    except PermissionError as error:
-        raise InputError(f"{path} may not be read. Check its permissions.") from error
-    except OSError as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not what its name says ({error}). Copy it again."
-        ) from error
+    with opened(path) as file:
+        offset = file.seek(0 if is_packed(path) else start)
+        for stream in unpacked(file, path):
+            while offset < start and (passed := stream.read(min(size, start - offset))):
+                offset += len(passed)
+            while chunk := stream.read(size if end is None else min(size, end - offset)):
+                offset += len(chunk)
+                yield chunk, file.tell()
+            if end is not None:
+                break

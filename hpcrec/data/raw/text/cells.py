@@ -68,7 +68,7 @@ class Spelling:
     """How a log writes missing values and numbers."""
 
     def __init__(self, missing: tuple[str, ...], decimal_comma: bool) -> None:
-        self._point = _COMMA if decimal_comma else _POINT
+        self.decimal_comma, self._point = decimal_comma, _COMMA if decimal_comma else _POINT
         # The kernel folds only A to Z, and compares 3.0 as 3.
         bare = [re.sub(r"^(-?\d+)\.0*$", r"\1", word) for word in missing]
         cases = (str, str.lower, str.upper, str.capitalize)

@@ -3,22 +3,29 @@
 Arrow's CSV reader cannot name a faulty line and go on at full speed, so this tokenizer is our own.
 """
 
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.text.blocks import NOT_TEXT
+from hpcrec.data.raw.rules import Quotes
+from hpcrec.data.raw.text.blocks import NOT_TEXT, read_blocks
 from hpcrec.data.raw.text.cells import Cells
-from hpcrec.data.raw.text.words import SPARE_BYTES
+from hpcrec.data.raw.text.quoting import NO_BREAKS, Dialect, find_breaks, padded
 from hpcrec.jit import kernel
 
-_LF, _CR, _SPACE, _QUOTE = b'\n\r "'
+_LF, _CR, _SPACE = b"\n\r "
+_TELLING_BYTES = 1 << 20
 _OPEN_QUOTE, _AFTER_QUOTE = -1, -2  # Any other fault is a wrong number of cells.
 _QUOTE_FAULTS = {
-    _OPEN_QUOTE: "a quote is not closed. Mend or remove the line. A row must stand on one line: "
-    "take line ends out of its cells, or save the table as Parquet.",
-    _AFTER_QUOTE: 'text follows a closing quote. Write a quote within a quoted cell as "".',
+    _OPEN_QUOTE: "a quote is not closed. Mend or remove the line. Give --quotes none if quotes are "
+    'plain text in this file, --quotes backslash if it writes \\" within quoted cells, or --quotes '
+    "double if this cell does go on in the next line.",
+    _AFTER_QUOTE: 'text follows a closing quote. Write a quote within a quoted cell as "". Give '
+    '--quotes backslash if the file writes \\" as Spark does, or --quotes none if quotes are plain '
+    "text in it.",
 }
 
 
@@ -30,27 +37,57 @@ class Lines(NamedTuple):
     faults: dict[int, str]
     total: int
     longest: tuple[int, int]  # Its bytes, and which line it is.
+    inner: Array = NO_BREAKS  # The lines that continue a row. It has the number of its first.
 
 
-def split_lines(text: bytes, separator: str, width: int, places: tuple[int, ...]) -> Lines:
-    """Of lines with `width` cells, gives those at `places`, without quotes and padding."""
-    data = np.empty(len(text) + 1 + SPARE_BYTES, np.uint8)
-    data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), _LF
+def split_lines(
+    text: bytes, dialect: Dialect, width: int, places: tuple[int, ...], breaks: Array = NO_BREAKS
+) -> Lines:
+    """Of rows with `width` cells, gives those at `places`, without quotes and padding.
+
+    `breaks` are the line ends within cells, as `find_breaks` gives them.
+    """
+    data = dialect.buffer(text)
+    source = data if len(dialect.separator.encode()) == 1 else padded(text)
     wanted = sorted(set(places))
     column_of = np.full(width + 1, len(wanted))  # Unwanted cells all go to one more column.
     column_of[wanted] = np.arange(len(wanted))
     # An odd number of cache lines for each column, or all would compete for the same few.
     most_rows = (len(text) // max(width, 2) + 2) // 32 * 32 + 48
     starts, ends = np.empty((2, len(wanted) + 1, most_rows), np.uint32)
-    row_lines, faulty, total, longest, longest_line = _split(
-        data, len(text), ord(separator), column_of, starts, ends
+    row_lines, faulty, inner, total, longest, longest_line = _split(
+        data, source, len(text), *dialect.codes, np.append(breaks, -1), column_of, starts, ends
     )
     faults = {line: _describe(fault, width) for line, fault in faulty.tolist()}
     if b"\0" in text or not (text.isascii() or is_text(text)):
-        faults |= {i: NOT_TEXT for i, line in enumerate(text.splitlines()) if not is_text(line)}
+        spoiled = [i for i, line in enumerate(text.splitlines()) if not is_text(line)]
+        firsts = np.delete(np.arange(total), inner)
+        spoiled = firsts[np.searchsorted(firsts, spoiled, "right") - 1].tolist()
+        faults |= dict.fromkeys(spoiled, NOT_TEXT)
     rows = len(row_lines)
     columns = [Cells(data, starts[i, :rows], ends[i, :rows]) for i in column_of[list(places)]]
-    return Lines(columns, row_lines, faults, total, (longest, longest_line))
+    return Lines(columns, row_lines, faults, total, (longest, longest_line), inner)
+
+
+def tell_quotes(path: Path, start: int, usual: Dialect, width: int) -> Dialect:
+    """Another way of quoting, if the first lines have faults in the usual one and none in that."""
+    text = next((block.data for block in read_blocks(path, _TELLING_BYTES, start)), b"")
+
+    def faults(quotes: Quotes) -> int:
+        dialect = usual._replace(quotes=quotes)
+        breaks, end = find_breaks(text, dialect, width, is_last=len(text) < _TELLING_BYTES // 2)
+        found = split_lines(text[:end], dialect, width, (), breaks).faults
+        return sum(fault in _QUOTE_FAULTS.values() for fault in found.values())
+
+    if b'"' not in text or not (count := faults("double")):
+        return usual
+    if b'\\"' in text and not faults("backslash"):
+        return usual._replace(quotes="backslash")
+    # One such line may be damage, and a file that quotes some cells must not keep their quotes.
+    mark = re.escape(usual.separator.encode())
+    has_quoted = re.search(rb'(?m)(^|%b) *"[^"\n]*" *(%b|\r?$)' % (mark, mark), text)
+    is_plain = count > 1 and usual.separator not in ",;" and not has_quoted
+    return usual._replace(quotes="none") if is_plain else usual
 
 
 def is_text(data: bytes) -> bool:
@@ -69,31 +106,49 @@ def _describe(fault: int, width: int) -> str:
 
 @kernel
 def _split(
-    data: Array, size: int, separator: int, column_of: Array, starts: Array, ends: Array
-) -> tuple[Array, Array, int, int, int]:
+    data: Array,
+    source: Array,
+    size: int,
+    separator: int,
+    padding: int,
+    quote: int,
+    escape: int,
+    breaks: Array,
+    column_of: Array,
+    starts: Array,
+    ends: Array,
+) -> tuple[Array, Array, Array, int, int, int]:
+    """Quoted cells are copied from `source`, where their separators are as the file has them."""
     stops = np.zeros(256, np.bool_)
     stops[_LF] = stops[_CR] = stops[separator] = True
     row_lines, faults = np.empty(starts.shape[1], np.int64), np.empty((size // 2 + 1, 2), np.int32)
     width, one = len(column_of) - 1, np.uint64(1)
     at = np.uint64(0)  # Unsigned, so that indexing needs no check for negative numbers.
-    rows = faulty = line = longest = longest_line = 0
+    inner = np.empty(len(breaks), np.int64)
+    rows = faulty = line = longest = longest_line = passed = continued = 0
     while at < size:
-        began, cells, filled, fault = at, 0, False, 0
+        began, number, cells, filled, fault = at, line + continued, 0, False, 0
         if data[at] == 0xEF and data[at + one] == 0xBB and data[at + one + one] == 0xBF:
             at += np.uint64(3)  # A byte-order mark, which joined files have in their middle.
         while True:
-            while data[at] == _SPACE:
+            while data[at] == padding:
                 at += one
             start = end = at
-            if data[at] == _QUOTE:
+            if data[at] == quote:
                 at += one
-                while data[at] != _QUOTE or data[at + one] == _QUOTE:
-                    if data[at] == _LF or data[at] == _CR:
-                        fault = _OPEN_QUOTE
-                        break
-                    at += np.uint64(data[at] == _QUOTE)
-                    data[end], end, at = data[at], end + one, at + one
-                at += np.uint64(data[at] == _QUOTE)
+                while data[at] != quote or data[at + one] == quote:
+                    byte, following = data[at], data[at + one]
+                    if (byte == _LF) | (byte == _CR):
+                        if np.int64(at) != breaks[passed]:
+                            fault = _OPEN_QUOTE
+                            break
+                        passed += 1
+                        if byte == _LF or following != _LF:
+                            inner[continued], continued = line + continued + 1, continued + 1
+                    is_escape = byte == escape and ((following == quote) | (following == escape))
+                    at += np.uint64(byte == quote or is_escape)
+                    data[end], end, at = source[at], end + one, at + one
+                at += np.uint64(data[at] == quote)
                 while not stops[data[at]]:
                     fault = fault if data[at] == _SPACE else _AFTER_QUOTE
                     at += one
@@ -113,13 +168,20 @@ def _split(
                 break
             at += one
         if np.int64(at - began) > longest:
-            longest, longest_line = int(np.int64(at - began)), line
+            longest, longest_line = int(np.int64(at - began)), number
         at += one + np.uint64(data[at] == _CR and data[at + one] == _LF)
         if fault or (filled and cells != width):
-            faults[faulty, 0], faults[faulty, 1] = line, fault or cells
+            faults[faulty, 0], faults[faulty, 1] = number, fault or cells
             faulty += 1
         elif filled:
-            row_lines[rows] = line
+            row_lines[rows] = number
             rows += 1
         line += 1
-    return row_lines[:rows], faults[:faulty], line, longest, longest_line
+    return (
+        row_lines[:rows],
+        faults[:faulty],
+        inner[:continued],
+        line + continued,
+        longest,
+        longest_line,
+    )

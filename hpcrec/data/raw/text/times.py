@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from hpcrec.arrays import Array
 from hpcrec.data.raw.text.cells import Cells
+from hpcrec.data.raw.text.dates import as_iso, is_ambiguous
 from hpcrec.errors import InputError
 from hpcrec.jit import kernel
 
@@ -24,8 +25,9 @@ _PLUS, _COMMA, _MINUS, _POINT, _SLASH, _ZERO, _NINE, _COLON, _SPACE = b"+,-./09:
 _C, _T, _U, _Z = b"ctuz"
 _LOWER = 32
 _MONTH_STARTS = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
-# With fewer digits, a spreadsheet has rounded it.
-_SCIENTIFIC = re.compile(r"(\d)[.,](\d{7,18})[eE]\+?(\d\d?)", re.ASCII)
+# Java and R leave out only zeros. A spreadsheet, which writes E+, rounds.
+_SCIENTIFIC = re.compile(r"(\d)(?:[.,](\d{1,18}))?[eE]\+?(\d\d?)", re.ASCII)
+_ROUNDED = re.compile(r"\d([.,]\d{0,6})?E\+\d+")
 
 
 def stored_times(column: pa.Array) -> Array:
@@ -36,7 +38,9 @@ def stored_times(column: pa.Array) -> Array:
     return np.where((counts > -_LIMIT // unit) & (counts < _LIMIT // unit), counts * unit, NO_TIME)
 
 
-def parse_times(cells: Cells, time_format: str | None, unit: str | None) -> Array:
+def parse_times(
+    cells: Cells, time_format: str | None, unit: str | None, day_first: bool | None = None
+) -> Array:
     """NO_TIME where a cell is none, or could be several."""
     if time_format is not None:
         _check_format(time_format)
@@ -46,7 +50,8 @@ def parse_times(cells: Cells, time_format: str | None, unit: str | None) -> Arra
     nanoseconds = _UNITS[unit] if unit else 0
     times = _parsed(cells, nanoseconds)
     if len(odd := np.flatnonzero(times == NO_TIME)):
-        plain = pa.array([_without_exponent(cells.text(row)) for row in odd.tolist()])
+        texts = map(cells.text, odd.tolist())
+        plain = pa.array([_without_exponent(text) or as_iso(text, day_first) for text in texts])
         times[odd] = _parsed(Cells.of(plain), nanoseconds)
     return times
 
@@ -69,8 +74,13 @@ def why_no_time(text: str, time_format: str | None, unit: str | None) -> str:
             ", whose size does not tell its unit. Give --time-unit s, ms, us or ns, or for a date "
             "in digits a --time-format such as %Y%m%d."
         )
+    if is_ambiguous(text):
+        return (
+            ", where the day or the month may come first. Say which in --time-format, such as "
+            "'%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'."
+        )
     return (
-        ", not an ISO time such as 2024-01-31 09:30:00 or an epoch number, from 1679 to 2260. "
+        ", not a time such as 2024-01-31 09:30:00 or an epoch number, from 1679 to 2260. "
         "Mend it, or give its spelling in --time-format, such as '%d/%m/%Y %H:%M'."
     )
 
@@ -101,10 +111,10 @@ def _formatted(text: bytes, time_format: str) -> int:
 
 
 def _without_exponent(text: str) -> str:
-    if not (match := _SCIENTIFIC.fullmatch(text)):
+    if not (match := _SCIENTIFIC.fullmatch(text)) or _ROUNDED.fullmatch(text):
         return ""
     point = int(match[3]) + 1
-    digits = (match[1] + match[2]).ljust(point, "0")
+    digits = (match[1] + (match[2] or "")).ljust(point, "0")
     return f"{digits[:point]}.{digits[point:]}"
 
 

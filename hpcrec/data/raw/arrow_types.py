@@ -1,0 +1,81 @@
+"""Arrow has many types for one kind of value. This leaves one of each kind, for the readers."""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcrec.data.raw.text.values import spell_bytes
+
+_LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+_DAY_SECONDS = 86_400
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """Without dictionaries, runs, views and extension types, and with one type of list."""
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        if kind.extension_name == "arrow.uuid":
+            return map_distinct(column.storage, lambda value: str(uuid.UUID(bytes=value)))
+        is_boolean = kind.extension_name == "arrow.bool8"
+        return column.storage.cast(pa.bool_()) if is_boolean else plain(column.storage)
+    if pa.types.is_dictionary(kind):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_run_end_encoded(kind):
+        runs = np.searchsorted(column.run_ends, column.offset + np.arange(len(column)), "right")
+        return plain(column.values).take(runs)
+    # By name, since older versions of Arrow lack the views.
+    name = str(kind).partition("<")[0]
+    if name in ("string_view", "binary_view"):
+        return column.cast(pa.large_string() if name == "string_view" else pa.large_binary())
+    if name in _LISTS:
+        ends = np.cumsum(np.append(0, pc.list_value_length(column).fill_null(0)), dtype=np.int32)
+        return pa.ListArray.from_arrays(ends, plain(column.flatten()), mask=column.is_null())
+    if pa.types.is_struct(kind) and kind.num_fields:
+        children = [*map(plain, column.flatten())]
+        return pa.StructArray.from_arrays(children, [f.name for f in kind], mask=column.is_null())
+    return column
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    return plain(pa.nulls(0, kind)).type
+
+
+def with_common_spelling(column: pa.Array) -> pa.Array:
+    """As text, for the types that Arrow would spell as no other tool does. Others stay."""
+    kind = column.type
+    if pa.types.is_timestamp(kind):
+        return column.cast(pa.timestamp(kind.unit))  # In UTC.
+    if pa.types.is_duration(kind):
+        per_second = int(np.timedelta64(1, "s") / np.timedelta64(1, kind.unit))
+        return map_distinct(column.cast(pa.int64()), lambda n: _spell_duration(n, per_second))
+    if pa.types.is_decimal(kind):
+        return map_distinct(column, _spell_decimal) if kind.scale else column
+    if kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind):
+        return map_distinct(column, spell_bytes)
+    return column
+
+
+def map_distinct(column: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
+    """Python sees each distinct value once. Nulls stay."""
+    if pa.types.is_decimal(column.type) and column.type.bit_width < 128:  # Arrow cannot hash them.
+        column = column.cast(pa.decimal128(column.type.precision, column.type.scale))
+    encoded = column.dictionary_encode()
+    texts = pa.array(map(spell, encoded.dictionary.to_pylist()), pa.large_string())
+    return texts.take(encoded.indices)
+
+
+def _spell_decimal(number: Any) -> str:
+    text = f"{number:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def _spell_duration(count: int, per_second: int) -> str:
+    """As pandas does."""
+    seconds, fraction = divmod(count, per_second)
+    days, seconds = divmod(seconds, _DAY_SECONDS)
+    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{days} days {'+' * (days < 0)}{clock}.{fraction * (10**9 // per_second):09}"
