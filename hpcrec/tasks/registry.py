@@ -63,7 +63,7 @@ TASKS = {
             "pooling", "qr_threshold", "qr_collisions", "qr_operation", "mixed_dim_threshold",
             "mixed_dim_temperature", "target_auroc", "multi_hot_sizes", "undersampling_rate",
             "correct_undersampling", "kaggle", "reader", "embedding_l2",
-            "embedding_init_range", "label_weights", "watch",
+            "embedding_init_range", "label_weights",
         ),
     ),
     "next-item": TaskSpec(

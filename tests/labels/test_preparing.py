@@ -8,6 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.cli.main import main
+from hpcrec.data.raw.config import ColumnsConfig
+from hpcrec.data.raw.fields import choose_fields
 from tests.labels.shop import FEATURES, FLAGS, LENGTH, labels_of, made_up, prepare
 
 PLAIN = ["--categorical", "item", "--split", "1"]
@@ -73,6 +75,7 @@ def test_shuffling_and_halving_keep_rows_whole(tmp_path):
         ('"a=b,c",item\n1,a\n0,a', ["a=b,c"], [[1], [0]]),
         ("y,item\nbuy,a\nclick,a\nview,a", ["y=click,y=buy"], [[0, 1], [1, 0], [0, 0]]),
         ("y,z,item\n1,NA,a\n,0,a\n,,a", ["y, z"], [[1, None], [None, 0], [None, None]]),
+        ("y,z,item\nTrue,t,a\nFalse,,a", ["y=True,z"], [[1, 1], [0, None]]),
         ("y,z,item\n1,-1,a\n0,1,a", ["y,z", "--missing-values=-1"], [[1, None], [0, 1]]),
     ],
 )
@@ -91,6 +94,9 @@ def test_spellings_of_labels(tmp_path, text, flags, expected):
         (">50K,1,a\n>50K.,1,a", "--label y=>50K", "line 3: the label is '>50K.', nearly"),
         ("paid,1,a\nnone,1,a", "--label y=paid", "line 3: the label is 'none', which means"),
         ("none,1,a", "--label y=none", "means a missing value"),
+        ("paid,1,a\n,1,a", "--label y=paid", "write any other value there"),
+        ("1,0,a\n1,-1,a\n0,1,a", "--label y,z", "z is '"),
+        ("1,1,a", "--label " + "y=a,z," * 40, "not a list of COLUMN"),
         ("1,2,a", "--label y,z", "line 2: z is '2'"),
         ("1,1,a", "--label y,zz", "no column zz"),
         ("1,1,a", "--label y,Y", "names y twice"),
@@ -113,6 +119,25 @@ def test_mistakes_are_named(tmp_path, capsys, rows, flags, words):
     (tmp_path / "log.csv").write_text(f"y,z,item\n{rows}\n")
     assert prepare(tmp_path / "log.csv", tmp_path / "data", *PLAIN, *flags.split()) == 2
     assert words in capsys.readouterr().err
+
+
+def test_any_list_of_labels_is_read_back(tmp_path):
+    random, log = np.random.default_rng(0), tmp_path / "log.csv"
+
+    def text(letters):
+        return "".join(random.choice([*letters], random.integers(1, 6))).strip() or "x"
+
+    for _ in range(100):
+        names = [f"{text('ab é-.')}{i}" for i in range(random.integers(1, 5))]
+        values = [text("ab =,+.<") if random.random() < 0.7 else "" for _ in names]
+        gap = " " * random.integers(3)
+        written = [f'"{v}"' if "," in v or random.random() < 0.2 else v for v in values]
+        pairs = zip(names, values, written, strict=True)
+        label = f"{gap},{gap}".join(f"{n}{gap}={gap}{w}" if v else n for n, v, w in pairs)
+        log.write_text(f"{','.join(names)},item\n{'1,' * len(names)}a\n", "utf-8")
+        fields = choose_fields("table", ColumnsConfig(label, categorical=("item",)), [log])
+        assert [*fields.labels] == names
+        assert [*fields.positives] == values * any(values)
 
 
 def test_a_label_given_twice_is_warned_of(tmp_path, capsys):

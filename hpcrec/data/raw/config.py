@@ -33,7 +33,11 @@ class SynthConfig(Options):
 class ColumnsConfig(Options):
     """Columns (names may hold * and ?)"""
 
-    label: str | None = option(None, "table: the column of 0 and 1")
+    label: str | None = option(
+        None,
+        "table: the column of 0 and 1, or of text with its positive value, or several of either, "
+        "as in clicked,status=paid",
+    )
     dense: tuple[str, ...] | None = option(None, "table, sessions: the numeric columns")
     categorical: tuple[str, ...] | None = option(
         None, "table, sessions: the columns with one value each"

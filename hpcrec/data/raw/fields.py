@@ -37,7 +37,7 @@ _ONLY_FOR = {"all_categorical": "avazu"} | dict.fromkeys(
     ),
     "table",
 )  # fmt: skip
-_LABEL = r'\s*([^,=]*[^,=\s])\s*(?:=\s*(?:"([^"]+)"|([^,"\s][^,]*?))\s*)?'  # COLUMN[=POSITIVE]
+_LABEL = r'\s*+([^,=]*[^,=\s])\s*(?:=\s*(?:"([^"]+)"|(?!["\s])([^,]*[^,\s]))\s*)?'  # NAME[=VALUE]
 
 
 @dataclass(frozen=True)

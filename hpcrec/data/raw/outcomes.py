@@ -91,10 +91,14 @@ def _text_labels(
     problem = f", nearly the positive value {positive!r}. Spell them alike, or see --ignore-case."
     reader.refuse(place, np.flatnonzero(near & ~ones & ~missing), problem, is_class=True)
     if not may_miss:
-        problem = ", which means missing. If it is a negative, give --missing-values without it."
-        reader.refuse(place, np.flatnonzero(missing), problem)
+        reader.refuse(place, np.flatnonzero(missing), _is_missing, is_class=missing.sum() > 1)
     labels = np.where(missing, MISSING_LABEL, ones).astype(np.int8)
     return labels, [text[:40] for text in values[:VALUES_SHOWN].to_pylist() if text]
+
+
+def _is_missing(text: str) -> str:
+    fix = "give --missing-values without it" if text.strip() else "write any other value there"
+    return f", which means missing. If it is a negative, {fix}. Or else remove the row."
 
 
 def _loosely(texts: pa.Array) -> pa.Array:

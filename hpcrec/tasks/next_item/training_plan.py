@@ -31,6 +31,7 @@ from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
 from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
 from hpcrec.tasks.next_item.export_data import of_days
+from hpcrec.tasks.next_item.ranking_metrics import SHOWN
 from hpcrec.tasks.next_item.seen import SeenReader
 from hpcrec.tasks.next_item.task import NextItemTask, engine_tables, mark_for_training, shape_of
 from hpcrec.training.config import TrainConfig
@@ -100,19 +101,24 @@ class SessionTrainingPlan:
         self.run = dataclasses.replace(config.run, epochs=self._epochs * len(days.stages))
         # Each day is scored on other sessions, so only the last day's validations compare.
         last_day = self._epochs * (len(days.stages) - 1) + 1
-        self.watch = Watch(_WATCHED, _WATCHED.upper(), first_epoch=last_day)
+        watched = _watched(config.run.watch, config.days.all_cutoffs)
+        self.watch = Watch(watched, watched.upper(), first_epoch=last_day)
         self.total_steps = min(self._borders[-1], config.run.max_steps or self._borders[-1])
         self.table_rows = sum(table.rows for table in self.tables)
 
     def identity(self) -> RunFingerprint:
         training = of_training(self._config, self._world.size)
         training.pop("max_steps", None)  # It does not shorten a day's schedule.
+        is_steered = self.run.keeps_best or self._config.schedule.follows_plateaus
         return {
             "task": self._config.task,
             **self._model_identity(),
             **self._encoder.settings(),
             **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
             **training,
+            **(
+                {"watch": self.watch.metric} if is_steered and self.watch.metric != _WATCHED else {}
+            ),
             "epochs": self._epochs,
             "exclude_seen": self._config.days.exclude_seen,
             "days": [stage.day for stage in self._days.stages if stage.day is not None],
@@ -284,3 +290,13 @@ class SessionTrainingPlan:
         ids = [np.arange(min(table.rows, share)) for table in self.tables]
         tables, joined = np.repeat(np.arange(len(ids)), list(map(len, ids))), np.concatenate(ids)
         return pack_keys(tables, joined), share // (joined + 1)
+
+
+def _watched(given: str | None, cutoffs: list[int]) -> str:
+    choices = [f"{name}@{cutoff}" for name in SHOWN for cutoff in cutoffs]
+    if (name := (given or _WATCHED).strip().lower()) not in choices:
+        raise InputError(
+            f"--watch cannot follow {given} on sessions. Give one of {', '.join(choices)}, or add "
+            "its K to --cutoffs."
+        )
+    return name
