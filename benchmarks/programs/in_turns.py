@@ -25,7 +25,7 @@ def main(configs: list[TrainConfig], out: Path, world: World) -> None:
         trainers, passes = [], []
         for config in configs:
             plan = open_plan(config, world)
-            trainer, _ = stack.enter_context(open_trainer(config, plan, None, world, print))
+            trainer, _ = stack.enter_context(open_trainer(config, plan, None, world))
             trainers.append(trainer)
             passes.append(trainer.train(plan.reader("train", 1).batches()))
         turns = list(zip(*passes, strict=True))[UNTIMED_STEPS:]

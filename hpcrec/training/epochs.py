@@ -1,5 +1,6 @@
 """The loop over epochs, which pauses to validate and to save, and may stop early."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,8 @@ from hpcrec.training.stopping import Ending, Position
 from hpcrec.training.task import Metrics
 from hpcrec.training.trainer import Trainer
 from hpcrec.training.training_plan import TrainingPlan
+
+logger = logging.getLogger(__name__)
 
 
 class Stopped(Exception):
@@ -120,13 +123,13 @@ class Epochs:
         trainer, position = self.trainer, self.position
         figures = score(trainer, self.plan, "validation", position.epoch, self.pauses)
         self.progress.validated(position.epoch, figures)
-        self.console.say("\n".join(self.plan.result_lines("validation", figures)))
+        logger.info("\n".join(self.plan.result_lines("validation", figures)))
         position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
         if trainer.steps == self._epoch_end():
             position.end_epoch(figures)
         if self._follow_plateaus() and not self._ending():
             share = trainer.update.plateau_factor
-            self.console.say(
+            logger.info(
                 f"The {position.watch.title} has not improved, so the learning rates fall to "
                 f"{share:.3g} of their full values."
             )

@@ -1,6 +1,7 @@
 """`evaluate`: scores the validation and test rows with a run's best or newest checkpoint."""
 
 import json
+import logging
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from hpcrec.errors import InputError
 from hpcrec.models.registry import CODE
 from hpcrec.storage.outputs import check_file, new_file
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.logs.console import Console
 from hpcrec.training.setup import machine
 from hpcrec.training.setup.builder import open_trainer
 from hpcrec.training.state.fingerprint import refuse_differences
@@ -24,6 +24,8 @@ from hpcrec.training.warm_start.lineage import check_lineage, known_ids
 from hpcrec.training.warm_start.origin import FirstRows
 from hpcrec.training.warm_start.sources import from_run
 
+logger = logging.getLogger(__name__)
+
 _VERSION = 1
 _GROWING = ("table_sizes", "encoding")  # What `prepare --extend` changes.
 
@@ -33,8 +35,7 @@ def evaluate(
 ) -> None:
     out = world.from_root(lambda: _check_out(config, run, out or run / EVALUATION, overwrite))
     machine.use_huge_pages()
-    say = Console(world.is_root).say
-    checkpoint = final_checkpoint(CheckpointManager(run, world), say)
+    checkpoint = final_checkpoint(CheckpointManager(run, world))
     if checkpoint is None:
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."
@@ -43,24 +44,24 @@ def evaluate(
     plan = open_plan(config, world, stored | FirstRows.of(stored).marks())
     needed = plan.for_scoring(identity := plan.identity())
     if identity.get(CODE) != stored.get(CODE):
-        say(f"Warning: {config.model.name} is not the code that the checkpoint was trained with.")
+        logger.warning(f"{config.model.name} is not the code that the checkpoint was trained with.")
     advice = "Give a dataset that is encoded like the one it trained on."
     model = {name: value for name, value in needed.items() if name not in _GROWING}
     refuse_differences(stored, model, run, advice)
     if is_extended := any(stored[name] != identity[name] for name in _GROWING):
         world.from_root(lambda: check_lineage(config, identity, run, stored))
 
-    say(f"Scoring {checkpoint.folder}.")
+    logger.info(f"Scoring {checkpoint.folder}.")
     last_epoch, figures = plan.run.epochs or 1, {}
     start = from_run(checkpoint, identity) if is_extended else checkpoint
-    with open_trainer(config, plan, start, world, say) as (trainer, _), ExitStack() as stack:
+    with open_trainer(config, plan, start, world) as (trainer, _), ExitStack() as stack:
         if is_extended:
             known = known_ids(config, plan, stored, world)
             stack.enter_context(plan.scoring_as(stored, known, trainer.task))
         for split, title in TITLES.items():
             batches = plan.reader(split, last_epoch).batches()
             figures[title] = trainer.evaluate(batches, plan.evaluation(split, last_epoch, None))
-            say("\n".join(plan.result_lines(split, figures[title])))
+            logger.info("\n".join(plan.result_lines(split, figures[title])))
     if world.is_root:
         if (location := config.dataset.location) is not None and stored["encoding"]:
             folder = folder_at(location, config.dataset.reader)

@@ -1,6 +1,8 @@
 """What follows training: the test, with the last step's weights or with the best's."""
 
+import logging
 import shlex
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +11,16 @@ from hpcrec.runtime.meter import MeterReading
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.epochs import Stopped, score
 from hpcrec.training.logs import overview
+from hpcrec.training.logs.console import quiet
 from hpcrec.training.setup.builder import open_trainer
 from hpcrec.training.state.resuming import checkpoint_of
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.stop_coordinator import Pause, StopCoordinator
 from hpcrec.training.trainer import Trainer
-from hpcrec.training.training_plan import TITLES, Say, TrainingPlan
+from hpcrec.training.training_plan import TITLES, TrainingPlan
 from hpcrec.training.warm_start.comparison import INIT_FROM, comparison_lines, is_better
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,6 @@ class Trained:
         plan: TrainingPlan,
         pauses: StopCoordinator,
         folder: RunFolder,
-        say: Say,
     ) -> None:
         """Collective."""
         epoch = self.summary["val_by_step"][-1]["epoch"]
@@ -42,12 +46,12 @@ class Trained:
         for split in dict.fromkeys([*predicted, "test"]):
             with folder.predictions(TITLES[split], split in predicted) as path:
                 figures = score(trainer, plan, split, epoch, pauses, path)
-        say("\n".join(plan.result_lines("test", figures)))
+        logger.info("\n".join(plan.result_lines("test", figures)))
         resources = overview.resource_figures(self.timed, trainer.device, trainer.world)
         self.summary.update(test=figures, **plan.test_details(), **resources)
         if (old := self.summary.get(INIT_FROM)) is not None:
             old["new_is_better"] = is_better(self.summary, plan.watch)
-            say("\n".join(comparison_lines(self.summary, plan.watch)))
+            logger.info("\n".join(comparison_lines(self.summary, plan.watch)))
 
     def test_best(
         self,
@@ -55,27 +59,28 @@ class Trained:
         plan: TrainingPlan,
         folder: RunFolder,
         manager: CheckpointManager,
-        say: Say,
     ) -> None:
         """Collective. A signal or the time limit leaves the run untested."""
         assert self.best_step is not None
-        world, best = manager.world, checkpoint_of(self.best_step, manager, say)
-        say(f"Scoring {best.folder}.")
-        with open_trainer(config, plan, best, world, lambda _: None) as (trainer, _):
+        world, best = manager.world, checkpoint_of(self.best_step, manager)
+        logger.info(f"Scoring {best.folder}.")
+        with ExitStack() as stack:
+            with quiet():  # The start of training has printed the same notices.
+                trainer, _ = stack.enter_context(open_trainer(config, plan, best, world))
             # The run is saved, and scoring adds no rows.
             pauses = StopCoordinator(
                 config.checkpoints, trainer.lookahead, lambda: 0, lambda: False, world
             )
             try:
-                self.test(trainer, plan, pauses, folder, say)
+                self.test(trainer, plan, pauses, folder)
             except Stopped:
-                say_stopped(pauses, self.summary["train"]["steps"], folder, say)
+                log_stop(pauses, self.summary["train"]["steps"], folder)
 
 
-def say_stopped(pauses: StopCoordinator, steps: int, folder: RunFolder, say: Say) -> None:
+def log_stop(pauses: StopCoordinator, steps: int, folder: RunFolder) -> None:
     folder.note_time()
     why = "a signal" if pauses.reason == Pause.SIGNAL else "the time limit"
-    say(
+    logger.info(
         f"Stopped for {why} after step {steps}. To go on, run the same command "
         f"with --out {shlex.quote(str(folder.path))} and without --overwrite."
     )

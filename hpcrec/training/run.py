@@ -1,6 +1,7 @@
 """`train`: opens the dataset and the run folder, and finds where to take the run up."""
 
 import gc
+import logging
 from pathlib import Path
 
 from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
@@ -24,6 +25,8 @@ from hpcrec.training.training_job import TrainingJob
 from hpcrec.training.training_plan import Start, TrainingPlan, open_plan
 from hpcrec.training.warm_start.sources import find_origin
 
+logger = logging.getLogger(__name__)
+
 
 def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) -> int:
     """Returns the exit status."""
@@ -44,21 +47,21 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
             if not resuming.wants_overwrite(overwrite, manager):
                 free = CODE if config.checkpoints.allow_code_change else None
                 same = {name: value for name, value in identity.items() if name != free}
-                point = resuming.starting_point(folder, manager, same, plan, console.say)
+                point = resuming.starting_point(folder, manager, same, plan)
                 if point == "finished":
                     manager.tidy()  # The job may have been killed as it did so.
                     more = "Raise --epochs, or whichever limit ended it, to train on, or give"
                     how = "Give" if TASKS[config.task].epochs_per_day else more
-                    console.say(
+                    logger.info(
                         f"{folder.path} is already finished. {how} --overwrite to start again."
                     )
                     return 0
                 start = point if isinstance(point, Checkpoint) else None
-            first = start or origin.initial(plan, identity, folder.path, world, console.say)
+            first = start or origin.initial(plan, identity, folder.path, world)
             trained = _launch(config, plan, identity, folder, manager, first, console)
             if trained is not None and not trained.is_tested:
                 gc.collect()  # The last step's tables make room for the best's.
-                trained.test_best(config, plan, folder, manager, console.say)
+                trained.test_best(config, plan, folder, manager)
             if trained is None or not trained.is_tested:
                 return STOPPED_EARLY
             folder.finish(trained.summary, plan.result_files(trained.summary))
@@ -75,7 +78,7 @@ def _launch(
     start: Start,
     console: Console,
 ) -> Trained | None:
-    with open_trainer(config, plan, start, manager.world, console.say) as (trainer, setup):
+    with open_trainer(config, plan, start, manager.world) as (trainer, setup):
         if config.device.cuda_graphs:
             train_from_graphs(trainer, config)
         resumed = start if isinstance(start, Checkpoint) else None

@@ -1,6 +1,7 @@
 """One launch of a run: from where it stands to the end of training, or to a checkpoint."""
 
 import dataclasses
+import logging
 from typing import Any
 
 from hpcrec import __version__
@@ -8,7 +9,7 @@ from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
 from hpcrec.errors import JobError
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.epochs import Epochs, Stopped, score
-from hpcrec.training.finishing import Trained, say_stopped
+from hpcrec.training.finishing import Trained, log_stop
 from hpcrec.training.logs import overview
 from hpcrec.training.logs.console import Console
 from hpcrec.training.logs.progress import Progress
@@ -26,6 +27,8 @@ from hpcrec.training.training_plan import TITLES, TrainingPlan
 from hpcrec.training.warm_start.comparison import INIT_FROM, last_epoch
 from hpcrec.training.warm_start.lineage import known_ids
 from hpcrec.training.warm_start.origin import PARENT, STARTED_FROM
+
+logger = logging.getLogger(__name__)
 
 _SUMMARY_VERSION = 1
 _FEW_ROWS = 1 << 17  # A default cache that borrows no more, as on small data, needs no advice.
@@ -75,7 +78,7 @@ class TrainingJob:
 
     def run(self, setup: dict[str, Any]) -> Trained | None:
         """Returns None if it stopped early, with a checkpoint."""
-        config, trainer, say = self._config, self._trainer, self._console.say
+        config, trainer = self._config, self._trainer
         setup = setup | self._plan.sizing.choices()
         self._begin(setup)
         epochs = Epochs(
@@ -93,18 +96,18 @@ class TrainingJob:
                 self._score_parent()
             ending = epochs.run()
             for line in overview.ending_lines(ending, config.run, self._position):
-                say(line)
+                logger.info(line)
             cache = overview.cache_figures(trainer.engine, trainer.world)
             is_chosen = self._plan.sizing.sized_by == "setting"
             if cache["borrowed"] and (is_chosen or cache["rows_needed"] > _FEW_ROWS):
-                say(overview.borrowing_notice(cache, self._plan.table_rows))
+                logger.info(overview.borrowing_notice(cache, self._plan.table_rows))
             best_step = self._best_step()
             if config.checkpoints.keep_checkpoints or best_step is not None:
                 self._save()
             summary = self._summary(setup, ending, cache)
             trained = Trained(summary, self._progress.timed.reading, best_step)
             if best_step in (None, trainer.steps):
-                trained.test(trainer, self._plan, self._pauses, self._folder, say)
+                trained.test(trainer, self._plan, self._pauses, self._folder)
         except Stopped:
             self._stop()
             return None
@@ -120,7 +123,7 @@ class TrainingJob:
             }
         self._old = {INIT_FROM: old}
         if (figure := plan.watch.figure(old["val"])) is not None:
-            self._console.say(f"The old model's {plan.watch.title} on the val set is {figure:.6f}.")
+            logger.info(f"The old model's {plan.watch.title} on the val set is {figure:.6f}.")
 
     def _best(self) -> Validation | None:
         return self._position.best() if self._config.run.keeps_best else None
@@ -130,7 +133,7 @@ class TrainingJob:
 
     def _begin(self, setup: dict[str, Any]) -> None:
         """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
-        config, say, trainer = self._config, self._console.say, self._trainer
+        config, trainer = self._config, self._trainer
         self._manager.tidy(keep=None if self._newest else 0)
         if config.model.code and trainer.world.is_root:
             config.model.code.keep(self._folder.path)
@@ -139,10 +142,10 @@ class TrainingJob:
         self._folder.start(recipe, self._progress.logged_steps, facts, config.run.tensorboard)
         trainer.world.from_root(self._keep_data)
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
-        say(f"Run: {self._folder.path}, {', '.join(shown)}")
-        say("\n".join(self._plan.opening_lines(trainer.task)))
+        logger.info(f"Run: {self._folder.path}, {', '.join(shown)}")
+        logger.info("\n".join(self._plan.opening_lines(trainer.task)))
         if self._newest:
-            say(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
+            logger.info(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
         elif STARTED_FROM in self._identity:
             self._save()  # From now on the run does not need its first weights' source.
 
@@ -178,7 +181,7 @@ class TrainingJob:
                 f"the rows in use have filled the memory, so the run was saved after step "
                 f"{self._trainer.steps}. Go on with --store-dir on a local disk, or more memory."
             )
-        say_stopped(self._pauses, self._trainer.steps, self._folder, self._console.say)
+        log_stop(self._pauses, self._trainer.steps, self._folder)
 
     def _summary(
         self, setup: dict[str, Any], ending: Ending, cache: dict[str, Any]

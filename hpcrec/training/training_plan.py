@@ -1,7 +1,6 @@
 """What the one loop needs to know of a kind of data: its task, its tables and its order."""
 
 import dataclasses
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
@@ -27,7 +26,6 @@ from hpcrec.training.stopping import Validation, Watch
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.warm_start.weights import Initial
 
-Say = Callable[[str], None]
 Setup = dict[str, int | str]  # Choices that were made, under their names in the summary.
 Start = Checkpoint | Initial | None
 Opened = tuple[Task, EmbeddingEngine, Setup]
@@ -59,7 +57,7 @@ class TrainingPlan(Protocol):
     def check_trainable(self) -> None: ...
 
     def open_task(
-        self, start: Start, transport: RowTransport, device: Device, say: Say
+        self, start: Start, transport: RowTransport, device: Device
     ) -> AbstractContextManager[Opened]:
         """Collective."""
 

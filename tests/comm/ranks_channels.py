@@ -24,6 +24,7 @@ from hpcrec.runtime.device import Device
 from hpcrec.training.config import DeviceConfig
 from hpcrec.training.setup import machine
 from hpcrec.training.setup.channels import open_channels
+from tests.log import logged
 
 FOLDER, CPU = Path(sys.argv[1]), torch.device("cpu")
 SHORT_LIMIT = 5.0
@@ -52,13 +53,13 @@ def choose(world, own_fault=None, everywhere=(), gpus=True, **flags):
     for known in group._open.values():
         known.backend.shutdown()
     group._open.clear()
-    device, said = Device(CPU, world.meter), []
+    device = Device(CPU, world.meter)
     device.is_host = not gpus
-    with ExitStack() as stack:
+    with logged() as said, ExitStack() as stack:
         for change in (*everywhere, *([own_fault] if own_fault and world.rank == 1 else [])):
             stack.enter_context(change)
         try:
-            dense, rows = open_channels(DeviceConfig(**flags), world, device, said.append)
+            dense, rows = open_channels(DeviceConfig(**flags), world, device)
         except JobError as error:
             return {"error": str(error), "status": error.exit_status}
     return {"channels": [rows.name, dense.name], "said": " ".join(said)}

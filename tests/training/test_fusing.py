@@ -13,6 +13,7 @@ from hpcrec.training.optim.precision import Precision
 from hpcrec.training.setup.fusing import fused_layers, try_kernels
 from tests.data.one_rank import WORLD
 from tests.launch import run
+from tests.log import logged
 
 CPU = torch.device("cpu")
 CONFIG = DlrmConfig(embedding_dim=4, dense_arch_layer_sizes=(9, 4), over_arch_layer_sizes=(16, 1))
@@ -24,9 +25,10 @@ def model():
     return Dlrm(3, 2, CONFIG)
 
 
-def fused(model, wanted="auto", rows="triton", precision="fp32", say=pytest.fail):
+def fused(model, wanted="auto", rows="triton", precision="fp32", notices=0):
     task, kernels = SimpleNamespace(model=model, width=4), SimpleNamespace(name=rows)
-    with fused_layers(task, kernels, wanted, Precision(precision, CPU), WORLD, say):
+    with logged() as said, fused_layers(task, kernels, wanted, Precision(precision, CPU), WORLD):
+        assert len(said) == notices
         return triton_is_on()
 
 
@@ -61,8 +63,8 @@ def test_layers_that_differ_give_way_to_torch(monkeypatch, model, kernel, what):
             result.mul_(0.9)
 
     monkeypatch.setattr(triton_launch, "launch", launch_wrongly)
-    said = []
-    assert not fused(model, say=said.append)
+    with logged() as said:
+        assert not fused(model, notices=1)
     assert f"differ from torch's in {what};" in said[0]
     assert said[0].endswith("This run's dense layers use plain torch instead.")
 

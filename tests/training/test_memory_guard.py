@@ -7,6 +7,7 @@ from hpcrec.runtime.host_memory import available_bytes
 from hpcrec.training.memory import guard
 from tests.data.one_rank import WORLD
 from tests.launch import SMALL_MODEL, assert_one_error, run, summary, train_many
+from tests.log import logged
 from tests.training.demands import job
 
 FILLING = """
@@ -47,8 +48,8 @@ def test_an_enclosing_cgroup_limits_the_memory(tmp_path, own, folder, files):
 
 
 def warnings(flags, rows, on_gpu=False):
-    said = []
-    guard.check_fit(*job(flags, (rows,) * 26), on_gpu, WORLD, said.append)
+    with logged() as said:
+        guard.check_fit(*job(flags, (rows,) * 26), on_gpu, WORLD)
     return " ".join(said)
 
 

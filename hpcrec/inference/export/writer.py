@@ -116,7 +116,7 @@ def export(
 
 
 def _of_run(run: Path, config: TrainConfig, every_row: bool, names_dataset: bool) -> Weights:
-    checkpoint = final_checkpoint(CheckpointManager(run, World.alone()), logger.info)
+    checkpoint = final_checkpoint(CheckpointManager(run, World.alone()))
     if checkpoint is None:
         raise InputError(
             f"{run} has no checkpoint. Wait for its first, or train with --keep-checkpoints 1."

@@ -36,7 +36,7 @@ from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_tr
 from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.stopping import Validation
 from hpcrec.training.task import Evaluation, Metrics, Task
-from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
+from hpcrec.training.training_plan import TITLES, Opened, Start, reader_config
 from hpcrec.training.warm_start.origin import FIRST_ROWS, FirstRows
 
 
@@ -122,18 +122,16 @@ class ClickTrainingPlan:
             )
 
     @contextmanager
-    def open_task(
-        self, start: Start, transport: RowTransport, device: Device, say: Say
-    ) -> Iterator[Opened]:
+    def open_task(self, start: Start, transport: RowTransport, device: Device) -> Iterator[Opened]:
         schema, world = self._dataset.schema, self._world
         demand = click_demand(self._config, self._dataset, self._features, world.size)
         self.sizing = size_here(self._config, demand, device, world)
         config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
-        check_fit(config, demand, not device.is_host, world, say)
+        check_fit(config, demand, not device.is_host, world)
         seed, weights = config.run.seed, self._label_weights
         task = ClickTask(self._factory, schema, self._features, seed, world, device, weights)
         tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
-        with tables(start, transport, world, device, say) as (engine, chosen):
+        with tables(start, transport, world, device) as (engine, chosen):
             yield task, engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:

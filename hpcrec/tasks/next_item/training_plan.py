@@ -42,7 +42,7 @@ from hpcrec.training.state.fingerprint import RunFingerprint, for_scoring, of_tr
 from hpcrec.training.state.kept_data import ExportData
 from hpcrec.training.stopping import Validation, Watch, figures_of
 from hpcrec.training.task import Evaluation, Metrics, Task
-from hpcrec.training.training_plan import TITLES, Opened, Say, Start, reader_config
+from hpcrec.training.training_plan import TITLES, Opened, Start, reader_config
 from hpcrec.training.warm_start.origin import FirstRows
 
 _WATCHED = f"ndcg@{WATCHED_CUTOFF}"
@@ -153,16 +153,14 @@ class SessionTrainingPlan:
             )
 
     @contextmanager
-    def open_task(
-        self, start: Start, transport: RowTransport, device: Device, say: Say
-    ) -> Iterator[Opened]:
+    def open_task(self, start: Start, transport: RowTransport, device: Device) -> Iterator[Opened]:
         config, shape, world = self._config, self._shape, self._world
         check_item_table(shape, config.sessions, world)
         demand = session_demand(config, shape, self.tables, world.size)
         self.sizing = size_here(config, demand, device, world)
         config, frequent = self.sizing.config, self.sizing.counting(self._most_frequent)
         tables = partial(open_tables, config, self.tables, self._first.seed, frequent)
-        with tables(start, transport, world, device, say) as (engine, chosen):
+        with tables(start, transport, world, device) as (engine, chosen):
             model = shape, config.sessions, self._encoder, config.days
             task = NextItemTask(*model, config.run.seed, engine, world, device)
             if len(retired := world.from_root(self._retired_items)):

@@ -4,12 +4,25 @@ import importlib.util
 import logging
 import shutil
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from hpcrec.comm.launcher import output_is_terminal
 
 logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keeps the package's log from printing."""
+    package = logging.getLogger("hpcrec")
+    level = package.level
+    package.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        package.setLevel(level)
 
 
 class Console:
@@ -19,9 +32,6 @@ class Console:
         self._has_bar = is_root and output_is_terminal() and bool(importlib.util.find_spec("tqdm"))
         self._bar: Any = None
         self._open = ExitStack()
-
-    def say(self, line: str) -> None:
-        logger.info(line)
 
     def log(self, line: str) -> None:
         """A line of progress, for which a terminal has the bar."""

@@ -1,5 +1,6 @@
 """Whether a job fits its nodes: at its start, and as its store grows."""
 
+import logging
 import math
 import shutil
 import socket
@@ -13,14 +14,14 @@ from hpcrec.runtime.host_memory import available_bytes
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.memory.footprint import Demand, footprint
 
+logger = logging.getLogger(__name__)
+
 _RESERVE_BYTES = 512 << 20
 _SMALLEST_CULPRIT_BYTES = 256 << 20  # A smaller store is not why memory is short.
 _SECONDS_BETWEEN_LOOKS = 0.5
 
 
-def check_fit(
-    config: TrainConfig, demand: Demand, on_gpu: bool, world: World, say: Callable[[str], None]
-) -> None:
+def check_fit(config: TrainConfig, demand: Demand, on_gpu: bool, world: World) -> None:
     """Collective. Refuses what cannot fit, and warns of what may not."""
     host, store_dir = socket.gethostname(), config.cache.store_dir
     here = _ranks_on_this_node(world)
@@ -42,7 +43,7 @@ def check_fit(
     if refusal := world.first_problem(refusal):
         raise InputError(refusal)
     if warning := world.first_problem(warning):
-        say(warning)
+        logger.warning(warning)
 
 
 def _ranks_on_this_node(world: World) -> list[int]:
@@ -52,7 +53,7 @@ def _ranks_on_this_node(world: World) -> list[int]:
 
 def _may_outgrow(needed: float, free: float, place: str, fix: str) -> str:
     return (
-        f"Warning: the rows in use may outgrow {place}. They could take "
+        f"the rows in use may outgrow {place}. They could take "
         f"{needed / 1e9:,.1f} GB there, and {free / 1e9:,.1f} GB are free. {fix}"
     )
 

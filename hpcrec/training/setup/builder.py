@@ -20,19 +20,19 @@ from hpcrec.training.setup.determinism import deterministic
 from hpcrec.training.setup.fusing import fused_layers
 from hpcrec.training.state.saving import restore_tensors
 from hpcrec.training.trainer import Trainer
-from hpcrec.training.training_plan import Say, Setup, Start, TrainingPlan
+from hpcrec.training.training_plan import Setup, Start, TrainingPlan
 
 
 @contextmanager
 def open_trainer(
-    config: TrainConfig, plan: TrainingPlan, start: Start, world: World, say: Say
+    config: TrainConfig, plan: TrainingPlan, start: Start, world: World
 ) -> Iterator[tuple[Trainer, Setup]]:
     """Also gives the choices that were made, under their names in the summary."""
     try:
         device = _open_device(config.device, world)
         with (
             deterministic(not device.is_host and not config.device.nondeterministic),
-            _open_trainer(config, plan, start, world, device, say) as (trainer, setup),
+            _open_trainer(config, plan, start, world, device) as (trainer, setup),
         ):
             if isinstance(start, Checkpoint):
                 restore_tensors(start, trainer)
@@ -49,10 +49,10 @@ def open_trainer(
 
 @contextmanager
 def _open_trainer(
-    config: TrainConfig, plan: TrainingPlan, start: Start, world: World, device: Device, say: Say
+    config: TrainConfig, plan: TrainingPlan, start: Start, world: World, device: Device
 ) -> Iterator[tuple[Trainer, Setup]]:
     optimizer = config.optimizer
-    allreduce, transport = open_channels(config.device, world, device, say)
+    allreduce, transport = open_channels(config.device, world, device)
     precision = choose_precision(config.device.precision, device.target)
     choices: Setup = {
         "ranks": world.size,
@@ -65,8 +65,8 @@ def _open_trainer(
 
     torch.manual_seed(config.run.seed)  # The same on every rank, and so are the dense layers.
     with (
-        plan.open_task(start, transport, device, say) as (task, engine, chosen),
-        fused_layers(task, engine.kernels, config.device.kernels, precision, world, say),
+        plan.open_task(start, transport, device) as (task, engine, chosen),
+        fused_layers(task, engine.kernels, config.device.kernels, precision, world),
     ):
         dense = DenseOptimizer(
             task.model, optimizer, allreduce, engine.replicated_floats, config.model.is_users

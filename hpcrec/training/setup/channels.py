@@ -1,5 +1,7 @@
 """Chooses what carries a run's rows, and what sums its dense gradients."""
 
+import logging
+
 import torch
 
 from hpcrec.comm.allreduce import Allreduce
@@ -12,13 +14,14 @@ from hpcrec.options import flag
 from hpcrec.runtime.device import Device
 from hpcrec.training.config import DeviceConfig
 from hpcrec.training.setup import machine
-from hpcrec.training.training_plan import Say
+
+logger = logging.getLogger(__name__)
 
 SHARED_GPU = "NCCL cannot connect ranks that share a GPU"
 
 
 def open_channels(
-    config: DeviceConfig, world: World, device: Device, say: Say
+    config: DeviceConfig, world: World, device: Device
 ) -> tuple[Allreduce, RowTransport]:
     """Collective. Takes the fastest that pass their checks, unless the settings name others."""
     if config.cuda_aware_mpi and device.target.type == "cuda":
@@ -27,9 +30,9 @@ def open_channels(
     rows = config.row_transport or ("nccl" if between_gpus and not config.cuda_aware_mpi else "mpi")
     # The group's check also decides whether Horovod may use NCCL.
     wants_group = between_gpus and not rows == config.dense_backend == "mpi"
-    group = _group(config, world, device, say) if wants_group or _naming(config, "nccl") else None
+    group = _group(config, world, device) if wants_group or _naming(config, "nccl") else None
     for_gpus = None if device.is_host else group
-    horovod = _horovod(config, world, device, for_gpus is not None, say)
+    horovod = _horovod(config, world, device, for_gpus is not None)
 
     backends = {"nccl": group, "horovod": horovod, "mpi": None, None: horovod or for_gpus}
     for_rows, for_dense = backends[rows], backends[config.dense_backend]
@@ -39,7 +42,7 @@ def open_channels(
     if isinstance(for_rows, Horovod):
         direct = for_rows.takes_device_tensors
         if between_gpus and not direct:
-            say("Horovod has no working NCCL here, so rows go through host memory.")
+            logger.info("Horovod has no working NCCL here, so rows go through host memory.")
     return (
         Allreduce(for_dense, world, device, not config.no_overlap, not config.nondeterministic),
         RowTransport(for_rows, world, device, direct),
@@ -51,19 +54,19 @@ def try_group(world: World, target: torch.device) -> Group | str:
     return SHARED_GPU if machine.ranks_share_a_gpu(target, world) else open_group(world, target)
 
 
-def _group(config: DeviceConfig, world: World, device: Device, say: Say) -> Group | None:
+def _group(config: DeviceConfig, world: World, device: Device) -> Group | None:
     group = try_group(world, device.target)
     if not isinstance(group, str):
         return group
     if flags := _naming(config, "nccl"):
         raise InputError(f"{group}. Use {flags}.")
     what = "Dense gradients" if config.cuda_aware_mpi else "Rows and dense gradients"
-    say(f"{group}. {what} go through host memory instead.")
+    logger.info(f"{group}. {what} go through host memory instead.")
     return None
 
 
 def _horovod(
-    config: DeviceConfig, world: World, device: Device, nccl_works: bool, say: Say
+    config: DeviceConfig, world: World, device: Device, nccl_works: bool
 ) -> Horovod | None:
     flags = _naming(config, "horovod")
     if config.dense_backend is not None and not flags:
@@ -73,23 +76,25 @@ def _horovod(
     if isinstance(horovod, str):
         if flags:
             raise InputError(f"{horovod}. Build it with `make install`, or use {flags}.")
-        say(f"{horovod}. {instead}; `make install` builds Horovod.")
+        logger.info(f"{horovod}. {instead}; `make install` builds Horovod.")
         return None
     if not horovod.takes_device_tensors and not device.is_host:
         # Its thread gets a CUDA context only from a sum on the GPU. Without one, it can crash
         # a CUDA-aware MPI by moving the rows along while it polls.
         risky = config.cuda_aware_mpi and config.row_transport in (None, "mpi") and world.size > 1
         if not flags and (nccl_works or risky):
-            say(f"Horovod has no working NCCL here. {instead}.")
+            logger.info(f"Horovod has no working NCCL here. {instead}.")
             return None
         if risky:
-            say(f"Horovod without NCCL can crash a CUDA-aware MPI. If it does, use {flags}.")
+            logger.info(
+                f"Horovod without NCCL can crash a CUDA-aware MPI. If it does, use {flags}."
+            )
     problem = start_horovod(horovod, world, device.target, config.row_transport == "horovod")
     if problem is None:
         return horovod
     if flags:
         raise InputError(f"{problem}. Use {flags}.")
-    say(f"{problem}. {instead}.")
+    logger.info(f"{problem}. {instead}.")
     return None
 
 

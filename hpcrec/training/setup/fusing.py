@@ -1,5 +1,6 @@
 """Whether a run's dense layers use Triton. They may if its rows do, and if a trial agrees."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 
@@ -18,13 +19,14 @@ from hpcrec.models.layers.triton_trial import compare_layers
 from hpcrec.training.optim.precision import Precision
 from hpcrec.training.task import Task
 
-Say = Callable[[str], None]
+logger = logging.getLogger(__name__)
+
 
 _CRITEO_FEATURES = 13, 26
 
 
 def fused_layers(
-    task: Task, rows: RowKernels, wanted: Kernels, precision: Precision, world: World, say: Say
+    task: Task, rows: RowKernels, wanted: Kernels, precision: Precision, world: World
 ) -> AbstractContextManager[None]:
     """Collective. The run belongs inside."""
     if rows.name != "triton":
@@ -33,20 +35,22 @@ def fused_layers(
     if problem and wanted == "triton":
         raise InputError(f"{problem}. Or give --kernels torch.")
     if problem:
-        say(f"{problem}. This run's dense layers use plain torch instead.")
+        logger.info(f"{problem}. This run's dense layers use plain torch instead.")
     return using_triton(not problem)
 
 
-def try_kernels(device: torch.device, world: World, say: Say) -> str:
+def try_kernels(device: torch.device, world: World, notify: Callable[[str], None]) -> str:
     """Collective. Tries what a run of the default model would, and names what it would use."""
     config = DlrmConfig()
-    rows = choose_kernels("auto", RowLayout(config.embedding_dim, "sgd"), device, world, say).name
+    rows = choose_kernels(
+        "auto", RowLayout(config.embedding_dim, "sgd"), device, world, notify
+    ).name
     dense = "numba" if rows == "numba" else "torch"
     if rows == "triton":
         with torch.random.fork_rng([]):
             model = Dlrm(*_CRITEO_FEATURES, config).to(device)
         if problem := _problem(model, config.embedding_dim, Precision("fp32", device), world):
-            say(f"{problem}. Dense layers would use plain torch instead.")
+            notify(f"{problem}. Dense layers would use plain torch instead.")
         else:
             dense = "triton"
     return f"{rows} for rows, {dense} for dense layers"

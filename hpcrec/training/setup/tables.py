@@ -1,5 +1,6 @@
 """Builds a rank's share of the embedding tables from the settings. All of it is collective."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -19,6 +20,8 @@ from hpcrec.training.setup.machine import host_threads
 from hpcrec.training.training_plan import Start
 from hpcrec.training.warm_start.weights import Initial
 
+logger = logging.getLogger(__name__)
+
 
 @contextmanager
 def open_tables(
@@ -30,7 +33,6 @@ def open_tables(
     transport: RowTransport,
     world: World,
     device: Device,
-    say: Callable[[str], None],
 ) -> Iterator[tuple[EmbeddingEngine, dict[str, int | str]]]:
     """Also gives the choices that were made, under their names in the summary.
 
@@ -39,7 +41,7 @@ def open_tables(
     cache, settings = config.cache, config.tables
     optimizer, width = config.optimizer, config.model.row_width
     layout = RowLayout(width, optimizer.kind, optimizer.eps, weight_decay=optimizer.decay)
-    kernels = choose_kernels(config.device.kernels, layout, device.target, world, say)
+    kernels = choose_kernels(config.device.kernels, layout, device.target, world, logger.info)
     threads = host_threads(config.device, world)
     with open_engine(
         replicating(tables, settings.replicate_below),

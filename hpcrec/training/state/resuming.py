@@ -1,8 +1,8 @@
 """Where a launch takes up a run: at its start, at a checkpoint, or nowhere, as it is finished."""
 
 import dataclasses
+import logging
 import os
-from collections.abc import Callable
 from typing import Any, Literal
 
 from hpcrec.checkpoints.manager import Checkpoint, CheckpointManager
@@ -14,6 +14,8 @@ from hpcrec.training.state.records import SUMMARY
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.stopping import Position, Watch
 from hpcrec.training.training_plan import TrainingPlan
+
+logger = logging.getLogger(__name__)
 
 _ADVICE = "Give the earlier settings to go on with it, --overwrite to replace it, or another --out."
 
@@ -39,7 +41,6 @@ def starting_point(
     manager: CheckpointManager,
     identity: RunFingerprint,
     plan: TrainingPlan,
-    say: Callable[[str], None],
 ) -> Checkpoint | Literal["start", "finished"]:
     """Collective."""
     run, summary = plan.run, manager.world.from_root(folder.earlier_summary)
@@ -54,7 +55,7 @@ def starting_point(
             return "finished"
     if manifest := manager.newest_manifest():
         refuse_differences(manifest.identity, identity, folder.path, _ADVICE)
-    checkpoint = manager.newest_whole(say)
+    checkpoint = manager.newest_whole(logger.info)
     if checkpoint is None:
         if summary is not None:
             raise InputError(
@@ -68,7 +69,7 @@ def starting_point(
             )
         return "start"
     if is_damaged:
-        say(f"Warning: {folder.path / SUMMARY} is damaged, and will be written again.")
+        logger.info(f"Warning: {folder.path / SUMMARY} is damaged, and will be written again.")
     if overshoot := _overshoot(*position_in(checkpoint.manifest), run):
         raise InputError(f"{folder.path} has reached {overshoot}. {_ADVICE}")
     return checkpoint
@@ -80,24 +81,24 @@ def position_in(manifest: Manifest) -> tuple[Position, int]:
     return Position.restored(manifest.state["position"], steps), steps
 
 
-def final_checkpoint(manager: CheckpointManager, say: Callable[[str], None]) -> Checkpoint | None:
+def final_checkpoint(manager: CheckpointManager) -> Checkpoint | None:
     """Collective. The run's model: its best step with early stopping, and else its newest.
 
     The run may still be training, so the checkpoint's files are held open.
     """
     best = _best_step(manager)
-    while (checkpoint := manager.newest_whole(say, best, held=True)) is None and best is not None:
+    while (
+        checkpoint := manager.newest_whole(logger.info, best, held=True)
+    ) is None and best is not None:
         if (newer := _best_step(manager)) == best:
             raise _lost(best)
         best = newer
     return checkpoint
 
 
-def checkpoint_of(
-    best_step: int, manager: CheckpointManager, say: Callable[[str], None]
-) -> Checkpoint:
+def checkpoint_of(best_step: int, manager: CheckpointManager) -> Checkpoint:
     """Collective."""
-    if (checkpoint := manager.newest_whole(say, best_step)) is None:
+    if (checkpoint := manager.newest_whole(logger.info, best_step)) is None:
         raise _lost(best_step)
     return checkpoint
 

@@ -6,6 +6,7 @@ The run saves them before its first step, so that it never needs their source ag
 import dataclasses
 import hashlib
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,12 +30,14 @@ from hpcrec.training.replica import BUFFERS, WEIGHTS
 from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
 from hpcrec.training.state.run_folder import RunFolder
-from hpcrec.training.training_plan import Say, TrainingPlan
+from hpcrec.training.training_plan import TrainingPlan
 from hpcrec.training.warm_start.lineage import check_lineage, known_ids
 from hpcrec.training.warm_start.origin import FIRST_ROWS, PARENT, STARTED_FROM, FirstRows, as_parent
 from hpcrec.training.warm_start.torchrec_state import TorchRecState
 from hpcrec.training.warm_start.vectors import from_vectors
 from hpcrec.training.warm_start.weights import Initial
+
+logger = logging.getLogger(__name__)
 
 _FREE = ("optimizer", "dense_optimizer", "seed", "table_sizes", "encoding")
 _MARKS = (FIRST_ROWS, STARTED_FROM, PARENT)
@@ -52,15 +55,15 @@ class Origin:
         return {name: v for name, v in self.earlier.items() if name in _MARKS}
 
     def initial(
-        self, plan: TrainingPlan, identity: RunFingerprint, out: Path, world: World, say: Say
+        self, plan: TrainingPlan, identity: RunFingerprint, out: Path, world: World
     ) -> Initial | None:
         """For a run that has no checkpoint of its own."""
         config, source = self.config, self.config.init.init_from
         if self.state is not None:
             return _from_torchrec(self.state, config, plan, identity)
         if source is None:
-            return from_vectors(config, plan, out, say) if config.init.init_vectors else None
-        parent = resuming.final_checkpoint(CheckpointManager(source, world), say)
+            return from_vectors(config, plan, out) if config.init.init_vectors else None
+        parent = resuming.final_checkpoint(CheckpointManager(source, world))
         if parent is None:
             raise _no_checkpoint(source)
         stored = parent.manifest.identity
@@ -73,7 +76,7 @@ class Origin:
         fresh = f", and {count:,} that start afresh" if (count := sum(map(len, renewed))) else ""
         first = dataclasses.replace(from_run(parent, identity), renewed=renewed)
         note = "" if first.keeps_state else " The optimizer is another, so its state starts anew."
-        say(f"Starting from {parent.folder}, with {grown:,} more ids{fresh}.{note}")
+        logger.info(f"Starting from {parent.folder}, with {grown:,} more ids{fresh}.{note}")
         return first
 
 

@@ -1,5 +1,6 @@
 """--init-vectors: tables that start from pretrained vectors, under the user's own values."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,8 +24,10 @@ from hpcrec.embedding.group import Pieces
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.training.config import TrainConfig
-from hpcrec.training.training_plan import Say, TrainingPlan
+from hpcrec.training.training_plan import TrainingPlan
 from hpcrec.training.warm_start.weights import Initial
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class _Column:
     fields: Fields | SessionFields | None = None
 
 
-def from_vectors(config: TrainConfig, plan: TrainingPlan, scratch: Path, say: Say) -> Initial:
+def from_vectors(config: TrainConfig, plan: TrainingPlan, scratch: Path) -> Initial:
     columns, stored = _columns(config, plan), tuple(plan.feature_sizes)
     names, readers = [column.name for column in columns], {}
     for name, path in config.init.vector_files():
@@ -50,7 +53,7 @@ def from_vectors(config: TrainConfig, plan: TrainingPlan, scratch: Path, say: Sa
         if not path.is_file():
             raise InputError(f"--init-vectors: {path} is no file. Check the path.")
         width = plan.tables[table].width
-        readers[table] = partial(_vectors, path, columns[table], size, width, scratch, say)
+        readers[table] = partial(_vectors, path, columns[table], size, width, scratch)
     items = None if plan.dense_table is None else readers.pop(plan.dense_table, None)
 
     def pieces(world: World) -> Pieces:
@@ -84,7 +87,7 @@ def _columns(config: TrainConfig, plan: TrainingPlan) -> list[_Column]:
 
 
 def _vectors(
-    path: Path, column: _Column, size: int, width: int, scratch: Path, say: Say
+    path: Path, column: _Column, size: int, width: int, scratch: Path
 ) -> Iterator[tuple[Array, Array]]:
     """Leaves out the values that the dataset does not have."""
     index = None
@@ -109,7 +112,9 @@ def _vectors(
         raise InputError(
             f"the first column of {path} has no value of {column.name}. Write them as the log does."
         )
-    say(f"{column.name}: {used:,} of its {size:,} rows start from the {offered:,} in {path}.")
+    logger.info(
+        f"{column.name}: {used:,} of its {size:,} rows start from the {offered:,} in {path}."
+    )
 
 
 def _as_ids(values: Cells, size: int) -> Array:
