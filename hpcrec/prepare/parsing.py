@@ -39,6 +39,8 @@ class Collector(Protocol):
 
 @dataclass(frozen=True)
 class Chunk:
+    """The parsed rows of one piece of the input, on disk."""
+
     path: Path
     layout: Layout
     rows: int

@@ -27,6 +27,8 @@ from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, SPLITS, Schema
 
 @dataclass(frozen=True)
 class Dataset:
+    """Click data that is open for training: its schema, and a source for each split."""
+
     schema: Schema
     splits: dict[str, Source]
     # Collective. Rank 0 gets up to so many of the training split's most frequent ids.

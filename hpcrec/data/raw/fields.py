@@ -42,6 +42,8 @@ _LABEL = r'\s*+([^,=]*[^,=\s])\s*(?:=\s*(?:"([^"]+)"|(?!["\s])([^,]*[^,\s]))\s*)
 
 @dataclass(frozen=True)
 class Fields(ReadingRules):
+    """The rules for reading a click log. Datasets and models store them, to read more rows."""
+
     source: str
     label: str
     dense: tuple[str, ...]

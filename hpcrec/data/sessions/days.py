@@ -48,6 +48,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Days:
+    """Session data that is open for training."""
+
     records: SessionRecords
     first_item: int  # Lower ids are padding, or stand for all unknown items.
     stages: list[Stage]

@@ -78,6 +78,8 @@ class Day:
 
 @dataclass(frozen=True)
 class SessionManifest:
+    """sessions.json: a prepared dataset's features and days, and how its log was read."""
+
     reading: SessionFields
     categorical: list[CategoricalFeature]  # The items first.
     numeric: list[DenseFeature]  # In day folders, the weekday and the item's age come first.

@@ -41,6 +41,8 @@ from hpcrec.training.warm_start.origin import FIRST_ROWS, FirstRows
 
 
 class ClickTrainingPlan:
+    """The `TrainingPlan` for click data."""
+
     dense_table: int | None
     sizing: Sizing
 

@@ -21,6 +21,8 @@ ITEMS = "weights.items"  # The item table, where full softmax keeps it among the
 
 @dataclass(frozen=True)
 class Initial:
+    """The rows and dense tensors that a new run starts from."""
+
     pieces: Callable[[World], Pieces]  # Each from any one rank, and of one width.
     tensors: dict[str, Array] = field(default_factory=dict)  # Named as in a checkpoint.
     keeps_state: bool = False  # Of the optimizers. Otherwise only the rows' weights count.

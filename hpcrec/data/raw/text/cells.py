@@ -21,6 +21,8 @@ _EACH_BYTE, _LOW_HALF = np.uint64(0x0101010101010101), np.uint64(0xFFFFFFFF)
 
 
 class Cells(NamedTuple):
+    """Cell i is the bytes `data[starts[i]:ends[i]]`."""
+
     data: Array
     starts: Array
     ends: Array
