@@ -29,6 +29,8 @@ class Setup(Options):
     )
     scratch: Path | None = option(None, "a folder on local disk with 15 GB free (default: TMPDIR)")
     baseline: Path | None = option(None, "another checkout, with which `feed` takes turns")
+    real_data: Path | None = option(None, "the folder with amazon/ and yoochoose_by_day/")
+    rectools_python: Path | None = option(None, "the Python of an environment with rectools[torch]")
 
     @property
     def table_sizes(self) -> Sequence[int]:

@@ -28,6 +28,18 @@ class SessionConfig(Options):
     negatives: int = option(
         4096, "items that sampled softmax draws for each step", at_least=1, at_most=1 << 20
     )
+    negative_skew: float = option(
+        1.0,
+        "the n-th most frequent item is drawn in proportion to 1 / n to this power; 0 is uniform",
+        at_least=0,
+        at_most=1,
+    )
+    log_q: bool = option(True, "correct the negatives' scores by their chance to be drawn")
+    event_input: Literal["concat", "sum"] = option(
+        "concat",
+        "concat puts an event's features through a layer with ReLU; sum adds the side features "
+        "to the item's normalized row, and has no layers if the widths agree",
+    )
     cosine_scale: float = option(
         0.0, "score items by their cosine times this; 0 takes the dot product", at_least=0
     )

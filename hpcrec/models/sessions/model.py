@@ -16,13 +16,14 @@ from hpcrec.models.sessions.prompts import ModelInput, Seen
 from hpcrec.runtime.device import Device
 
 _FIRST_ROW_STD = 0.05  # Transformers4Rec's.
-_FIRST_BOUND_FOR_COSINES = 0.03
+_FIRST_BOUND_IF_NORMALIZED = 0.03
 _NUMERIC_WIDTH = 64
 
 
 def first_row_bound(config: SessionConfig) -> float:
     """A row's first weights are uniform within this of zero."""
-    return _FIRST_BOUND_FOR_COSINES if config.cosine_scale else _FIRST_ROW_STD * 3**0.5
+    is_normalized = config.cosine_scale or config.event_input == "sum"
+    return _FIRST_BOUND_IF_NORMALIZED if is_normalized else _FIRST_ROW_STD * 3**0.5
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,18 @@ class NextItemModel(nn.Module):
         width, dim, span = config.model_width, shape.embedding_dim, config.max_session_length
         self.numeric = nn.Linear(shape.numbers, _NUMERIC_WIDTH) if shape.numbers else None
         features = len(shape.table_sizes) * dim + _NUMERIC_WIDTH * bool(shape.numbers)
-        self.project = nn.Linear(features, width)
+        self._sums = config.event_input == "sum"
+        is_direct = self._sums and width == dim
+        self.project = (
+            nn.Identity() if is_direct else nn.Linear(dim if self._sums else features, width)
+        )
+        self.sides = nn.Linear(features - dim, dim) if self._sums and features > dim else None
         self.mask = nn.Parameter(0.001 * torch.randn(1, width))
         causal = config.objective == "causal"
         self.features = SequenceFeatures(width=width, max_length=span, causal=causal)
         self._encoder_name = "encoder" if encoder.is_users else encoder.name  # Of its tensors.
         self.add_module(self._encoder_name, encoder.build(self.features, target))
-        self.output = nn.Linear(width, dim)
+        self.output = nn.Identity() if is_direct else nn.Linear(width, dim)
         # For each distance: a boost of the item there, and its weight in the query's vector.
         self.by_distance = nn.Linear(width, 2 * (2 * span - 1)) if config.session_items else None
         self.items = None
@@ -102,12 +108,17 @@ class NextItemModel(nn.Module):
         self, items: torch.Tensor, sides: torch.Tensor, numbers: torch.Tensor | None
     ) -> torch.Tensor:
         """[..., dimension], [..., other tables, dimension] and [..., numbers] to [..., width]."""
-        # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
-        deviation = items.shape[-1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
-        features = [items / deviation, sides.flatten(-2)]
+        others = [sides.flatten(-2)]
         if self.numeric is not None:
-            features.append(self.numeric(numbers).relu())
-        return self.project(torch.cat(features, dim=-1)).relu()
+            others.append(self.numeric(numbers).relu())
+        # Items enter with a deviation of 1. Fainter ones are long drowned by the other features.
+        if not self._sums:
+            deviation = items.shape[-1] ** -0.5 if self.config.cosine_scale else _FIRST_ROW_STD
+            return self.project(torch.cat([items / deviation, *others], dim=-1)).relu()
+        items = nn.functional.normalize(items, dim=-1) * self.shape.embedding_dim**0.5
+        if self.sides is not None:
+            items = items + self.sides(torch.cat(others, dim=-1))
+        return self.project(items)
 
     def _tokens(
         self, prompt: ModelInput, items: torch.Tensor, sides: torch.Tensor, device: Device

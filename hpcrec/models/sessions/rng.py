@@ -58,15 +58,21 @@ def hidden_events(draw: Draw, lengths: Array, probability: float) -> Array:
     return hidden
 
 
-def negatives(seed: int, step: int, draws: int, first: int, size: int) -> tuple[Array, Array]:
+def negatives(
+    seed: int, step: int, draws: int, first: int, size: int, skew: float = 1.0
+) -> tuple[Array, Array]:
     """Distinct rising ids in [first, size), and the log of each one's chance to be among them.
 
-    The draws are log-uniform, which suits ids that are numbered by falling count.
+    The density falls as id ** -skew, which suits ids that are numbered by falling count. A skew
+    of 1 is log-uniform.
     """
-    span = np.log1p(size - first)
-    places = np.expm1(_sequence(seed, step, _NEGATIVES, draws) * span).astype(np.int64)
-    places = np.unique(np.minimum(places, size - first - 1))
-    missed = 1 - np.log1p(1 / (places + 1)) / span
+    span, power = np.log1p(size - first), 1 - skew
+    shares, whole = _sequence(seed, step, _NEGATIVES, draws), np.expm1(power * span)
+    logs = np.log1p(shares * whole) / power if power else shares * span
+    places = np.unique(np.minimum(np.expm1(logs).astype(np.int64), size - first - 1))
+    widths = np.log1p(1 / (places + 1))
+    chances = (places + 1) ** power * np.expm1(power * widths) / whole if power else widths / span
+    missed = 1 - chances
     return first + places, np.log1p(-(missed**draws))
 
 

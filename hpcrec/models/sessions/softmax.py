@@ -15,7 +15,7 @@ _MOST_SCORES = 1 << 24  # At a time.
 class Candidates(NamedTuple):
     ids: Array  # Rising.
     rows: torch.Tensor  # As they are scored.
-    log_chances: torch.Tensor | None = None  # Of being drawn. None if they are all the items.
+    log_chances: torch.Tensor | None = None  # Of being drawn. None for no correction.
 
 
 def cross_entropies(

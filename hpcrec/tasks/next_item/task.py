@@ -115,7 +115,8 @@ class NextItemTask:
         if model.items is None:
             ids, log_chances = self._negatives(samples)
             drawn = model.comparable(embedded[sessions.ids.size :])
-            candidates = Candidates(ids, drawn, self._device.put(log_chances))
+            corrections = self._device.put(log_chances) if self._config.log_q else None
+            candidates = Candidates(ids, drawn, corrections)
         else:
             ids = np.arange(self._shape.first_item, len(model.items))
             candidates = Candidates(ids, model.comparable(model.items[self._shape.first_item :]))
@@ -152,8 +153,8 @@ class NextItemTask:
 
     def _negatives(self, samples: Array) -> tuple[Array, Array]:
         step, shape = int(samples["step"][0]), self._shape
-        draws = self._config.negatives
-        return rng.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0])
+        draws, skew = self._config.negatives, self._config.negative_skew
+        return rng.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0], skew)
 
     def _rows(self, sessions: Sessions, embedded: torch.Tensor) -> torch.Tensor:
         events, tables = len(sessions.ids), len(self._cached_tables)

@@ -7,7 +7,8 @@ from hpcrec.embedding.config import TableConfig
 from hpcrec.errors import InputError
 from hpcrec.models.code import FOLDER
 from hpcrec.models.registry import ARGUMENTS, CODE, NAME, default_model
-from hpcrec.options import flag
+from hpcrec.models.sessions.config import SessionConfig
+from hpcrec.options import defaults_of, flag
 from hpcrec.tasks.registry import DEFAULT_TASK
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.optim.config import OptimizerConfig
@@ -73,6 +74,8 @@ def _implied(stored: RunFingerprint) -> RunFingerprint:
         **OptimizerConfig(stored["optimizer"], stored["learning_rate"]).identity(),
         **ScheduleConfig().identity(),
         "early_stopping": False,
+        "exclude_seen": False,
+        **defaults_of(SessionConfig),
         "replicate_below": 0,
     }
 
