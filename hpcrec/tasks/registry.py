@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from hpcrec.data.sessions.folders import holds_sessions
+from hpcrec.data.sessions.folders import holds_histories, holds_sessions
 from hpcrec.errors import InputError
 
 Role = Literal[
@@ -27,6 +27,8 @@ class TaskSpec:
     sections: tuple[str, ...] = ()  # Those of TrainConfig that only this task takes.
     settings: tuple[str, ...] = ()  # The same among the settings in shared sections.
     recipe: str | None = None  # Gives its defaults, unless another shipped recipe is named.
+    # For some of its datasets, the one that takes its place if no recipe at all is named.
+    suited_recipe: Callable[[Path | str], str | None] = lambda location: None
     epochs_per_day: bool = False  # If so, --epochs is part of the schedule and cannot be raised.
 
     def load(self, part: Role) -> Any:
@@ -77,10 +79,12 @@ TASKS = {
             "export": "hpcrec.tasks.next_item.export:of_run",
             "scorer": "hpcrec.tasks.next_item.scorer:SessionScorer",
             "job": "hpcrec.tasks.next_item.predict_job:SessionJob",
+            "plan": "hpcrec.tools.plan.estimate:plan_sessions",
             "onnx": "hpcrec.tasks.next_item.onnx:SessionGraph",
         },
         sections=("sessions", "days"),
         recipe="yoochoose",
+        suited_recipe=lambda location: "sequences" if holds_histories(Path(location)) else None,
         epochs_per_day=True,
     ),
 }  # fmt: skip

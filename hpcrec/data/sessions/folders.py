@@ -13,6 +13,11 @@ def holds_sessions(folder: Path) -> bool:
         return False
 
 
+def holds_histories(folder: Path) -> bool:
+    """Whether `prepare` has split each user's history, and made no day folders."""
+    return (folder / MANIFEST).exists() and (folder / TRAIN).exists()
+
+
 def day_folders(folder: Path) -> list[tuple[int, Path]]:
     """By rising day."""
     numbered = (path for path in folder.iterdir() if path.name.isascii() and path.name.isdigit())
