@@ -1,6 +1,6 @@
 """The columns of a click dataset."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 MAX_TABLE_SIZE = 1 << 40
@@ -36,6 +36,8 @@ class Schema:
     has_groups: bool = False
     segments: tuple[str, ...] = ()  # The values that a sample's segment numbers.
     kept: tuple[str, ...] = ()  # As the log names them. Only held-out files have them.
+    # What the log calls the features, if hpcrec has stored them under other names.
+    names_in_log: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def features(self) -> tuple[str, ...]:

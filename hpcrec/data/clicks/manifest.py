@@ -73,7 +73,9 @@ class Manifest:
     @property
     def schema(self) -> Schema:
         columns = self.columns or {"labels": [self.reading.get("label", LABEL)]}
-        return schema_of(self.dense, self.categorical, columns)
+        names = [one.column or one.name for one in self.categorical]
+        names += self.reading.get("histories", ())
+        return schema_of(self.dense, self.categorical, columns | {"names_in_log": names})
 
     def write(self, folder: Path) -> None:
         _FORMAT.write(folder / MANIFEST, self)

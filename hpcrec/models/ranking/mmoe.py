@@ -16,7 +16,7 @@ class Mmoe(nn.Module):
         expert = self.stack.width, *config.hidden_layer_sizes
         tower, count = (expert[-1], *config.tower_layer_sizes), config.num_experts
         self.experts = nn.ModuleList(hidden_layers(expert, config) for _ in range(count))
-        self.gates = nn.ModuleList(nn.Linear(expert[0], count) for _ in features.labels)
+        self.gates = nn.ModuleList(nn.Linear(expert[0], count, bias=False) for _ in features.labels)
         self.towers = nn.ModuleList(hidden_layers(tower, config, 1) for _ in features.labels)
         xavier_init(self)
 

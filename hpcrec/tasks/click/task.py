@@ -18,7 +18,7 @@ from hpcrec.training.task import Scores
 
 
 def features_of(schema: Schema, embedding_dim: int) -> Features:
-    names, length = schema.features, schema.history_length
+    names, length = schema.names_in_log or schema.features, schema.history_length
     return Features(
         dense=len(schema.dense),
         names=names,
