@@ -48,6 +48,9 @@ _OTHERS = (
     "seed", "global_batch_size", "shuffle_batches", "item_column", "side_columns",
     "multi_hot_sizes", "multi_hot_distribution_type", "unseen_rate", "exclude_seen", "cutoffs",
 )  # fmt: skip
+_SCHEDULE = tuple(defaults_of(SECTIONS["schedule"]))
+_PACE = ("epochs", *_SCHEDULE)
+_MOST_EPOCHS_A_DAY = 2  # With more, a trained model fits the day too closely.
 _KINDS = ("optimizer", "dense_optimizer", "sparse_optimizer")
 
 
@@ -165,7 +168,29 @@ def inherited(given: Values) -> Values:
         names.add("epochs")
     if not _is_prepared(given.get("dataset_dir")):
         names |= {"num_embeddings", "num_embeddings_per_feature"}  # .npy ids are taken modulo them.
+    own = given.get("out") and not given.get("overwrite") and given["out"] / "config.toml"
+    if own and own.exists():
+        pace = {name: v for name, v in recipe_values(own).items() if name in _PACE}
+    else:
+        pace = _pace_for_going_on(stored, given)
+    stored = {name: value for name, value in stored.items() if name not in _PACE} | pace
     return {name: value for name, value in stored.items() if name in names}
+
+
+def _pace_for_going_on(earlier: Values, given: Values) -> Values:
+    """A fall that was timed for a long run would never begin in a short one.
+
+    That run would end at the full rates, and so be worse than the one that it goes on from.
+    """
+    pace = {name: value for name, value in earlier.items() if name in _PACE}
+    pace["epochs"] = min(pace.get("epochs", 1), _MOST_EPOCHS_A_DAY)
+    has_plateaus = pace.get("lr_plateau_factor", 1) < 1
+    falls = pace.get("lr_decay_steps") or pace.get("lr_decay_to_end") or has_plateaus
+    if falls and given.keys().isdisjoint(_SCHEDULE):
+        for name in ("lr_warmup_steps", "lr_decay_start", "lr_decay_steps"):
+            pace.pop(name, None)
+        pace |= {"lr_decay_to_end": True, "lr_decay_power": 1.0}
+    return pace
 
 
 def _is_prepared(folder: Path | str | None) -> bool:

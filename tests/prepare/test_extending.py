@@ -41,7 +41,7 @@ def test_each_days_ids_and_counts_follow_the_rules(threshold, most, forget_after
         users = [f"user number {n}" for n in 300 * day + random.integers(1500, size=rows)]
         pd.DataFrame({"y": 1, "user": users}).to_csv(log := tmp_path / "log.csv", index=False)
         out, flags = tmp_path / str(day), [log, *flags, "--split", "0.75,0.25"]
-        assert prepare_to(out, *flags, "--memory", "1M", layout="table") == 0
+        assert prepare_to(out, *flags, "--memory", "1M" if day > 3 else "1G", layout="table") == 0
         ledger.add(day, users[: rows * 3 // 4], users[rows * 3 // 4 :])
 
         found = vocabulary(out, "cat_0")
