@@ -123,6 +123,8 @@ def evaluate_config(values: Values) -> TrainConfig:
 def _task_defaults(task: str | None, values: Values) -> Values:
     """The fields' defaults suit clicks. Another task has a recipe, unless one is named."""
     shipped, own = shipped_recipes(), task and TASKS[task].recipe
+    if task and not values.get("recipe") and (location := location_in(values)):
+        own = TASKS[task].suited_recipe(location) or own
     applies = own in shipped and values.get("recipe") not in shipped.values()
     return recipe_values(shipped[str(own)]) if applies else {}
 
