@@ -25,6 +25,7 @@ from hpcrec.prepare.vocabulary.retiring import retirement_lines
 from hpcrec.prepare.work import Stopped, Work
 from hpcrec.schema import SPLITS
 from hpcrec.storage.outputs import check_folder
+from hpcrec.storage.watching import WatchedFiles
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +37,17 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     paths, given_splits = world.from_root(lambda: _list_inputs(kind, request))
     named = [path for own in (request.inputs, *request.flagged.values()) for path in own]
     request = dataclasses.replace(request, inputs=named, out=out, given_splits=given_splits)
+    extended = [config.extend / kind.MANIFEST] if config.extend else []
+    logs, earlier = WatchedFiles(paths), WatchedFiles(extended)
     stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
-    layouts = find_layouts(paths, stages.finder(), request.inputs, world, stages.rules)
+    with logs.checking():
+        layouts = find_layouts(paths, stages.finder(), request.inputs, world, stages.rules)
     if job.dry_run:
         logger.info(world.from_root(lambda: estimate(layouts, stages, out)))
         return 0
 
     budget = _budget(layouts, job, world)
-    inputs = [layout.path for layout in layouts]
-    inputs += [config.extend / kind.MANIFEST] if config.extend else []
+    inputs = [*(layout.path for layout in layouts), *extended]
     settings = stages.settings, dataclasses.asdict(config), [*given_splits.values()]
     identity = world.from_root(
         lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
@@ -55,16 +58,16 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
         with destination.staged(inputs, identity, job.overwrite, world) as check_lock:
             if check_lock is not None:
                 scratch = destination.staging / SCRATCH
-                with closing(Work(scratch, budget, world, check_lock)) as work:
-                    _build(stages, layouts, work, job)
+                with earlier.checking(), closing(Work(scratch, budget, world, check_lock)) as work:
+                    _build(stages, layouts, logs, work, job)
     except Stopped:
         logger.info("Stopped by a signal. To go on, run the same command.")
         return STOPPED_EARLY
     if world.is_root:
         manifest: Any = kind.read_manifest(out)
         logger.info("\n".join([*retirement_lines(manifest), kind.describe(manifest, out)]))
-        extended = len(manifest.extends) - 1
-        for text in unseen_warnings(manifest, out, extended, SPLITS) if manifest.extends else ():
+        last = len(manifest.extends) - 1
+        for text in unseen_warnings(manifest, out, last, SPLITS) if manifest.extends else ():
             warn(text)
     return 0
 
@@ -82,9 +85,12 @@ def _list_inputs(
     return list_split_inputs(request.inputs, request.flagged, config.allow_missing_days, why)
 
 
-def _build(stages: Stages[Any], layouts: list[Layout], work: Work, job: JobConfig) -> None:
-    parser = Parser(stages.collector, stages.parser_settings, job.bad_rows == "skip")
-    parsed = parser.parse(layouts, stages.READING_SHARE, work)
+def _build(
+    stages: Stages[Any], layouts: list[Layout], logs: WatchedFiles, work: Work, job: JobConfig
+) -> None:
+    parser = Parser(stages.collector, stages.parser_settings, job.bad_rows == "skip", logs)
+    with logs.checking():
+        parsed = parser.parse(layouts, stages.READING_SHARE, work)
     skipped_rows = sum(chunk.skipped for chunk in parsed)
     if manifest := stages.encode([chunk for chunk in parsed if chunk.rows], skipped_rows, work):
         if first_fault := write_bad_rows(parsed, stages.folder):

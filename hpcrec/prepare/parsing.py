@@ -17,6 +17,7 @@ from hpcrec.errors import InputError
 from hpcrec.prepare.destination import PARSED, digest_of, stamp_of
 from hpcrec.prepare.pack import PackWriter, read_json
 from hpcrec.prepare.work import Work, WorkItem
+from hpcrec.storage.watching import WatchedFiles
 
 _ADVICE = " With --bad-rows skip, such rows are set aside."
 
@@ -54,6 +55,7 @@ class Parser:
     collector: Callable[[Layout], Collector]
     settings: Any  # All that changes what the collector writes, in JSON's types.
     skip_bad_rows: bool
+    logs: WatchedFiles
 
     def parse(self, layouts: list[Layout], share: float, work: Work) -> list[Chunk]:
         """Collective. Gives the chunks in the order of the input."""
@@ -121,6 +123,7 @@ class Parser:
             work.advance(block.done)
             if collector.nbytes + bad_bytes > work.budget.chunk:
                 break
+        self.logs.check(piece.layout.path)  # Or a later launch would go on from wrong chunks.
         if end is None:
             return []
         with work.packing(path) as pack:

@@ -21,6 +21,7 @@ from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.storage.watching import WatchedFiles
 
 _OPEN_FILES = 8
+_SMALL_GROUP, _SMALL_GROUP_BYTES = 4 * PIECE_ROWS, 8 << 20
 _LARGE_GROUP = MOST_ROWS_AHEAD // 4
 _READ_BUFFER_BYTES = 1 << 18  # Without a buffer, Arrow loads a whole row group at once.
 
@@ -75,12 +76,18 @@ class ParquetSource:
             self._idle.append((path, *opened))
 
     def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
-        file = open_parquet(path)
+        file = ParquetReader(path, buffer_bytes=0)
+        if not all(_is_small(file, index) for index in range(file.num_row_groups)):
+            file = open_parquet(path)
         return file, Columns(self.schema, path, file.schema_arrow)
 
     def _batches(
         self, path: Path, file: pq.ParquetFile, index: int, names: list[str]
     ) -> Iterator[pa.RecordBatch]:
+        if _is_small(file, index):
+            groups = file.iter_batches(_SMALL_GROUP, [index], names, use_threads=False)
+            starts = range(0, _SMALL_GROUP, PIECE_ROWS)
+            return (one.slice(s, PIECE_ROWS) for one in groups for s in starts if s < len(one))
         # The reader's threads cannot get far enough ahead to share large groups. Arrow's can.
         threaded = pa.cpu_count() > 1 and file.metadata.row_group(index).num_rows > _LARGE_GROUP
         return file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded)
@@ -123,6 +130,13 @@ def is_parquet(path: Path) -> bool:
         return True
     with reading(path), path.open("rb") as file:
         return file.read(4) == b"PAR1"
+
+
+def _is_small(file: pq.ParquetFile, index: int) -> bool:
+    """As `prepare`'s groups are. Reading one in a single call pays for most of its checksums."""
+    group = file.metadata.row_group(index)
+    size = max(group.total_byte_size, 4 * group.num_rows * group.num_columns)
+    return bool(group.num_rows <= _SMALL_GROUP and size <= _SMALL_GROUP_BYTES)
 
 
 def _suspect(statistics: pq.Statistics | None, limit: int | None, is_list: bool) -> bool:

@@ -29,6 +29,7 @@ from hpcrec.data.sessions.manifest import (
 from hpcrec.data.sessions.source import SessionSource, files_of, read_footer
 from hpcrec.errors import InputError
 from hpcrec.schema import MAX_TABLE_SIZE, SPLITS
+from hpcrec.storage.watching import WatchedFiles
 
 LARGEST_UNSTATED_ID = 100_000_000  # Larger ones are more likely a shop's own numbers, or times.
 _LARGEST_NORMALIZED = 1000
@@ -84,7 +85,7 @@ def open_days(
     folders: dict[int | None, Path] = {None: folder}
     pairs: Sequence[tuple[int | None, int | None]] = [(None, None)]
     if by_day:
-        found = world.from_root(lambda: _by_day(folder))
+        found = world.from_root(lambda: _by_day(folder, manifest))
         folders, pairs = dict(found.items()), _chosen(list(found), config, folder)
     elif config.days is not None:
         raise InputError(f"{folder} is split within each user's history. Leave --days out.")
@@ -126,7 +127,8 @@ def open_days(
         doubts += doubts_about(columns, bounds)
         return Days(records, 1, stages, lambda: None, identify, doubts)
     table = list(manifest.table_sizes).index(columns.categorical[0])
-    vocabulary = partial(_vocabulary, manifest.vocabulary_path(folder, table))
+    items = manifest.vocabulary_path(folder, table)
+    vocabulary = partial(_vocabulary, items, WatchedFiles([items]))
     encoding = {"encoding": encodings(manifest)[-1]}
     days = Days(records, RESERVED_IDS, stages, vocabulary, lambda: identify() | encoding, doubts)
     return _with_vocabularies(days, manifest, folder)
@@ -143,13 +145,16 @@ def _with_vocabularies(days: Days, manifest: SessionManifest, folder: Path) -> D
     return replace(days, vocabularies=dict(enumerate(paths)), age_of_unknown=age)
 
 
-def _vocabulary(path: Path) -> pa.Array:
-    with reading(path), open_parquet(path) as file:
+def _vocabulary(path: Path, watched: WatchedFiles) -> pa.Array:
+    with watched.checking(), reading(path), open_parquet(path) as file:
         return file.read(["value"])["value"].combine_chunks()
 
 
-def _by_day(folder: Path) -> dict[int, Path]:
+def _by_day(folder: Path, manifest: SessionManifest | None) -> dict[int, Path]:
     found = day_folders(folder)
+    if manifest is not None:  # Any others are the user's own, and have other ids.
+        listed = {day.number for day in manifest.days}
+        found = [(day, path) for day, path in found if day in listed]
     for (day, one), (next_day, other) in pairwise(found):
         if day == next_day:
             raise InputError(f"{one} and {other} are both day {day}. Remove one of them.")

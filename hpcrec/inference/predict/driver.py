@@ -21,6 +21,7 @@ from hpcrec.inference.predict import inputs, npy, output
 from hpcrec.inference.predict.input_checks import check_prepared
 from hpcrec.inference.scorer import Scored, Task, UnseenCounts
 from hpcrec.storage.outputs import check_file, scratch_beside
+from hpcrec.storage.watching import WatchedFiles
 from hpcrec.training.setup import machine
 
 logger = logging.getLogger(__name__)
@@ -38,14 +39,16 @@ def predict(
 ) -> None:
     """Collective."""
     paths, out = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
+    logs, weights = WatchedFiles(paths), WatchedFiles(model.rglob("*.safetensors"), kept_open=True)
     target = machine.choose_device(config.device, world)
     opened = open_scorer(model, target, config.model, logger.warning)
     job = open_job(opened, config, spelling)
-    world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
-    if any(map(npy.is_npy, paths)):
-        source = npy.of_npy(paths, given, job, wraps_ids=opened.scorer.scaling is None)
-    else:
-        source = inputs.of_files(paths, given, job, world)
+    with logs.checking():
+        world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
+        if any(map(npy.is_npy, paths)):
+            source = npy.of_npy(paths, given, job, wraps_ids=opened.scorer.scaling is None)
+        else:
+            source = inputs.of_files(paths, given, job, world)
     threads, tally = machine.size_thread_pool(world), UnseenCounts()
     started = said = time.monotonic()
     with ExitStack() as stack:
@@ -54,7 +57,8 @@ def predict(
         scratch = world.from_root(lambda: stack.enter_context(scratch_beside(out)))
         own = islice(job.tasks(source, scratch, world), world.rank, None, world.size)
         results = stack.enter_context(closing(_in_threads(own, threads)))
-        while world.largest((result := next(results, None)) is not None):
+        checked = _checked(results, logs, weights)
+        while world.largest((result := next(checked, None)) is not None):
             for scored in filter(None, world.collect(result)):
                 write(scored.table)
                 tally.add(scored.tally)
@@ -87,6 +91,14 @@ def _refuse_mostly_faults(tally: UnseenCounts) -> None:
     if tally.skipped > tally.rows:
         which = "most rows are" if tally.rows else "every row is"
         raise InputError(f"{which} faulty. In the first, {tally.first_fault}")
+
+
+def _checked(results: Iterator[Scored], *watched: WatchedFiles) -> Iterator[Scored]:
+    """A rank's results end only once it knows that their inputs have stayed as they were."""
+    with ExitStack() as stack:
+        for files in watched:
+            stack.enter_context(files.checking())
+        yield from results
 
 
 def _in_threads(tasks: Iterator[Task], threads: int) -> Generator[Scored, None, None]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.parquet import reading
@@ -16,6 +15,7 @@ from hpcrec.prepare.pack import Pack, PackWriter
 from hpcrec.prepare.sessions.groups import Group
 from hpcrec.prepare.vocabulary.stages import Vocabulary
 from hpcrec.prepare.work import Work, WorkItem
+from hpcrec.storage.arrow_files import ParquetReader, ParquetWriter
 
 _TYPE = pa.timestamp("ns", "UTC")
 _BYTES_PER_ID = 32
@@ -50,9 +50,9 @@ class FirstSeen:
         """Copies the items' vocabulary, with the times as one more column."""
 
         def write() -> None:
-            with pq.ParquetFile(plain) as file, self._work.writing(path) as temporary:
+            with ParquetReader(plain) as file, self._work.writing(path) as temporary:
                 schema, first = file.schema_arrow.append(pa.field(FIRST_SEEN, _TYPE)), 0
-                with pq.ParquetWriter(temporary, schema, use_dictionary=["count"]) as writer:
+                with ParquetWriter(temporary, schema, use_dictionary=["count"]) as writer:
                     for table in map(file.read_row_group, range(file.num_row_groups)):
                         ids = np.arange(first, first := first + len(table))
                         is_unused = table["value"].is_null().to_numpy()  # Reserved or retired.
@@ -89,7 +89,7 @@ class FirstSeen:
 
 def _keep_earlier(path: Path, first: int, times: Array) -> None:
     """A trained model knows these items' ages."""
-    with reading(path), pq.ParquetFile(path) as file:
+    with reading(path), ParquetReader(path) as file:
         end = -first
         for group in range(file.num_row_groups):
             start, end = end, end + file.metadata.row_group(group).num_rows

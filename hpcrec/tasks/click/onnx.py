@@ -23,12 +23,10 @@ from hpcrec.models.contracts import CheckedModel
 from hpcrec.models.inputs import Inputs
 from hpcrec.schema import NO_ID, PROBABILITY, columns_by_label
 from hpcrec.storage.tensor_files import Streamed
-from hpcrec.tasks.click.scorer import BATCH_ROWS, ClickScorer
+from hpcrec.tasks.click.scorer import ClickScorer
 
 
 class ClickGraph:
-    rows_at_a_time = BATCH_ROWS
-
     def __init__(
         self,
         scorer: ClickScorer,
@@ -38,6 +36,7 @@ class ClickGraph:
         config: ExportConfig,
     ) -> None:
         self._scorer, self._raw, self._schema = scorer, scorer.raw, scorer.schema
+        self.rows_at_a_time = max(2, scorer.batch_rows)
         if config.top_k is not None:
             raise InputError("--top-k is for session models, and this one scores clicks. Drop it.")
         schema, fields = scorer.schema, scorer.raw.fields if scorer.raw else None

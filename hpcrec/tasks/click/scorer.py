@@ -31,7 +31,7 @@ from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.predictions import spread
 from hpcrec.tasks.click.task import click_model
 
-BATCH_ROWS = 1024
+_MOST_BATCH_ROWS, _BATCH_BYTES = 1024, 256 << 20
 
 
 class ClickScorer:
@@ -71,6 +71,7 @@ class ClickScorer:
             built = click_model(factory, schema, self.features, self._device.target)
         self.model, self.vectors = built
         load_dense(self.model, folder, self._device)
+        self.batch_rows = self._batch_rows()
 
     def encoder(self, encoded: bool, spelling: SpellingConfig) -> RawEncoder | IdReader:
         if encoded or self.raw is None:
@@ -81,8 +82,8 @@ class ClickScorer:
     def probabilities(self, rows: Encoded) -> Array:
         """[rows] or [rows, labels], in float64, as training saves them."""
         logits = np.empty((len(rows), *self.schema.logits_shape))
-        for start in range(0, len(rows), BATCH_ROWS):
-            end = min(start + BATCH_ROWS, len(rows))
+        for start in range(0, len(rows), self.batch_rows):
+            end = min(start + self.batch_rows, len(rows))
             samples, schema = rows.samples(self.schema, start, end)
             samples = self.made_bags.expand(samples) if self.made_bags else samples
             features = self._features_of(schema) if schema.bag_sizes else self.features
@@ -98,7 +99,7 @@ class ClickScorer:
         """Of the first label."""
         auroc, rows = Auroc(), 0
         for piece in pieces:
-            batches = np.split(piece, range(BATCH_ROWS, len(piece), BATCH_ROWS))
+            batches = np.split(piece, range(self.batch_rows, len(piece), self.batch_rows))
             logits = [self._logits(batch, self.features) for batch in batches]
             scores, labels = spread(np.concatenate(logits))[0], spread(piece["label"])[0]
             has = ~np.isnan(labels)
@@ -125,6 +126,16 @@ class ClickScorer:
         keys, _ = self.features.keys_of_features(np.full(len(ids), feature), ids)
         rows = self._tables.rows(keys, self.features.tables[feature].width)
         return join(*np.split(rows, 2)) if len(keys) > len(ids) else rows
+
+    def _batch_rows(self) -> int:
+        """So many that a batch takes about as much memory as the dense weights, or a fixed sum."""
+        schema = self.made_bags.schema if self.made_bags else self.schema
+        matrices = [weight for weight in self.model.parameters() if weight.dim() == 2]
+        products = len(schema.features) ** 2  # Of all pairs, as DLRM and attention make them.
+        values = products + len(schema.id_tables) * self._width
+        values += sum(sum(weight.shape) for weight in matrices)  # Each layer's input and output.
+        budget = max(_BATCH_BYTES, sum(weight.nbytes for weight in matrices))
+        return min(_MOST_BATCH_ROWS, 1 << max(budget // (4 * values), 1).bit_length() - 1)
 
     def _features_of(self, schema: Schema) -> FeatureTables:
         first_sizes = self._description.features.get("first_table_sizes", ())

@@ -26,6 +26,7 @@ from hpcrec.inference.vectors import VECTOR, vector_column
 from hpcrec.models.sessions.prompts import Sessions
 from hpcrec.models.sessions.ranking import NO_ITEM
 from hpcrec.schema import Schema
+from hpcrec.storage.arrow_files import arrow_file
 from hpcrec.tasks.next_item.encoding import ORDER, SessionEncoder
 from hpcrec.tasks.next_item.predictions import listed
 from hpcrec.tasks.next_item.records import unpack
@@ -86,7 +87,7 @@ class SessionJob:
         else:
             buckets = source.text_bytes // _BUCKET_BYTES + 1
             if world.from_root(lambda: _group(encoder, clicks, buckets, scratch, tally)):
-                with pa.OSFile(str(scratch / "sessions")) as file:
+                with arrow_file(scratch / "sessions") as file:
                     for batch in pa.ipc.open_stream(file):
                         yield partial(self._score_grouped, source, batch)
         # As many as there are ranks, so that rank 0 gets one.
@@ -174,7 +175,8 @@ def _group(
         by_order.add(sessions[ORDER].to_numpy() // _BUCKET_CLICKS, sessions)
         schema = sessions.schema
     if schema is not None:
-        with pa.ipc.new_stream(str(scratch / "sessions"), schema) as writer:
+        file = arrow_file(scratch / "sessions", "wb")
+        with file, pa.ipc.new_stream(file, schema) as writer:
             for table in by_order.drain():
                 writer.write_table(table.sort_by(ORDER).combine_chunks(), BATCH_SESSIONS)
     return schema is not None
