@@ -59,3 +59,9 @@ def write(folder, *names):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f'{{"theirs": "{name}"}}\n')
+
+
+def zero(path, start, count):
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(min(count, path.stat().st_size - start)))

@@ -102,6 +102,7 @@ def test_a_plot_of_another_tool_stays(project, capsys):
         ["evaluation.json"],
         ["test_predictions.parquet"],
         ["summary.json"],
+        ["for_export/manifest.json"],
         ["checkpoints/1_step_100/weights.pt"],
     ],
 )

@@ -39,7 +39,7 @@ def main(folder, chosen, sample, kills, seed):
         assert "mpi4py.MPI" not in sys.modules
         gc.freeze()  # Or a child's collector would copy every page.
         faults = trial.faults()
-        for place, kind in faults if sample is None else draw.sample(faults, sample):
+        for place, kind in draw.sample(faults, min(sample or len(faults), len(faults))):
             try:
                 tally[kind if trial.inject(place, kind) else "not reached"] += 1
             except AssertionError as error:

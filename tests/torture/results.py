@@ -51,6 +51,6 @@ def _checkpoint(folder):
     manifest, world = read_manifest(folder), World.alone()
     assert not isinstance(manifest, str), f"{folder} passes for whole, but {manifest}"
     checkpoint = Checkpoint(folder, manifest)
-    assert not (damage := checkpoint.damage(world)), f"{folder} passes for whole, but {damage}"
+    assert not (damage := checkpoint.verify_file(world)), f"{folder} passes for whole, but {damage}"
     pairs = (pair for keys, rows in checkpoint.rows(world) for pair in zip(keys, rows, strict=True))
     return manifest.tensors.crc32, {int(key): np.asarray(row).tobytes() for key, row in pairs}
