@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.feed import measure_feed
 from benchmarks.growth import measure_growth, measure_larger_tables
 from benchmarks.host import measure_host
+from benchmarks.latency import measure_latency
 from benchmarks.library import measure_library
 from benchmarks.memory import measure_memory
 from benchmarks.misses import measure_misses
@@ -44,6 +45,7 @@ _PARTS = {
     "library": measure_library,
     "prepare": measure_prepare,
     "predict": measure_predict,
+    "latency": measure_latency,
     "sharding": measure_sharding,
     "smaller-tables": measure_smaller_tables,
     "sessions": measure_sessions,

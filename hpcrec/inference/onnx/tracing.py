@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import onnx
 import torch
 from torch import nn
@@ -45,6 +46,7 @@ def traced(
         with _quiet(), torch.no_grad():
             module = _Traced(model, function).eval()
             program = torch.export.export(module, ([*example],), dynamic_shapes=shapes)
+            _name_squeezed_dimensions(program.graph)
             converted = torch.onnx.export(
                 program, opset_version=OPSET, optimize=False, verbose=False
             )
@@ -60,6 +62,21 @@ def traced(
         ) from error
     assert converted is not None
     return converted.model_proto
+
+
+def _name_squeezed_dimensions(graph: torch.fx.Graph) -> None:
+    """ONNX's Squeeze fails on a dimension that torch leaves, and takes a batch of one away."""
+    aten = torch.ops.aten
+    for node in graph.nodes:
+        if node.target in (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims):
+            source, *named = node.args
+            shape = source.meta["val"].shape
+            asked = np.ravel(named) % max(1, len(shape)) if named else range(len(shape))
+            ones = [
+                i for i, size in enumerate(shape) if i in asked and type(size) is int and size == 1
+            ]
+            node.target = aten.squeeze.dims if ones else aten.alias.default
+            node.args = (source, ones) if ones else (source,)
 
 
 @contextmanager
