@@ -35,7 +35,7 @@ def values_of(config: Any) -> dict[str, Any]:
     return {name: getattr(config, name) for name in defaults_of(config)}
 
 
-def restored(kind: type[Stored], stored: Mapping[str, Any]) -> Stored:
+def from_json(kind: type[Stored], stored: Mapping[str, Any]) -> Stored:
     """A dataclass from those of its fields that are among some JSON values."""
     own = {name: stored[name] for name in defaults_of(kind) if name in stored}
     return kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in own.items()})

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from hpcrec.errors import InputError
 from hpcrec.models.registry import NAME
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.storage.versioned import Format
 
 DESCRIPTION, DENSE, TABLES = "model.json", "dense.safetensors", "tables.safetensors"
@@ -55,7 +55,7 @@ def read_description(folder: Path) -> Description:
             f"{folder} {problem if folder.exists() else 'does not exist'}. "
             "`hpcrec export RUN --out MODEL` makes a model from a run."
         )
-    return _FORMAT.read(path, lambda content: restored(Description, content))
+    return _FORMAT.read(path, lambda content: from_json(Description, content))
 
 
 def index_path(folder: Path, table: str) -> Path:

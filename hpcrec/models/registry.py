@@ -11,7 +11,7 @@ from hpcrec.errors import InputError
 from hpcrec.models.config import DlrmConfig, ModelConfig
 from hpcrec.models.ranking import config as ranking
 from hpcrec.models.sessions.config import HstuConfig, SasrecConfig, XlnetConfig
-from hpcrec.options import restored
+from hpcrec.options import from_json
 
 # Of a run's identity and of model.json. A task's default model has none of them.
 NAME, ARGUMENTS, CODE = "model", "model_args", "model_code"
@@ -66,7 +66,7 @@ def stored_config(stored: Mapping[str, Any], task: str) -> ModelConfig:
     if CODE not in stored and name not in MODELS:
         raise InputError(f"this hpcrec has no model {name}. Upgrade hpcrec.")
     kind = ModelConfig if CODE in stored else MODELS[name].config
-    return restored(kind, {**stored, NAME: stored.get(NAME), ARGUMENTS: None})
+    return from_json(kind, {**stored, NAME: stored.get(NAME), ARGUMENTS: None})
 
 
 def stored_settings(identity: Mapping[str, Any], task: str) -> dict[str, Any]:

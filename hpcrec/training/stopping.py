@@ -42,7 +42,7 @@ class Position:
     watch: Watch = Watch()
 
     @staticmethod
-    def restored(stored: dict[str, Any], steps: int) -> "Position":
+    def from_json(stored: dict[str, Any], steps: int) -> "Position":
         """`steps` counts over all epochs."""
         epoch, step, validations = stored["epoch"], stored["step"], list(stored["validations"])
         # Runs from before --eval-every have no history, as they validated only after each epoch.

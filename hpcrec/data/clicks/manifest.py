@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcrec.errors import InputError
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.schema import LABEL, SPLITS, Schema
 from hpcrec.storage.versioned import Format
 
@@ -91,12 +91,12 @@ def schema_of(
         "table_sizes": [feature.size for feature in tables],
         "bag_sizes": [size or 1 for size in bags] if any(bags) else [],
     }
-    return restored(Schema, columns | features)
+    return from_json(Schema, columns | features)
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None for a folder that `prepare` never wrote to."""
-    return _FORMAT.read(folder / MANIFEST, _restored) if is_prepared(folder, MANIFEST) else None
+    return _FORMAT.read(folder / MANIFEST, _from_json) if is_prepared(folder, MANIFEST) else None
 
 
 def is_prepared(folder: Path, manifest: str) -> bool:
@@ -106,7 +106,7 @@ def is_prepared(folder: Path, manifest: str) -> bool:
     return found
 
 
-def _restored(content: dict[str, Any]) -> Manifest:
+def _from_json(content: dict[str, Any]) -> Manifest:
     return Manifest(
         source=content["source"],
         dense_transform=content["dense_transform"],

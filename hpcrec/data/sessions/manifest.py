@@ -118,10 +118,10 @@ def table_path(folder: Path, fields: SessionFields, table: int) -> Path:
 
 def read_session_manifest(folder: Path) -> SessionManifest | None:
     """None for a folder that `prepare` never wrote sessions to."""
-    return _FORMAT.read(folder / MANIFEST, _restored) if is_prepared(folder, MANIFEST) else None
+    return _FORMAT.read(folder / MANIFEST, _from_json) if is_prepared(folder, MANIFEST) else None
 
 
-def _restored(content: dict[str, Any]) -> SessionManifest:
+def _from_json(content: dict[str, Any]) -> SessionManifest:
     reading: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in content["reading"].items()

@@ -27,7 +27,7 @@ from hpcrec.data.vocabulary_index import VocabularyIndex
 from hpcrec.inference.config import SpellingConfig
 from hpcrec.inference.description import index_path
 from hpcrec.inference.predict.input_checks import HeaderCheck, refuse_lost_text
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.schema import LABEL, NO_ID, Schema
 
 
@@ -65,7 +65,7 @@ class Encoded:
 
 class RawEncoder:
     def __init__(self, folder: Path, schema: Schema, encoding: dict[str, Any]) -> None:
-        self.fields = restored(Fields, encoding["reading"])
+        self.fields = from_json(Fields, encoding["reading"])
         self.finder: Finder = HeaderCheck(self.fields.finder(needs_label=False), self.fields)
         self.rules: ReadingRules = self.fields
         self.steps, self._is_hashed = encoding["dense_transform"], bool(encoding["hash_buckets"])

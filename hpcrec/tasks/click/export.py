@@ -31,7 +31,7 @@ from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.torchrec_names import to_torchrec
 from hpcrec.models.factory import ModelFactory
 from hpcrec.models.registry import stored_config, stored_settings
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.schema import Schema
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
 from hpcrec.tasks.click.export_data import of_dataset
@@ -48,8 +48,8 @@ _LAST_BIAS = "over_arch.model.1.bias"  # In TorchRec's state.
 def of_run(
     checkpoint: Checkpoint, config: TrainConfig, data: ExportData, every_row: bool
 ) -> Weights:
-    identity, schema = checkpoint.manifest.identity, restored(Schema, data.features)
-    model, settings = stored_settings(identity, "click"), restored(TableConfig, identity)
+    identity, schema = checkpoint.manifest.identity, from_json(Schema, data.features)
+    model, settings = stored_settings(identity, "click"), from_json(TableConfig, identity)
     first = FirstRows.of(identity)
     width = stored_config(identity, "click").row_width
     features = FeatureTables(schema, width, settings, first.table_sizes)
@@ -124,7 +124,7 @@ def _with_data(weights: Weights, data: ExportData) -> Weights:
 def write_state_dict(model: Path, out: Path) -> None:
     """Split and narrow tables are multiplied out, since TorchRec's DLRM has only plain ones."""
     description = dataclasses.replace(read_description(model), encoding=None)
-    config = restored(DlrmConfig, description.settings)
+    config = from_json(DlrmConfig, description.settings)
     scorer = ClickScorer(model, description, ModelFactory(config))
     if scorer.schema.histories:
         raise InputError("TorchRec's DLRM has no histories that share a table. Drop --format.")

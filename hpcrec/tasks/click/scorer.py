@@ -24,7 +24,7 @@ from hpcrec.inference.sparse import SPARSE, SparseTables
 from hpcrec.inference.tables import MappedTables, id_ranges
 from hpcrec.metrics import Auroc, probabilities_of
 from hpcrec.models.factory import ModelFactory
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.schema import PROBABILITY, Schema, columns_by_label
 from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
 from hpcrec.tasks.click.feature_tables import FeatureTables
@@ -46,10 +46,10 @@ class ClickScorer:
     ) -> None:
         """Opens every file now, since a later export may replace them."""
         self._description, settings = description, description.settings
-        self.schema = schema = restored(Schema, description.features)
+        self.schema = schema = from_json(Schema, description.features)
         self.logit_offset: float = settings.get(LOGIT_OFFSET, 0.0)
         self._width = factory.config.row_width
-        self._table_config = restored(TableConfig, settings)
+        self._table_config = from_json(TableConfig, settings)
         self.made_bags = None
         if sizes := settings.get("multi_hot_sizes"):
             self.made_bags = MultiHot(schema, (*sizes,), settings["multi_hot_distribution_type"])

@@ -23,7 +23,7 @@ from hpcrec.inference.export.weights import (
 from hpcrec.models.registry import stored_settings
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import Shape
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.storage.tensor_files import Streamed, write_tensors
 from hpcrec.tasks.next_item.task import engine_tables
 from hpcrec.training.config import TrainConfig
@@ -35,8 +35,8 @@ def of_run(
     checkpoint: Checkpoint, config: TrainConfig, data: ExportData, every_row: bool
 ) -> Weights:
     """Every row is always exported."""
-    identity, columns = checkpoint.manifest.identity, restored(SessionColumns, data.features)
-    settings, sizes = restored(SessionConfig, identity), identity["table_sizes"]
+    identity, columns = checkpoint.manifest.identity, from_json(SessionColumns, data.features)
+    settings, sizes = from_json(SessionConfig, identity), identity["table_sizes"]
     first_item = data.features["first_item"]
     shape = Shape((*sizes,), len(columns.numeric), identity["embedding_dim"], first_item)
     dense = dense_weights(checkpoint)

@@ -32,7 +32,7 @@ from hpcrec.models.sessions.ranking import (
     histories_of,
     id_pieces,
 )
-from hpcrec.options import restored
+from hpcrec.options import from_json
 from hpcrec.tasks.next_item.encoding import SessionEncoder
 from hpcrec.tasks.next_item.records import newest_first, unpack
 
@@ -50,11 +50,11 @@ class SessionScorer:
         factory: ModelFactory,
         target: torch.device | None = None,
     ) -> None:
-        self._shape = shape = restored(Shape, description.features)
+        self._shape = shape = from_json(Shape, description.features)
         # The model then holds no item table.
-        config = restored(SessionConfig, description.settings)
+        config = from_json(SessionConfig, description.settings)
         self._config = dataclasses.replace(config, softmax="sampled")
-        columns, span = restored(SessionColumns, description.features), config.max_session_length
+        columns, span = from_json(SessionColumns, description.features), config.max_session_length
         self.records = SessionRecords(columns, shape.table_sizes, span, shortest=1)
         self.encoder = SessionEncoder(folder) if description.encoding else None
         self.excludes_seen = bool(description.settings.get("exclude_seen"))

@@ -58,7 +58,7 @@ class Totals:
         }
 
     @staticmethod
-    def restored(state: dict[str, Any], world: World) -> "Totals":
+    def from_json(state: dict[str, Any], world: World) -> "Totals":
         totals = Totals(state["steps"], state["samples"], state["loss_sum"])
         totals.reading.seconds["other"] = state["seconds"]
         if world.is_root:
@@ -135,7 +135,7 @@ class Progress:
 
     def restore(self, state: dict[str, Any]) -> None:
         self.run, self.epoch, self._recent = (
-            Totals.restored(state[name], self._world) for name in ("run", "epoch", "recent")
+            Totals.from_json(state[name], self._world) for name in ("run", "epoch", "recent")
         )
         self._earlier_speed = state["samples_per_second"]
 

@@ -78,7 +78,7 @@ def starting_point(
 def position_in(manifest: Manifest) -> tuple[Position, int]:
     """Also gives the steps over all epochs."""
     steps = manifest.state["progress"]["run"]["steps"]
-    return Position.restored(manifest.state["position"], steps), steps
+    return Position.from_json(manifest.state["position"], steps), steps
 
 
 def final_checkpoint(manager: CheckpointManager) -> Checkpoint | None:
@@ -121,7 +121,7 @@ def _is_finished(summary: dict[str, Any], run: RunConfig, watch: Watch) -> bool:
     steps, by_epoch = summary["train"]["steps"], summary["val_by_epoch"]
     history = summary.get("val_by_step")
     stored = {"epoch": len(by_epoch) + 1, "step": 0, "validations": by_epoch, "history": history}
-    position = dataclasses.replace(Position.restored(stored, steps), watch=watch)
+    position = dataclasses.replace(Position.from_json(stored, steps), watch=watch)
     return position.ending(run, steps) is not None and not _overshoot(position, steps, run)
 
 
