@@ -20,6 +20,8 @@ Role = Literal[
 
 @dataclass(frozen=True)
 class TaskSpec:
+    """A task's kind of data, its own settings, and the names of its parts."""
+
     data: str  # What it trains on, in words.
     matches: Callable[[Path | str], bool]  # Whether a --dataset-dir holds that.
     wanted_folder: str  # The advice for one that does not.

@@ -30,6 +30,8 @@ _LATER_KEYS = (
 
 @dataclass(frozen=True)
 class DenseFeature:
+    """A numeric column, with the mean and deviation that scale it."""
+
     name: str
     mean: float
     std: float
@@ -38,6 +40,8 @@ class DenseFeature:
 
 @dataclass(frozen=True)
 class CategoricalFeature:
+    """A categorical column and the size of its table."""
+
     name: str
     size: int
     column: str | None = None
@@ -52,6 +56,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Manifest:
+    """manifest.json: a prepared dataset's features and files, and how its log was read."""
+
     source: str  # The raw layout, which also fixes how raw text becomes values.
     dense_transform: list[str]
     dense: list[DenseFeature]
