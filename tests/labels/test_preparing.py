@@ -39,7 +39,8 @@ def test_every_column_is_stored_as_the_log_has_it(tmp_path, name, memory):
     assert [segments[s] for s in rows["segment"]] == [c or "(missing)" for c in frame["country"]]
 
     items, newest = values_of(out, 1), [own[-LENGTH:] for own in frame["past"]]
-    assert [list(items["value"][ids]) for ids in rows["history_0"]] == newest
+    values = items["value"].to_numpy()
+    assert [list(values[ids]) for ids in rows["history_0"]] == newest
     counts = pd.Series([*frame["item"][:5400], *np.concatenate(newest[:5400])]).value_counts()
     assert dict(items[2:].to_numpy()) == dict(counts)  # With items that only histories have.
     ids = frame["id"][6300:]
@@ -93,6 +94,7 @@ def test_spellings_of_labels(tmp_path, text, flags, expected):
         ("left,1,a", "--label y=payd", "no row has 'payd' in y. Name its positive value in --"),
         (">50K,1,a\n>50K.,1,a", "--label y=>50K", "line 3: the label is '>50K.', nearly"),
         ("paid,1,a\nnone,1,a", "--label y=paid", "line 3: the label is 'none', which means"),
+        ("pay\u00e9,1,a\npaye\u0301,1,a", "--label y=pay\u00e9", "nearly the positive value"),
         ("none,1,a", "--label y=none", "means a missing value"),
         ("paid,1,a\n,1,a", "--label y=paid", "write any other value there"),
         ("1,0,a\n1,-1,a\n0,1,a", "--label y,z", "z is '"),
@@ -116,7 +118,7 @@ def test_spellings_of_labels(tmp_path, text, flags, expected):
     ids=lambda value: value[:30],
 )
 def test_mistakes_are_named(tmp_path, capsys, rows, flags, words):
-    (tmp_path / "log.csv").write_text(f"y,z,item\n{rows}\n")
+    (tmp_path / "log.csv").write_text(f"y,z,item\n{rows}\n", "utf-8")
     assert prepare(tmp_path / "log.csv", tmp_path / "data", *PLAIN, *flags.split()) == 2
     assert words in capsys.readouterr().err
 

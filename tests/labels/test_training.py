@@ -19,6 +19,7 @@ from hpcrec.comm.world import World
 from hpcrec.storage.tensor_files import TensorFile
 from hpcrec.training.state.fingerprint import refuse_differences
 from hpcrec.training.training_plan import open_plan
+from tests.day_folders import write_days
 from tests.labels import towers
 from tests.labels.shop import FLAGS, LABELS, LENGTH, labels_of, made_up, prepare
 from tests.launch import SMALL_MODEL, flat, summary, train_many
@@ -155,7 +156,9 @@ def test_early_stopping_follows_the_watched_figure(lab):
 
 def test_three_ranks_and_a_small_cache_change_only_rounding(lab):
     flags = {"three": f"{ORDERED} 0.5 --cache-rows 60 --replicate-below 0"}
-    run = train_many(3, lab.folder / "data", lab.folder, flags)["three"]
+    run = train_many(3, lab.folder / "data", lab.folder, flags, "tests.labels.small_ranges")[
+        "three"
+    ]
     pd.testing.assert_frame_equal(saved(run), saved(lab.own), atol=1e-5)
     assert flat(summary(run)["test"]) == pytest.approx(flat(summary(lab.own)["test"]), abs=1e-4)
 
@@ -176,6 +179,18 @@ def test_another_watch_or_other_weights_are_another_run(lab, tmp_path):
         with pytest.raises(hpcrec.InputError, match=words):
             plan = open_plan(train_config(parse(f"{train} {flags}".split())), world)
             refuse_differences(stored, plan.identity(), tmp_path, "")
+
+
+def test_sessions_watch_one_of_their_own_metrics(tmp_path):
+    def plan(watch):
+        train = f"train --dataset-dir {days} --out run --early-stopping-patience 1 --watch {watch}"
+        return open_plan(train_config(parse(train.split())), World.alone())
+
+    days = write_days(tmp_path)
+    assert plan("Recall@20").watch.merit({"recall@20": 0.5, "ndcg@10": 0.2}) == 0.5
+    assert plan("Recall@20").identity() == plan("ndcg@10").identity() | {"watch": "recall@20"}
+    with pytest.raises(hpcrec.InputError, match="cannot follow auroc on sessions"):
+        plan("auroc")
 
 
 def test_reports_and_tensorboard_show_each_label_and_segment(lab, capsys, tmp_path):

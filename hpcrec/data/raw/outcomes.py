@@ -102,7 +102,8 @@ def _is_missing(text: str) -> str:
 
 
 def _loosely(texts: pa.Array) -> pa.Array:
-    return pc.utf8_rtrim(pc.utf8_trim_whitespace(pc.utf8_lower(texts)), ".")
+    folded = pc.utf8_lower(pc.utf8_normalize(texts, "NFKD"))
+    return pc.utf8_rtrim(pc.utf8_trim_whitespace(folded), ".")
 
 
 def _weights(reader: BlockReader, place: int) -> Array:

@@ -72,9 +72,9 @@ def refuse_unseen_positives(chunks: Sequence[Chunk], fields: Fields) -> None:
     for label, (column, positive) in enumerate(zip(fields.labels, fields.positives, strict=False)):
         if positive and not any(chunk.notes["positives"][label] for chunk in chunks):
             seen = _some([chunk.notes["label_values"][label] for chunk in chunks])
+            found = f"Among its values are: {', '.join(map(repr, seen))}" if seen else "It is empty"
             raise InputError(
-                f"no row has {positive!r} in {column}. Name its positive value in --label. Among "
-                f"its values are: {', '.join(map(repr, seen))}."
+                f"no row has {positive!r} in {column}. Name its positive value in --label. {found}."
             )
 
 
