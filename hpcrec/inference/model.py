@@ -122,13 +122,23 @@ def load(
 def _of_frame(frame: Any) -> tuple[pa.Table, dict[int, str]]:
     """Also gives the faults of columns by their place. They matter only in those that are used."""
     columns, faults = [], {}
+    # As in the files that pandas writes, an index with a name is a column.
+    if levels := [name for name in frame.index.names if name is not None and name not in frame]:
+        frame = frame.reset_index(levels)
     for place in range(frame.shape[1]):
         try:
-            columns.append(pa.array(frame.iloc[:, place], from_pandas=True))
+            columns.append(pa.array(_with_text_bins(frame.iloc[:, place]), from_pandas=True))
         except _NOT_ARROW as error:
             columns.append(pa.nulls(len(frame)))
             faults[place] = f"has no one type ({error}). Read it as text, as with dtype=str."
     return pa.table(columns, [*map(str, frame.columns)]), faults
+
+
+def _with_text_bins(column: Any) -> Any:
+    """What `pandas.cut` makes, as pandas writes it to CSV."""
+    values = getattr(column.dtype, "categories", column)
+    is_binned = str(values.dtype).startswith("interval")
+    return column.astype(object).map(str, na_action="ignore") if is_binned else column
 
 
 def _of_other(table: Any) -> pa.Table:

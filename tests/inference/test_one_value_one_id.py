@@ -6,6 +6,7 @@ import sys
 from datetime import date, datetime, time
 from decimal import Decimal
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -109,3 +110,34 @@ def test_a_model_scores_every_tool_alike(tmp_path, runs, way):
         found = pa.table(loaded.predict(frame(table), keep="word"))
         assert found["probability"] == expected, name
         assert not any(loaded.unseen.values())
+
+
+def test_kept_columns_of_any_type_keep_their_values(tmp_path, runs):
+    table = random_table(100)[:2]
+    kept = {
+        "view": pa.array(["a", None], pa.string_view()),
+        "views": pa.array([{"a": [b"x"]}, None], pa.struct({"a": pa.list_view(pa.binary_view())})),
+        "own_large": pa.array([[1], None], pa.large_list(pa.int8())),
+        "own_fixed": pa.array([[1.5, 2], None], pa.list_(pa.float32(), 2)),
+        "own_map": pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+        "own_uuid": pa.array([b"0123456789abcdef", None], pa.uuid()),
+        "own_json": pa.array(["{}", None], pa.json_()),
+    }
+    for name, column in kept.items():
+        table = table.append_column(name, column)
+    found = library.load(runs / "postgres.csv.model").predict(table, keep=[*kept])
+    for name, column in kept.items():
+        assert found[name].to_pylist() == column.to_pylist()
+        assert found[name].type == column.type or not name.startswith("own")
+
+
+def test_a_frame_scores_as_its_csv_does(tmp_path, runs):
+    frame = random_table(100).to_pandas().set_index("word")
+    frame["nothing"] = pd.cut(frame["price"], 3)
+    frame.to_csv(tmp_path / "frame.csv")
+    model = runs / "postgres.csv.model"
+    with pytest.warns(UserWarning, match=r"'nothing' ARE UNSEEN. An unseen one is '\(.*\]'"):
+        found = library.load(model).predict(frame)
+    assert found.index.equals(frame.index)
+    expected = predicted(tmp_path, model, tmp_path / "frame.csv")["probability"]
+    assert found["probability"].tolist() == expected.to_pylist()

@@ -1,5 +1,6 @@
 """Arrow has many types for one kind of value. This leaves one of each kind, for the readers."""
 
+import re
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -11,15 +12,19 @@ import pyarrow.compute as pc
 from hpcrec.data.raw.text.values import spell_bytes
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
+_UUID = "arrow.uuid"
 _DAY_SECONDS = 86_400
 
 
 def plain(column: pa.Array) -> pa.Array:
-    """Without dictionaries, runs, views and extension types, and with one type of list."""
+    """Without dictionaries, runs, views and extension types, and with one type of list.
+
+    UUIDs stay, as their bytes alone would not be recognized.
+    """
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == "arrow.uuid":
-            return map_distinct(column.storage, lambda value: str(uuid.UUID(bytes=value)))
+        if kind.extension_name == _UUID:
+            return column
         is_boolean = kind.extension_name == "arrow.bool8"
         return column.storage.cast(pa.bool_()) if is_boolean else plain(column.storage)
     if pa.types.is_dictionary(kind):
@@ -40,13 +45,18 @@ def plain(column: pa.Array) -> pa.Array:
     return column
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
-    return plain(pa.nulls(0, kind)).type
+def kept_type(kind: pa.DataType) -> pa.DataType:
+    """For a copy of a column: its own type, unless that is only a way to lay values out."""
+    is_layout = re.search(r"_view|dictionary<|run_end_encoded<|arrow\.bool8", str(kind))
+    kind = plain(pa.nulls(0, kind)).type if is_layout else kind
+    return pa.string() if pa.types.is_large_string(kind) else kind
 
 
 def with_common_spelling(column: pa.Array) -> pa.Array:
     """As text, for the types that Arrow would spell as no other tool does. Others stay."""
     kind = column.type
+    if getattr(kind, "extension_name", None) == _UUID:
+        return map_distinct(column.storage, lambda value: str(uuid.UUID(bytes=value)))
     if pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp(kind.unit))  # In UTC.
     if pa.types.is_duration(kind):

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from hpcrec.data.raw.arrow_types import plain
 from hpcrec.data.raw.text.unpacking import opened
 from hpcrec.errors import InputError
+from hpcrec.storage.arrow_files import CHECKED, arrow_file
 
 _SAMPLED_ROWS = 64
 
@@ -45,7 +46,7 @@ class _Parquet(ColumnarFile):
     NAME, SUFFIXES, START = "Parquet", (".parquet",), b"PAR1"
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        self._file = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, **CHECKED)
         self.schema = self._file.schema_arrow
 
     def group_rows(self) -> list[int]:
@@ -131,14 +132,14 @@ def format_of(path: Path) -> type[ColumnarFile] | None:
 @contextmanager
 def open_columnar(path: Path) -> Iterator[ColumnarFile]:
     kind = format_of(path) or _Parquet
-    with opened(path) as file:
-        try:
+    try:
+        with arrow_file(path) as file:
             yield kind(file)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(
-                f"{path} is truncated, damaged or not {kind.NAME}. Copy it again. "
-                f"({' '.join(str(error).split())})"
-            ) from error
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not {kind.NAME}. Copy it again. "
+            f"({' '.join(str(error).split())})"
+        ) from error
 
 
 def _row_bytes(batch: pa.RecordBatch) -> int:

@@ -114,9 +114,9 @@ class BlockReader:
         """Empty where missing."""
         column = self._column(index)
         if not isinstance(column, Cells) and pa.types.is_nested(column.type):
-            raise self._wrong_type(
-                index, "one value in a row. Name a column of lists in --multi-hot"
-            )
+            is_list = pa.types.is_list(column.type)
+            fix = "Name a column of lists in --multi-hot" if is_list else "Store it as text"
+            raise self._wrong_type(index, f"one value in a row. {fix}")
         return self._values(index, column, None)
 
     def bags(
@@ -262,6 +262,11 @@ def _rounded_id(text: str) -> str:
 def _not_a_number(text: str) -> str:
     if re.fullmatch(r"[+-]?\d*,\d+", text):
         return ". Give --decimal-comma if that is a decimal comma, or remove thousands separators."
+    if re.fullmatch(r"[+-]?\d{0,30}\.\d+", text):
+        return (
+            ", but numbers are read with a decimal comma. If that is a decimal point, leave "
+            "--decimal-comma out, or give --decimal-comma False to `predict`."
+        )
     return (
         ", not a finite number. Write it without units and thousands separators, or name it in "
         "--missing-values."

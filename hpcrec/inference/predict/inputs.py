@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcrec.comm.world import World
-from hpcrec.data.raw.arrow_types import plain, plain_type
+from hpcrec.data.raw.arrow_types import kept_type, plain
 from hpcrec.data.raw.columnar import open_columnar
 from hpcrec.data.raw.own_tables import matching
 from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
@@ -107,7 +107,7 @@ def of_table(
         return [dataclasses.replace(block, end=start + len(part))]
 
     starts = range(0, len(table), TABLE_ROWS)
-    kinds = (_plain(table[place].type) for place in kept)
+    kinds = (kept_type(table[place].type) for place in kept)
     schema = pa.schema(zip(keep, kinds, strict=True))
     return InputSource(
         lambda: (Unit(partial(blocks, start), path, None) for start in starts), schema
@@ -121,7 +121,7 @@ def _with_kept(layout: Layout, keep: Sequence[str]) -> tuple[Layout, list[pa.Dat
     if kept and not layout.separator:
         with open_columnar(path) as file:
             stored = file.schema.types
-    types = [_plain(stored[place]) if place < len(stored) else pa.string() for place in kept]
+    types = [kept_type(stored[place]) if place < len(stored) else pa.string() for place in kept]
     return dataclasses.replace(layout, places=(*layout.places, *kept)), types
 
 
@@ -150,11 +150,6 @@ def _units(layouts: Iterable[Layout]) -> Iterator[Unit]:
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:
     return pa.concat_arrays([plain(chunk) for chunk in column.chunks])
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    kind = plain_type(kind)
-    return pa.string() if pa.types.is_large_string(kind) else kind
 
 
 def _as(kind: pa.DataType, column: Any, block: RawBlock) -> pa.Array:

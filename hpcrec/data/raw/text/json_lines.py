@@ -26,7 +26,8 @@ _NO_OBJECT = (
 
 def starts_with_objects(path: Path, lines: list[TextLine]) -> bool:
     """Refuses a table that is one JSON document."""
-    if first := parse_object(lines[0].text.encode()):
+    is_titled = len(lines) > 1 and not re.search(r"[\[{,;|\t]", lines[0].text)  # Then faulty.
+    if first := parse_object(lines[is_titled].text.encode()):
         if len(lines) > 1 or not all(isinstance(one, dict | list) for one in first.values()):
             return True
     elif not re.match(r'\s*(\[\s*[\[{]|\{\s*"[^"]*"\s*:)', " ".join(one.text for one in lines[:2])):

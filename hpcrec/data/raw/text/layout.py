@@ -19,7 +19,7 @@ from hpcrec.data.raw.text import json_lines
 from hpcrec.data.raw.text.blocks import MAX_LINE_BYTES, TextLine, first_lines, read_blocks
 from hpcrec.data.raw.text.lines import tell_quotes
 from hpcrec.data.raw.text.quoting import Dialect
-from hpcrec.data.raw.text.unpacking import is_packed
+from hpcrec.data.raw.text.unpacking import check_archive, is_packed
 from hpcrec.errors import InputError
 
 MAX_COLUMNS = 4096
@@ -112,6 +112,7 @@ def find_layouts(
     rules: ReadingRules | None = None,
 ) -> list[Layout]:
     """Collective. Only a file within a folder may be empty, as Spark's parts can be."""
+    world.share(check_archive, paths)
     layouts = world.share(partial(find_layout, finder=finder, rules=rules), paths)
     for path, layout in zip(paths, layouts, strict=True):
         if layout is None and (path in given or not any(layouts)):

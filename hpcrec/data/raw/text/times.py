@@ -69,6 +69,8 @@ def why_no_time(text: str, time_format: str | None, unit: str | None) -> str:
             ", which may be a date in digits or an epoch number. Give a --time-format such as "
             "%Y%m%d%H, or --time-unit s or us."
         )
+    if re.fullmatch(r"[34]\d{4}[.,]\d{4,}", text) and unit is None:
+        return ", which looks like a spreadsheet's count of days. Format the column as dates there."
     if re.fullmatch(r"-?\d+([.,]\d*)?", text) and unit is None:
         return (
             ", whose size does not tell its unit. Give --time-unit s, ms, us or ns, or for a date "

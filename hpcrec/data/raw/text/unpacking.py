@@ -56,18 +56,25 @@ def refuse_other_format(path: Path, start: bytes) -> None:
 
 def unpacked(file: BinaryIO, path: Path) -> Iterator[IO[bytes]]:
     """Gives one stream. Asking for a second refuses an archive that holds more."""
-    suffixes = [suffix.lower() for suffix in path.suffixes[-2:]] or [""]
+    suffix = path.suffix.lower()
     stream: IO[bytes] = file
-    if suffixes[-1] in _ARROW_CODECS:
-        stream = pa.input_stream(file, _ARROW_CODECS[suffixes[-1]])
-    elif suffixes[-1] == ".xz":
+    if suffix in _ARROW_CODECS:
+        stream = pa.input_stream(file, _ARROW_CODECS[suffix])
+    elif suffix == ".xz":
         stream = lzma.LZMAFile(file)  # noqa: SIM115 (the caller closes the file)
-    if suffixes[-1] == ".zip":
+    if suffix == ".zip":
         yield _zip_member(file, path)
-    elif is_packed(path) and (".tar" in suffixes or suffixes[-1] == ".tgz"):
+    elif _is_tar(path):
         yield from _tar_member(stream, path)
     else:
         yield stream
+
+
+def check_archive(path: Path) -> None:
+    """A tar has no index, so a second file would otherwise show only after the first is parsed."""
+    if _is_tar(path):
+        with opened(path) as file:
+            list(unpacked(file, path))
 
 
 @contextmanager
@@ -82,6 +89,11 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise InputError(
             f"{path} is truncated, damaged or not what its name says ({error}). Copy it again."
         ) from error
+
+
+def _is_tar(path: Path) -> bool:
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    return is_packed(path) and bool(suffixes & {".tar", ".tgz"})
 
 
 def _zip_member(file: BinaryIO, path: Path) -> IO[bytes]:
