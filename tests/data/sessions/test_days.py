@@ -28,6 +28,18 @@ def days(tmp_path):
     return write_days(tmp_path / "days")
 
 
+@pytest.mark.parametrize(
+    ("settings", "pairs"),
+    [
+        ({"days": "10-11"}, [(10, 11)]),
+        ({"days": "10-11", "train_last_day": True}, [(10, 11), (11, 11)]),
+        ({"days": "11"}, [(11, 11)]),
+    ],
+)
+def test_the_last_day_trains_only_alone_or_when_asked(days, settings, pairs):
+    assert [(one.day, one.next_day) for one in opened(days, **settings).stages] == pairs
+
+
 @pytest.mark.parametrize("kind", [pa.list_, pa.large_list])
 @pytest.mark.parametrize("statistics", [True, False])
 def test_records_hold_the_last_items_without_padding_or_nulls(days, kind, statistics):
@@ -133,9 +145,8 @@ def changed(name, value, row=60, day=8):
         (lambda days: (days / "9/train.parquet").write_text("x"), {}, "not Parquet"),
         (lambda days: (days / "12/valid.parquet").mkdir(parents=True), {}, "without Parquet"),
         (lambda days: shutil.copytree(days / "8", days / "08"), {}, "both day 8"),
-        (lambda days: [shutil.rmtree(days / day) for day in ("8", "9", "10")], {}, "one day"),
-        (None, {"days": "11"}, "can only be evaluated"),
-        (None, {"days": "1-9"}, "from 8 to 10"),
+        (None, {"days": "12"}, "does not fit"),
+        (None, {"days": "1-9"}, "from 8 to 11"),
         (None, {"days": "9-8"}, "not understood"),
         (None, {"days": "monday"}, "not understood"),
         (None, {"item_column": "sku"}, "no column sku .* --item-column"),
