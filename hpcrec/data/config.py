@@ -11,6 +11,7 @@ from hpcrec.options import Options, option
 from hpcrec.schema import MAX_TABLE_SIZE
 
 DEFAULT_GLOBAL_BATCH = 256
+_MOST_BATCH_SAMPLES = 10**12
 RANDOM_TABLE_SIZE = 100_000
 RANDOM_BATCHES = {"train": 100, "validation": 10, "test": 10}
 DEFAULT_COUNTED_ROWS = 4_000_000
@@ -120,9 +121,14 @@ class ReaderConfig(Options):
 
     alternatives = (("batch_size", "global_batch_size"),)
 
-    batch_size: int | None = option(None, "samples per step on each rank", at_least=1)
+    batch_size: int | None = option(
+        None, "samples per step on each rank", at_least=1, at_most=_MOST_BATCH_SAMPLES
+    )
     global_batch_size: int | None = option(
-        None, f"samples per step on all ranks (default: {DEFAULT_GLOBAL_BATCH})", at_least=1
+        None,
+        f"samples per step on all ranks (default: {DEFAULT_GLOBAL_BATCH})",
+        at_least=1,
+        at_most=_MOST_BATCH_SAMPLES,
     )
     shuffle_batches: bool = option(False, "shuffle the training rows anew in each epoch")
     limit_train_batches: int | None = option(None, "most steps in an epoch", at_least=0)

@@ -16,6 +16,7 @@ from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.storage.checksums import first_damaged, stored_checksums
 from hpcrec.storage.outputs import starts_with_mark
 from hpcrec.storage.versioned import FILES, MARK
+from hpcrec.training.state.kept_data import FOLDER as KEPT_DATA
 
 _OLDER = "It is from a release that wrote no checksums of"
 
@@ -51,6 +52,7 @@ def _run(folder: Path) -> str:
             )
     if not found:
         raise InputError(f"{folder} has no checkpoint. Wait for its first, or copy it again.")
+    _read_whole(sorted((folder / KEPT_DATA).rglob("[!.]*.parquet")))
     return f"is sound: {len(found)} checkpoint{'s' * (len(found) > 1)}."
 
 
@@ -67,13 +69,17 @@ def _model(manifest: Path) -> str:
 
 
 def _dataset(manifest: Path) -> str:
-    """Parquet holds its own checksums, which Arrow checks as it reads."""
     folder, listed = manifest.parent, json.loads(manifest.read_bytes()).get(FILES)
     paths = map(folder.joinpath, listed) if listed else sorted(folder.glob("*/*.parquet"))
     tables = [path for path in paths if path.suffix == ".parquet"]
-    for path in tables:
-        with reading(path), ParquetReader(path) as file:
-            deque(file.iter_batches(1 << 13), maxlen=0)
+    _read_whole(tables)
     if not listed:
         return f"shows no damage. {_OLDER} pages, so prepare it again to be sure."
     return f"is sound: {len(tables):,} files."
+
+
+def _read_whole(tables: list[Path]) -> None:
+    """Parquet holds its own checksums, which Arrow checks as it reads."""
+    for path in tables:
+        with reading(path), ParquetReader(path) as file:
+            deque(file.iter_batches(1 << 13), maxlen=0)

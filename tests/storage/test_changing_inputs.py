@@ -161,6 +161,7 @@ def test_no_stretch_of_zeros_in_a_part_gives_other_rows(tmp_path):
         ("data/vocabulary/cat_0.parquet", f"{PREPARE} --extend data --out new"),
         ("days/1/train.parquet", f"{TRAIN_DAYS} --dataset-dir days --out new"),
         ("run/checkpoints/0001_step_4/rows_0.bin", "export run --out new"),
+        ("run/for_export/vocabulary/cat_0.parquet", "export run --out new"),
         ("model/tables.safetensors", "predict model log.csv --out new.csv"),
     ],
 )

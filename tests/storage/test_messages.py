@@ -25,7 +25,6 @@ from tests.storage.project import (
     files,
     hpcrec,
     refusal,
-    status_of,
 )
 from tests.storage.test_changing_inputs import after_first_call
 
@@ -41,13 +40,15 @@ def test_a_path_stays_a_path(project, capfd, start):
     for line in [
         f"prepare table {odd('.csv')} {COLUMNS} --out {odd('data')}",
         f"{TRAIN} --dataset-dir {odd('data')} --out {odd('run')} --save-predictions",
-        f"{TRAIN} --recipe {odd('run/config.toml')} --out {odd('run')} --epochs 2",
+        f"{TRAIN} --recipe {odd('run/config.toml')} --out {odd('run')} --epochs 2 "
+        f"--profile-dir {odd('traces')} --tensorboard",
         f"evaluate {odd('run')} --dense-backend mpi --out {odd('.json')}",
         f"export {odd('run')} --out {odd('model')}",
         f"export {odd('run')} --format torchrec --out {odd('.pt')}",
         f"export {odd('.pt')} --out {odd('from_state')}",
         f"predict {odd('model')} {odd('.csv')} --keep user,item,price --out {odd('.parquet')}",
         f"predict {odd('model')} {odd('.parquet')} --keep user --out {odd('scores.csv')}",
+        f"vectors {odd('model')} --table user --out {odd('vectors.parquet')}",
         f"report {odd('run')} --html {odd('.html')} --svg-dir {odd('plots')}",
         f"synth yoochoose {odd('.gz')} --rows 600",
         f"prepare yoochoose {odd('.gz')} --out {odd('days')}",
@@ -129,10 +130,10 @@ def test_no_whole_number_is_too_large_for_a_message(project, capsys):
         assert flag(name) in refusal(capsys, f"train --dataset-dir data {flag(name)} {10**30}")
 
 
-def test_the_largest_batch_is_the_whole_dataset_or_refused(project, capsys):
-    line = TRAIN.replace("--global-batch-size 30", f"--batch-size {2**63 - 1}")
-    assert status_of(f"{line} --dataset-dir data --out new") in (0, 2)
-    assert "Traceback" not in capsys.readouterr().err
+def test_the_largest_batch_is_the_whole_dataset(project):
+    line = TRAIN.replace("--global-batch-size 30", f"--batch-size {10**12}")
+    hpcrec(f"{line} --dataset-dir data --out new")
+    assert json.loads(Path("new/summary.json").read_text())["train"]["steps"] == 1
 
 
 def test_a_wide_model_scores_fewer_rows_at_a_time(project, monkeypatch):

@@ -21,6 +21,7 @@ from hpcrec.inference.export.weights import Weights
 from hpcrec.inference.model import Model, open_scorer
 from hpcrec.inference.onnx.graph import MODEL, Graph
 from hpcrec.inference.onnx.inputs import Input, RawInputs
+from hpcrec.storage.names import plain_name
 from hpcrec.storage.versioned import Format
 from hpcrec.training.state.kept_data import KEPT_ROWS, first_samples
 
@@ -88,8 +89,10 @@ def _check(path: Path, built: TaskGraph, model: Model, samples: Array) -> tuple[
     """Of many rows at once, and of one alone. Also gives the names of the outputs."""
     options, differences = onnxruntime.SessionOptions(), []
     options.log_severity_level, options.intra_op_num_threads = _ONLY_FATAL, torch.get_num_threads()
-    with _runtime_errors():
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    with _runtime_errors(), plain_name(path.parent) as folder:
+        session = onnxruntime.InferenceSession(
+            f"{folder}/{path.name}", options, ["CPUExecutionProvider"]
+        )
     names = [output.name for output in session.get_outputs()]
     for part in (samples, samples[-1:]):
         feed, rows, keywords = built.raw_rows(part)

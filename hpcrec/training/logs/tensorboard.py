@@ -2,8 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+
+from hpcrec.storage.names import plain_name
 
 logger = logging.getLogger(__name__)
 
@@ -19,11 +22,13 @@ class EventFile:
     """Writes nothing where TensorBoard is missing, which is no reason to end a queued job."""
 
     def __init__(self, folder: Path) -> None:
-        self._writer = None
+        self._writer, self._open = None, ExitStack()
         try:
             from torch.utils.tensorboard import SummaryWriter
 
-            self._writer = SummaryWriter(str(folder), flush_secs=10, filename_suffix=_SUFFIX)
+            folder.mkdir(exist_ok=True)
+            name = self._open.enter_context(plain_name(folder))
+            self._writer = SummaryWriter(name, flush_secs=10, filename_suffix=_SUFFIX)
         except ImportError:
             logger.warning(
                 "--tensorboard writes nothing until you run `pip install tensorboard`. "
@@ -36,8 +41,9 @@ class EventFile:
                 self._writer.add_scalar(tag, value, line["step"])
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        with self._open:
+            if self._writer:
+                self._writer.close()
 
 
 def _scalars(figures: Mapping[str, Any], group: str) -> Iterator[tuple[str, float]]:

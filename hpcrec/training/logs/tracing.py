@@ -11,6 +11,7 @@ import torch
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
 from hpcrec.storage.atomic import atomic_path
+from hpcrec.storage.names import plain_name
 from hpcrec.training.logs.progress import UNTIMED_STEPS, Step
 
 _TRACED_STEPS = 10
@@ -34,7 +35,10 @@ def traced(steps: Iterator[Step], count: int, folder: Path, world: World) -> Ite
         world.meter.take()  # The profiler's start and its export belong to no step.
         yield from islice(steps, _TRACED_STEPS)
         world.meter.annotate = nullcontext
-    with atomic_path(folder / f"rank_{world.rank}.pt.trace.json") as temporary:
-        profiler.export_chrome_trace(str(temporary))
+    with (
+        atomic_path(folder / f"rank_{world.rank}.pt.trace.json") as temporary,
+        plain_name(folder) as name,
+    ):
+        profiler.export_chrome_trace(f"{name}/{temporary.name}")
     world.meter.take()
     yield from steps

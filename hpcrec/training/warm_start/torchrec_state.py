@@ -16,6 +16,7 @@ from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.model import Dlrm
 from hpcrec.models.dlrm.torchrec_names import from_torchrec
 from hpcrec.schema import Schema
+from hpcrec.storage.names import plain_name
 from hpcrec.storage.tensor_files import BFLOAT16, TensorFile
 
 TABLE_KEY = "sparse_arch.embedding_bag_collection.embedding_bags.{}.weight"
@@ -133,8 +134,7 @@ def _settings(state: Mapping[str, torch.Tensor]) -> tuple[DlrmConfig, int]:
 def _from_torch(path: Path) -> dict[str, torch.Tensor]:
     """weights_only never runs code from the file."""
     try:
-        with path.open("rb") as file:  # torch maps a file only by a name, and one in UTF-8.
-            name = f"/dev/fd/{file.fileno()}"
+        with plain_name(path) as name:
             state = torch.load(name, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except OSError:
         raise
