@@ -63,7 +63,7 @@ class ScoreCounts:
         """Groups are below 2**30. Costs as much as a copy of the bins, so give it many samples."""
         bits = scores.astype(np.float32, copy=False).view(np.int32).astype(np.int64)
         ordered = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)  # Sorts as the floats do.
-        bins = ordered + ((groups << _SCORE_BITS) + (1 << _SCORE_BITS - 1))
+        bins: Array = ordered + ((groups << _SCORE_BITS) + (1 << _SCORE_BITS - 1))
         tagged = (bins >> self._dropped_bits) * 2 + (labels > 0)
         if weights is None:
             tagged.sort()
@@ -145,7 +145,7 @@ class SampleMean:
     def add(self, logits: Array, labels: Array, weights: Array | None = None) -> None:
         values = self.of_samples(logits, labels)
         if weights is None:
-            self._add(values.sum(), len(labels), np.count_nonzero(labels))
+            self._add(values.sum(), len(labels), int(np.count_nonzero(labels)))
         else:
             weights = weights.astype(np.float64)
             self._add((values * weights).sum(), weights.sum(), weights[labels > 0].sum())

@@ -16,7 +16,9 @@ def describe(manifest: Manifest, out: Path) -> str:
     # For each label: its positives, and the rows that have it.
     counts = statistics.get("labels") or {s: [(statistics["clicks"][s], rows[s])] for s in rows}
     splits = [("Split", "Rows", *(labels if len(labels) > 1 else ["Click rate"]))]
-    splits += [(s, f"{n:,}", *(_rate(*own, n) for own in counts[s])) for s, n in rows.items()]
+    splits += [
+        (s, f"{n:,}", *(_rate(ones, of, n) for ones, of in counts[s])) for s, n in rows.items()
+    ]
 
     features = [("Feature", "Table size", "Nulls", "Rare", "Seen once", "Suggested width")]
     for numeric, nulls in zip(manifest.dense, statistics["dense_nulls"], strict=True):

@@ -34,10 +34,10 @@ _COLUMN_FLAGS = (*_LIST_FLAGS, "weight", "group", "segment")
 class _KeepsTheLast(argparse.Action):
     """As argparse does, and notes the flags that lost a value so."""
 
-    def __call__(self, parser: Any, values: Any, value: Any, option_string: Any = None) -> None:
-        if self.dest in _COLUMN_FLAGS and getattr(values, self.dest, value) != value:
-            values.repeated = {*getattr(values, "repeated", ()), self.dest}
-        setattr(values, self.dest, value)
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        if self.dest in _COLUMN_FLAGS and getattr(namespace, self.dest, values) != values:
+            namespace.repeated = {*getattr(namespace, "repeated", ()), self.dest}
+        setattr(namespace, self.dest, values)
 
 
 def _add_arguments(parser: Parser) -> None:

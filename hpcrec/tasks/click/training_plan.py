@@ -151,7 +151,8 @@ class ClickTrainingPlan:
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
         self._details = ClickDetails()
         details, rows = self._details if split == "test" else None, self._readers[split].rows
-        file = predictions and PredictionsFile(predictions, self.schema, self._dataset.kept(split))
+        kept = self._dataset.kept(split)
+        file = PredictionsFile(predictions, self.schema, kept) if predictions else None
         return ClickEvaluation(self.schema, rows, file, details, self._world, self._logit_offset)
 
     @contextmanager
