@@ -49,8 +49,6 @@ _OTHERS = (
     "multi_hot_sizes", "multi_hot_distribution_type", "unseen_rate", "exclude_seen", "cutoffs",
 )  # fmt: skip
 _SCHEDULE = tuple(defaults_of(SECTIONS["schedule"]))
-_PACE = ("epochs", *_SCHEDULE)
-_MOST_EPOCHS_A_DAY = 2  # With more, a trained model fits the day too closely.
 _KINDS = ("optimizer", "dense_optimizer", "sparse_optimizer")
 
 
@@ -172,27 +170,26 @@ def inherited(given: Values) -> Values:
         names |= {"num_embeddings", "num_embeddings_per_feature"}  # .npy ids are taken modulo them.
     own = given.get("out") and not given.get("overwrite") and given["out"] / "config.toml"
     if own and own.exists():
-        pace = {name: v for name, v in recipe_values(own).items() if name in _PACE}
+        schedule = {name: v for name, v in recipe_values(own).items() if name in _SCHEDULE}
     else:
-        pace = _pace_for_going_on(stored, given)
-    stored = {name: value for name, value in stored.items() if name not in _PACE} | pace
+        schedule = _schedule_for_going_on(stored, given)
+    stored = {name: value for name, value in stored.items() if name not in _SCHEDULE} | schedule
     return {name: value for name, value in stored.items() if name in names}
 
 
-def _pace_for_going_on(earlier: Values, given: Values) -> Values:
+def _schedule_for_going_on(earlier: Values, given: Values) -> Values:
     """A fall that was timed for a long run would never begin in a short one.
 
     That run would end at the full rates, and so be worse than the one that it goes on from.
     """
-    pace = {name: value for name, value in earlier.items() if name in _PACE}
-    pace["epochs"] = min(pace.get("epochs", 1), _MOST_EPOCHS_A_DAY)
-    has_plateaus = pace.get("lr_plateau_factor", 1) < 1
-    falls = pace.get("lr_decay_steps") or pace.get("lr_decay_to_end") or has_plateaus
+    schedule = {name: value for name, value in earlier.items() if name in _SCHEDULE}
+    has_plateaus = schedule.get("lr_plateau_factor", 1) < 1
+    falls = schedule.get("lr_decay_steps") or schedule.get("lr_decay_to_end") or has_plateaus
     if falls and given.keys().isdisjoint(_SCHEDULE):
         for name in ("lr_warmup_steps", "lr_decay_start", "lr_decay_steps"):
-            pace.pop(name, None)
-        pace |= {"lr_decay_to_end": True, "lr_decay_power": 1.0}
-    return pace
+            schedule.pop(name, None)
+        schedule |= {"lr_decay_to_end": True, "lr_decay_power": 1.0}
+    return schedule
 
 
 def _is_prepared(folder: Path | str | None) -> bool:

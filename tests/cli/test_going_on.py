@@ -1,4 +1,4 @@
-"""The schedule and the epochs that --init-from hands down."""
+"""The schedule that --init-from hands down."""
 
 import pytest
 
@@ -32,8 +32,3 @@ def going_on(folder, old, flags="", own=None):
 def test_rates_that_fell_fall_over_the_new_runs_ten_steps(old, flags, own, factors, tmp_path):
     schedule = going_on(tmp_path, old, flags, own).schedule
     assert [schedule.factor(step, 10) for step in range(1, 11)] == pytest.approx(factors)
-
-
-@pytest.mark.parametrize(("old", "flags", "epochs"), [(4, "", 2), (1, "", 1), (4, "--epochs 3", 3)])
-def test_sessions_go_on_for_two_epochs_at_most(old, flags, epochs, tmp_path):
-    assert going_on(tmp_path, f"epochs = {old}\nnegatives = 9", flags).run.epochs == epochs
