@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.checksums import measure_checksums
 from benchmarks.feed import measure_feed
 from benchmarks.growth import measure_growth, measure_larger_tables
 from benchmarks.host import measure_host
@@ -44,6 +45,7 @@ _PARTS = {
     "replication": measure_replication,
     "library": measure_library,
     "prepare": measure_prepare,
+    "checksums": measure_checksums,
     "predict": measure_predict,
     "latency": measure_latency,
     "sharding": measure_sharding,

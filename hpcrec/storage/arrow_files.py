@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 _HAS_CHECKSUMS = int(pa.__version__.partition(".")[0]) >= 15  # petastorm needs pyarrow 14.
-CHECKED = {"page_checksum_verification": True} if _HAS_CHECKSUMS else {}  # For any ParquetFile.
 
 
 def arrow_file(path: Path, mode: str = "rb") -> Any:
@@ -21,10 +20,12 @@ def arrow_file(path: Path, mode: str = "rb") -> Any:
 
 
 class ParquetReader(pq.ParquetFile):  # type: ignore[misc]
-    """Holds only a buffer of each column, where Arrow would load a whole row group."""
+    """Of a path or an `arrow_file`. Holds only a buffer of each column, not a whole row group."""
 
-    def __init__(self, path: Path, buffer_bytes: int = 1 << 16) -> None:
-        super().__init__(arrow_file(path), buffer_size=buffer_bytes, pre_buffer=False, **CHECKED)
+    def __init__(self, source: Any, buffer_bytes: int = 1 << 16) -> None:
+        file = source if isinstance(source, pa.NativeFile) else arrow_file(source)
+        checks = {"page_checksum_verification": True} if _HAS_CHECKSUMS else {}
+        super().__init__(file, buffer_size=buffer_bytes, pre_buffer=False, **checks)
 
     def iter_batches(
         self, batch_size: int = 1 << 16, row_groups: Any = None, *more: Any, **options: Any

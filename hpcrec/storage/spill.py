@@ -1,6 +1,7 @@
 """Sorts more records than memory holds into numbered ranges, through one temporary file."""
 
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,8 @@ class Spill:
         return np.frombuffer(self._file.read((end - start) * self._dtype.itemsize), self._dtype)
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # It would write what a full disk has left in its buffer.
+            self._file.close()
 
     def _flush(self) -> None:
         if not self._waiting:

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hpcrec.data.raw.arrow_types import plain
 from hpcrec.data.raw.text.unpacking import opened
 from hpcrec.errors import InputError
-from hpcrec.storage.arrow_files import CHECKED, arrow_file
+from hpcrec.storage.arrow_files import ParquetReader, arrow_file
 
 _SAMPLED_ROWS = 64
 
@@ -46,7 +45,7 @@ class _Parquet(ColumnarFile):
     NAME, SUFFIXES, START = "Parquet", (".parquet",), b"PAR1"
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = pq.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False, **CHECKED)
+        self._file = ParquetReader(file)
         self.schema = self._file.schema_arrow
 
     def group_rows(self) -> list[int]:

@@ -19,6 +19,7 @@ from hpcrec.data.raw.pieces import RawBlock, cut_into_pieces, read_piece
 from hpcrec.data.raw.rows import refuse_faults
 from hpcrec.data.raw.text.cells import Spelling
 from hpcrec.data.raw.text.layout import Line, find_layout
+from hpcrec.data.raw.text.unpacking import unpacked
 from hpcrec.data.sessions.features import Clicks
 from hpcrec.data.sessions.manifest import ITEM, SessionFields
 from hpcrec.errors import InputError
@@ -138,8 +139,9 @@ def _of_json(path: Path) -> tuple[list[str], Iterable[RawBlock]]:
     """A list is spread over the columns NAME_1, NAME_2 and so on."""
     advice = 'Give one object, such as {"17": [3, 8]} or {"17": {"brand": "a"}}, or a table.'
     try:
-        with pa.input_stream(path) as stream:
-            content = json.loads(stream.read(), parse_int=str, parse_float=str, parse_constant=str)
+        with path.open("rb") as file:
+            text = b"".join(stream.read() for stream in unpacked(file, path))
+        content = json.loads(text, parse_int=str, parse_float=str, parse_constant=str)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as JSON ({error}). {advice}") from error
     if not (isinstance(content, dict) and content):
