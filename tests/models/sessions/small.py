@@ -61,7 +61,11 @@ def plain_scores(model, session, hidden, query):
         item, category = session.ids[place]
         number = model.numeric(torch.tensor(session.numbers[place], dtype=table.dtype)).relu()
         features = [table[item] * (2 if config.cosine_scale else 20), model.categories[category]]
-        tokens.append(model.project(torch.cat([*features, number])).relu())
+        if config.event_input == "sum":
+            sides = model.sides(torch.cat([features[1], number]))
+            tokens.append(2 * table[item] / table[item].norm() + sides)
+        else:
+            tokens.append(model.project(torch.cat([*features, number])).relu())
     bins = lay_out(np.array([length]), np.arange(length), SPAN, causal, CPU)
     state = model.xlnet.encode(torch.stack(tokens), bins, Dropout())[query]
     vector, boosts = model.output(state), torch.zeros(len(table), dtype=table.dtype)

@@ -17,17 +17,23 @@ from tests.models.sessions.small import (
 )
 
 TUNED = {"cosine_scale": 5.0, "session_items": True}
+SUMMED = {"event_input": "sum", "model_width": 4}
 
 
-def loss_of(model, sessions, draw, ids=None, log_chances=None):
+def loss_of(model, sessions, draw, ids=None, log_chances=None, exclude_seen=False):
     ids = np.arange(FIRST_ITEM, len(model.items)) if ids is None else ids
     candidates = Candidates(ids, model.comparable(model.items[ids]), log_chances)
-    return summed_loss(model, sessions, rows_of(model, sessions), candidates, draw, CPU)
+    return summed_loss(
+        model, sessions, rows_of(model, sessions), candidates, draw, CPU, exclude_seen
+    )
 
 
-@pytest.mark.parametrize("settings", [{}, TUNED], ids=["plain", "tuned"])
+@pytest.mark.parametrize("exclude_seen", [False, True])
+@pytest.mark.parametrize("settings", [{}, TUNED, SUMMED], ids=["plain", "tuned", "summed"])
 @pytest.mark.parametrize("objective", ["masked", "causal"])
-def test_loss_and_gradients_equal_torchs_cross_entropy(objective, settings, monkeypatch):
+def test_loss_and_gradients_equal_torchs_cross_entropy(
+    objective, settings, exclude_seen, monkeypatch
+):
     monkeypatch.setattr(softmax, "_MOST_SCORES", 100)  # Several parts.
     model = small_model(objective=objective, mask_probability=0.4, **settings).double()
     sessions, draw = random_sessions(9), Draw(3, 5, np.arange(9))
@@ -39,9 +45,13 @@ def test_loss_and_gradients_equal_torchs_cross_entropy(objective, settings, monk
             shown = np.zeros(place, bool) if causal else hidden
             scores = plain_scores(model, session, shown, place - causal)[FIRST_ITEM:]
             if (target := session.ids[place, 0] - FIRST_ITEM) >= 0:
+                seen = {*session.ids[: len(shown), 0][~shown] - FIRST_ITEM} - {target}
+                barred = torch.tensor([exclude_seen and i in seen for i in range(len(scores))])
+                scores = scores.masked_fill(barred, -torch.inf)
                 losses.append(torch.nn.functional.cross_entropy(scores, torch.tensor(target)))
     assert count_targets(sessions, model.config, FIRST_ITEM, draw) == len(losses)
-    found, weights = loss_of(model, sessions, draw), list(model.parameters())
+    found = loss_of(model, sessions, draw, exclude_seen=exclude_seen)
+    weights = list(model.parameters())
     torch.testing.assert_close(found, sum(losses))
     gradients = (
         torch.autograd.grad(x, weights, materialize_grads=True) for x in (found, sum(losses))
@@ -83,14 +93,17 @@ def test_every_session_hides_an_item_and_shows_one(probability):
     assert hidden[::65].mean() == pytest.approx(0.5, abs=0.07)  # The first of two.
 
 
-def test_negatives_are_drawn_with_the_chances_that_they_state():
+@pytest.mark.parametrize("skew", [0, 0.5, 1])
+def test_negatives_are_drawn_with_the_chances_that_they_state(skew):
     counts, stated = np.zeros(40), np.zeros(40)
     for step in range(3000):
-        ids, log_chances = rng.negatives(1, step, 12, FIRST_ITEM, 40)
+        ids, log_chances = rng.negatives(1, step, 12, FIRST_ITEM, 40, skew)
         counts[ids] += 1
         stated[ids] = np.exp(log_chances)
     assert not counts[:FIRST_ITEM].any() and counts[FIRST_ITEM:].all()
     np.testing.assert_allclose(counts / 3000, stated, atol=0.03)
+    single = -np.expm1(np.log1p(-stated) / 12)  # Of one draw. The 9th item against the 36th:
+    assert single[FIRST_ITEM + 8] / single[FIRST_ITEM + 35] == pytest.approx(4**skew, rel=0.05)
 
 
 def test_the_log_q_correction_makes_sampled_softmax_estimate_the_full_one():
