@@ -3,11 +3,12 @@
 import json
 import random
 import sys
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import hpcrec as library
@@ -66,6 +67,14 @@ def random_table(seed):
     return pa.table(columns)
 
 
+def random_clicks():
+    table = random_table(102).select(["large", "round", "flag", "day", "money", "price"])
+    table = table.filter(pc.and_(table["large"].is_valid(), table["round"].is_valid()))
+    hours = random.Random(0).sample(range(200), len(table))
+    times = [datetime(2024, 3, 9) + timedelta(hours=hour, milliseconds=hour) for hour in hours]
+    return table.append_column("at", pa.array(times))
+
+
 def written(table, folder, way):
     WRITERS[way](table, path := folder / f"log.{way}")
     return path
@@ -93,6 +102,12 @@ def runs(tmp_path_factory):
         hpcrec("prepare table", log, *roles, "--split 1 --out", dataset)
         lines.append(f"!hpcrec train {SMALL_MODEL} --dataset-dir {dataset} --out {way}.run")
         lines.append(f"!hpcrec export {way}.run --out {way}.model")
+    roles = "--session large --item round --time at --categorical flag,day,money --dense price"
+    log = written(random_clicks(), folder, "spark.csv")
+    hpcrec("prepare sessions", log, roles, "--split 1 --out", folder / "days")
+    small = "--embedding-dim 8 --model-width 8 --epochs 1 --no-baselines --negatives 5"
+    lines.append(f"!hpcrec train {small} --dataset-dir days --out days.run")
+    lines.append("!hpcrec export days.run --out days.model")
     run([sys.executable, "-m", "tests.inference.ranks_commands", json.dumps(lines)], cwd=folder)
     return folder
 
@@ -110,6 +125,19 @@ def test_a_model_scores_every_tool_alike(tmp_path, runs, way):
         found = pa.table(loaded.predict(frame(table), keep="word"))
         assert found["probability"] == expected, name
         assert not any(loaded.unseen.values())
+
+
+def test_a_session_model_scores_every_tool_alike(tmp_path, runs):
+    table, model = random_clicks(), runs / "days.model"
+    loaded = library.load(model)
+    expected = loaded.predict(table)
+    assert set(expected["session_id"].to_pylist()) == set(map(str, table["large"].to_pylist()))
+    assert set(expected["items"][0].as_py()) == set(map(str, table["round"].to_pylist()))
+    for way in WRITERS:
+        found = predicted(tmp_path, model, written(table, tmp_path, way))
+        assert found.to_pydict() == expected.to_pydict(), way
+    for name, frame in FRAMES.items():
+        assert pa.table(loaded.predict(frame(table))).to_pydict() == expected.to_pydict(), name
 
 
 def test_kept_columns_of_any_type_keep_their_values(tmp_path, runs):

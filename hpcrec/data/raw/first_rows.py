@@ -15,6 +15,7 @@ from hpcrec.data.raw.rules import ReadingRules, ValueKind
 from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.data.raw.text.dates import tell_day_first
 from hpcrec.data.raw.text.layout import Finder, find_layout
+from hpcrec.data.raw.text.values import FALSE_WORDS, TRUE_WORDS
 from hpcrec.errors import InputError
 
 _MOST_FILES, _BLOCK_BYTES, _MOST_VALUES = 8, 1 << 18, 1000
@@ -54,12 +55,13 @@ class FirstRows:
             for block, reader in (pair for pair in pairs if pair[0].columns[index] is not None):
                 if is_list:
                     bags = reader.bags(index, separator, MAX_BAG_SIZE)
-                    if separator is None and isinstance(block.columns[index], Cells):
+                    if separator is None and isinstance(cells := block.columns[index], Cells):
                         _refuse_unsplit(bags, block, self._names[index])
+                        _refuse_ranges(cells, block, self._names[index])
                 if values := _distinct(bags.values if is_list else reader.values(index)):
                     is_typed = _holds_fractions(getattr(block.columns[index], "type", None))
-                    shown.append((_are_booleans(values), is_typed or _are_numbers(values)))
-            if shown and all(are_booleans for are_booleans, _ in shown):
+                    shown.append((set(values), is_typed or _are_numbers(values)))
+            if _are_booleans({value for values, _ in shown for value in values}):
                 booleans.append(self._names[index])
             elif shown and all(are_numbers for _, are_numbers in shown):
                 numbers.append(self._names[index])
@@ -92,8 +94,11 @@ def _holds_fractions(kind: pa.DataType | None) -> bool:
     return kind is not None and (pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _are_booleans(values: list[str]) -> bool:
-    return set(values) <= {"true", "false", "t", "f"} or set(values) == {"T", "F"}
+def _are_booleans(values: set[str]) -> bool:
+    """A letter alone, or beside a digit, may be any other code."""
+    if values & {"true", "false"}:
+        return values <= {*TRUE_WORDS, *FALSE_WORDS, "T", "F"}
+    return values in ({"t"}, {"f"}, {"t", "f"}, {"T", "F"})
 
 
 def _are_numbers(values: list[str]) -> bool:
@@ -105,6 +110,17 @@ def _are_numbers(values: list[str]) -> bool:
     fractions = [match[1] for match in plain if match[1]]
     lengths = set(map(len, fractions))
     return lengths != {1} and not (len(lengths) > 1 and any(f[-1] == "0" for f in fractions))
+
+
+def _refuse_ranges(cells: Cells, block: RawBlock, name: str) -> None:
+    """R prints c(1, 2, 3) as 1:3 if they are integers."""
+    texts = _distinct(cells)
+    if any(text.startswith("c(") for text in texts):
+        for text in filter(re.compile(r"-?\d+:-?\d+").fullmatch, texts):
+            raise InputError(
+                f"{block.where(0)} and below: {name} holds {text!r} among R's lists, which may be "
+                'a range or one value. Write the lists with paste(values, collapse = "|").'
+            )
 
 
 def _refuse_unsplit(bags: RawLists, block: RawBlock, name: str) -> None:

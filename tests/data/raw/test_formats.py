@@ -168,6 +168,8 @@ def test_quoting_is_told_from_the_first_lines_or_by_a_flag(tmp_path, cell, betwe
 def test_stray_quotes_swallow_no_rows(tmp_path):
     with pytest.raises(InputError, match="line 2: a quote is not closed"):
         parse_bytes(tmp_path, "a.csv", 'y,price,user\n1,1,"a\n0,2,b\n1,3,24"\n')
+    rows = parse_bytes(tmp_path, "a.csv", 'y,price,user\n1,1,"a, b"\n0,2,"b\n1,3,24"\n')
+    assert rows == [[1, 1, "a, b"], [0, 2, "b\n1,3,24"]]  # This file does quote its cells.
 
 
 def test_rows_that_span_lines_survive_any_cut(tmp_path):

@@ -37,11 +37,11 @@ def of_arrow(folder, column, role="categorical"):
     [
         (["31245490", "3.124549E7", "3.124549e+07", "3.124549000000000000e+07"], "31245490"),
         (["100000", "7e5", "1e+05", "1e5", "100000.0", "700000"], None),
-        (["True", "TRUE", "true", "t"], "true"),
+        (["True", "TRUE", "true", "t", "1"], "true"),
         (["1e-05", "1.0E-5", "0.00001", "1e-5"], "0.00001"),
         (["0", "-0.0", "0E-8", "0.0e+00"], "0"),
         (["2024-03-13", "2024-03-13T00:00:00.000Z", "2024-03-13 05:30:00+05:30"], "2024-03-13"),
-        (["ab", "b'ab'", r"\x6162"], "ab"),
+        (["ab", "b'ab'", r"\x6162", r"\\x6162"], "ab"),
         ([r"b'\xff\x00'", r"\xff00"], r"\xff00"),
         (["1 days 00:00:05.500000", "1 day 00:00:05.5", "1 day, 00:00:05.5"], "1 days 00:00:05.5"),
     ],
@@ -181,6 +181,7 @@ def test_lists_with_any_characters_read_back():
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
+        (["c(1, 5)", "1:3"], "may be a range"),
         (["1#2#3", "4", "5#6"], "'1#2#3'. Give --list-separator '#'"),
         ([str(np.array([1234567891.0, np.nan]))], "may have lost digits"),
         (["[datetime.datetime(2024, 3, 13, 0, 0, tzinfo=<UTC>)]"], "--list-separator"),

@@ -72,21 +72,27 @@ def split_lines(
 def tell_quotes(path: Path, start: int, usual: Dialect, width: int) -> Dialect:
     """Another way of quoting, if the first lines have faults in the usual one and none in that."""
     text = next((block.data for block in read_blocks(path, _TELLING_BYTES, start)), b"")
+    if b'"' not in text:
+        return usual
+    is_whole, is_csv = len(text) < _TELLING_BYTES // 2, usual.separator in ",;"
+    mark = re.escape(usual.separator.encode())
+    has_quoted = re.search(rb'(?m)(^|%b) *"[^"\n]*" *(%b|\r?$)' % (mark, mark), text)
+    # A tool that quotes its cells leaves no stray quotes.
+    if (is_csv and has_quoted) or len(find_breaks(text, usual, width, is_whole)[0]):
+        usual = usual._replace(trusts_quotes=True)
 
     def faults(quotes: Quotes) -> int:
         dialect = usual._replace(quotes=quotes)
-        breaks, end = find_breaks(text, dialect, width, is_last=len(text) < _TELLING_BYTES // 2)
+        breaks, end = find_breaks(text, dialect, width, is_whole)
         found = split_lines(text[:end], dialect, width, (), breaks).faults
         return sum(fault in _QUOTE_FAULTS.values() for fault in found.values())
 
-    if b'"' not in text or not (count := faults("double")):
+    if not (count := faults("double")):
         return usual
     if b'\\"' in text and not faults("backslash"):
         return usual._replace(quotes="backslash")
     # One such line may be damage, and a file that quotes some cells must not keep their quotes.
-    mark = re.escape(usual.separator.encode())
-    has_quoted = re.search(rb'(?m)(^|%b) *"[^"\n]*" *(%b|\r?$)' % (mark, mark), text)
-    is_plain = count > 1 and usual.separator not in ",;" and not has_quoted
+    is_plain = count > 1 and not (is_csv or has_quoted)
     return usual._replace(quotes="none") if is_plain else usual
 
 

@@ -32,7 +32,7 @@ _TIME = re.compile(rf"(\d{{4}}-\d\d-\d\d)[T ]{_CLOCK} ?(Z|UTC|[+-]\d\d(?::?\d\d)
 _DURATION = re.compile(rf"(?:(-?\d+) days?,? \+?)?{_CLOCK}", re.ASCII)
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _MINUS, _POINT, _COMMA, _ZERO, _NINE, _COLON, _SPACE, _BACKSLASH = b"-.,09: \\"
-_B, _D, _E, _F, _T, _X, _APOSTROPHE, _QUOTE = b"bdeftx'\""
+_B, _D, _E, _F, _T, _APOSTROPHE, _QUOTE = b"bdeft'\""
 _LOWER = 32
 
 
@@ -62,8 +62,8 @@ def spell(text: str, kind: ValueKind) -> str | None:
         is_text = "," in text and not (kind.decimal_comma or match[4])
         return text if is_text else _spell_number(match, kind)
     with suppress(ValueError, SyntaxError, OverflowError):
-        if re.fullmatch(r"\\x([0-9a-f]{2})*", text):  # Postgres
-            return spell_bytes(bytes.fromhex(text[2:]))
+        if re.fullmatch(r"\\\\?x([0-9a-f]{2})*", text):  # Postgres, in CSV and in its own format
+            return spell_bytes(bytes.fromhex(text.partition("x")[2]))
         if re.fullmatch(r"""b('([^'\\]|\\[x\\'nrt])*'|"([^"\\]|\\[x\\nrt])*")""", text):  # pandas
             return spell_bytes(ast.literal_eval(text))
         if not kind.is_name and (match := _TIME.fullmatch(text)):
@@ -140,7 +140,7 @@ def _candidates(
             is_word = (first | _LOWER, length) in ((_T, 4), (_F, 5))
             found = is_word and data[end - 1] | _LOWER == _E
             found |= first == _B and ((second == _APOSTROPHE) | (second == _QUOTE))
-            found |= first == _BACKSLASH and second == _X
+            found |= first == _BACKSLASH
         elif at == end:
             found = first == _MINUS and second == _ZERO
         elif data[at] == _POINT or data[at] == _COMMA or data[at] | _LOWER == _E:
