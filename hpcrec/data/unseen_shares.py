@@ -29,7 +29,7 @@ from hpcrec.data.sessions.folders import TEST, TRAIN, VALID
 from hpcrec.data.sessions.manifest import SessionManifest, read_session_manifest
 from hpcrec.data.unseen import KnownIds
 from hpcrec.data.vocabulary_history import assigned_after
-from hpcrec.data.vocabulary_index import VocabularyIndex
+from hpcrec.data.vocabulary_index import FIRST_IDS, VocabularyIndex
 from hpcrec.schema import SPLITS
 from hpcrec.storage.arrow_files import ParquetReader
 
@@ -38,7 +38,6 @@ Shares = dict[str, float]  # By the column's name in the raw log.
 _STORED = "unseen_in_validation"
 _MOST_FILES, _ROWS_OF_A_FILE = 4, 1 << 14
 _FEWEST_VALUES = 20
-_FIRST_IDS = 32  # Among which to look for one that has not been retired.
 _WITHOUT_VALIDATION = 0.9
 
 
@@ -76,19 +75,15 @@ class UnseenValues(dict[str, Unseen]):
     def note(
         self, column: str, values: Cells, ids: Array, index: VocabularyIndex, usual: float | None
     ) -> None:
-        rows = np.flatnonzero(ids == UNKNOWN_ID)
-        found = Unseen(len(rows), int(np.count_nonzero(ids != NULL_ID)), usual)
-        if len(rows):
-            first = np.arange(
-                RESERVED_IDS, 0 if index.hash_buckets else min(index.size, _FIRST_IDS)
-            )
-            known = next(filter(None, index.take(first).to_pylist()), None)
-            found = found._replace(example=values.text(rows[0]), known=known)
-        self.add({column: found})
+        rows = (ids == UNKNOWN_ID).nonzero()[0]
+        shown = (values.text(rows[0]), index.example) if len(rows) else ()
+        self.add({column: Unseen(len(rows), int(np.count_nonzero(ids != NULL_ID)), usual, *shown)})
 
     def add(self, other: Mapping[str, Unseen]) -> None:
         for column, new in other.items():
-            old = self.get(column, Unseen(0, 0, None))
+            if (old := self.get(column)) is None:
+                self[column] = new
+                continue
             unseen, values = old.unseen + new.unseen, old.values + new.values
             self[column] = (old if old.unseen else new)._replace(unseen=unseen, values=values)
 
@@ -145,7 +140,7 @@ def unseen_warnings(
             unseen = np.count_nonzero(is_new | (ids == UNKNOWN_ID))
             values = np.count_nonzero(ids != NULL_ID)
             if (found := Unseen(int(unseen), int(values), usual.get(table.column))).is_alarming:
-                first = np.setdiff1d(np.arange(RESERVED_IDS, min(size, _FIRST_IDS)), renewed)
+                first = np.setdiff1d(np.arange(RESERVED_IDS, min(size, FIRST_IDS)), renewed)
                 new, known = (
                     _value(table.vocabulary, own) for own in (ids[is_new & is_read], first)
                 )

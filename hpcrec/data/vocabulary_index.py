@@ -7,6 +7,7 @@ Exported models hold these files: never change the keys or their places.
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ from hpcrec.jit.prefetch import AHEAD, prefetch
 from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.storage.spill import Spill
 from hpcrec.storage.tensor_files import Streamed, TensorFile, write_tensors
+
+FIRST_IDS = 32  # Among which to look for one that has not been retired.
 
 _WORD = 8
 _SEGMENT_PLACES = 1 << 20
@@ -83,6 +86,12 @@ class VocabularyIndex:
         """Rising. Those that --forget-after has left without a value."""
         offsets = self._stored[1][RESERVED_IDS:]
         return RESERVED_IDS + np.flatnonzero(offsets[1:] == offsets[:-1])
+
+    @cached_property
+    def example(self) -> str | None:
+        """A frequent value, for messages."""
+        ids = np.arange(0 if self.hash_buckets else min(self.size, FIRST_IDS))
+        return next(filter(None, self.take(ids).to_pylist()), None)
 
     def take(self, ids: Array) -> pa.Array:
         """The values of these ids."""

@@ -84,7 +84,7 @@ class SparseTables:
         is_stored, stored = self._trained.stored(keys)
         rows = np.zeros((len(keys), width), np.float32)
         rows[is_stored] = self._mapped.rows(stored[is_stored], width)
-        made = self._first_values.make(others := keys[~is_stored])
+        made = self._first_values.make(others := keys[~is_stored])[:, :width]
         made[np.arange(made.shape[1]) >= self._mapped.widths[others >> ID_BITS, None]] = 0
         rows[~is_stored, : made.shape[1]] = made
         return rows

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,14 @@ class HeaderCheck:
 
     finder: Finder
     fields: Fields
+    # The last header and its places. A server asks about the same one again and again.
+    _last: list[Any] = field(default_factory=lambda: [(None, None)], compare=False)
 
     def named(self, header: Line) -> tuple[int | None, ...] | None:
-        return self.finder.named(header)
+        cells, places = self._last[0]
+        if cells != header.cells:
+            self._last[0] = header.cells, (places := self.finder.named(header))
+        return places
 
     def unnamed(self, head: list[Line]) -> Found | None:
         found = self.finder.unnamed(head)

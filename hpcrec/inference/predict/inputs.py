@@ -149,6 +149,8 @@ def _units(layouts: Iterable[Layout]) -> Iterator[Unit]:
 
 
 def _joined(column: pa.ChunkedArray) -> pa.Array:
+    if column.num_chunks == 1:
+        return column.chunk(0)  # `RawBlock.of` makes it plain.
     return pa.concat_arrays([plain(chunk) for chunk in column.chunks])
 
 

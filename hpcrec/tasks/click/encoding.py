@@ -2,11 +2,15 @@
 
 import copy
 import dataclasses
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
@@ -20,7 +24,7 @@ from hpcrec.data.raw.own_tables import NameFinder
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.rows import RowReader
 from hpcrec.data.raw.rules import ReadingRules
-from hpcrec.data.raw.text.cells import Spelling
+from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.data.raw.text.layout import Finder
 from hpcrec.data.unseen_shares import Shares, UnseenValues
 from hpcrec.data.vocabulary_index import VocabularyIndex
@@ -83,8 +87,8 @@ class RawEncoder:
 
     def encode(self, block: RawBlock, places: tuple[int | None, ...] | None) -> Encoded:
         """`places` name the columns of a log without a header."""
-        unlabelled = dataclasses.replace(block, columns=[None, *block.columns[1:]])
-        rows = RowReader(self.fields, places).read(unlabelled)
+        columns = _with_text_as_cells([None, *block.columns[1 : len(self.fields.columns)]])
+        rows = _row_reader(self.fields, places).read(dataclasses.replace(block, columns=columns))
         first, hexadecimal = 1 + len(self.scaling), self.fields.source == "criteo"
         for table, name in enumerate(() if self._is_hashed else self.fields.categorical):
             refuse_lost_text(block, first + table, name, self.indexes[table], hexadecimal)
@@ -150,6 +154,26 @@ class IdReader:
 
 
 _ENCODED = "Here the model takes encoded rows, like those that it trained on."
+
+
+# A request of a few rows would spend most of its time on what is set up for each column.
+_row_reader = lru_cache(RowReader)
+
+
+def _with_text_as_cells(columns: list[Any]) -> list[Any]:
+    """Converts all of Arrow's columns of text at once, as `BlockReader` would one by one."""
+    kinds = [getattr(column, "type", None) for column in columns]
+    for kind in (pa.string(), pa.large_string()):
+        places = [place for place, own in enumerate(kinds) if own is not None and own == kind]
+        if not places:
+            continue
+        with suppress(pa.ArrowInvalid):  # The reader then says which column is no UTF-8.
+            joined = pa.concat_arrays([columns[place] for place in places])
+            joined.validate(full=True)
+            cells, rows = Cells.of(pc.ascii_trim(joined, " ")), len(joined) // len(places)
+            for number, place in enumerate(places):
+                columns[place] = cells.take(slice(number * rows, (number + 1) * rows))
+    return columns
 
 
 def _borders(sizes: Array) -> Array:

@@ -36,7 +36,7 @@ class Cells(NamedTuple):
             np.concatenate([data, np.zeros(SPARE_BYTES, np.uint8)]), offsets[:-1], offsets[1:]
         )
 
-    def take(self, rows: Array) -> "Cells":
+    def take(self, rows: Array | slice) -> "Cells":
         return Cells(self.data, self.starts[rows], self.ends[rows])
 
     def text(self, row: int) -> str:
