@@ -50,7 +50,7 @@ class HidingSingles:
     ) -> None:
         self._vocabularies, self._tables = vocabularies, tables
         self._rate, self._seed = rate, seed
-        self._singles: tuple[Array, ...] | None = None
+        self._singles: tuple[Array, Array, Array, Array] | None = None
         self._lock = threading.Lock()
 
     def __call__(self, samples: Array, first_row: int) -> None:
@@ -59,7 +59,7 @@ class HidingSingles:
                 self._singles = self._read()
         _hide(_by_column(samples), *self._singles, first_row, self._seed, self._rate)
 
-    def _read(self) -> tuple[Array, ...]:
+    def _read(self) -> tuple[Array, Array, Array, Array]:
         lowest, bits = zip(*map(seen_once, self._vocabularies.values()), strict=True)
         borders = np.cumsum([0, *map(len, bits), 0])
         own = np.array(list(map([*self._vocabularies, None].index, self._tables)))

@@ -27,7 +27,6 @@ from hpcrec.training.warm_start.sources import from_run
 logger = logging.getLogger(__name__)
 
 _VERSION = 1
-_GROWING = ("table_sizes", "encoding")  # What `prepare --extend` changes.
 
 
 def evaluate(
@@ -46,9 +45,11 @@ def evaluate(
     if identity.get(CODE) != stored.get(CODE):
         logger.warning(f"{config.model.name} is not the code that the checkpoint was trained with.")
     advice = "Give a dataset that is encoded like the one it trained on."
-    model = {name: value for name, value in needed.items() if name not in _GROWING}
-    refuse_differences(stored, model, run, advice)
-    if is_extended := any(stored[name] != identity[name] for name in _GROWING):
+    # Other sizes by flag mean other ids, since those of .npy files are taken modulo them.
+    is_sized = config.dataset.num_embeddings or config.dataset.num_embeddings_per_feature
+    free = ("encoding",) if is_sized else ("encoding", "table_sizes")
+    refuse_differences(stored, {n: v for n, v in needed.items() if n not in free}, run, advice)
+    if is_extended := any(stored[name] != identity[name] for name in free):
         world.from_root(lambda: check_lineage(config, identity, run, stored))
 
     logger.info(f"Scoring {checkpoint.folder}.")

@@ -36,7 +36,7 @@ def count_range(
             slices.append(pack.strings("values", run.index, start, end))
             if pack.count("ids"):
                 stored = [pack.read(name, run.index, start, end) for name in _EARLIER]
-                known.append((slice(position, position + end - start), *stored))
+                known.append((slice(position, position + end - start), stored))
         counts.append(_counts(run, start, end))
         position += end - start
     values, places = sorted_distinct(pa.concat_arrays(slices))
@@ -47,7 +47,7 @@ def count_range(
     seen_in, assigned_in = np.full((2, len(values)), extension.number, np.int32)
     is_trained = totals > 0  # By the new logs. Otherwise an id would stand for an untrained row.
     in_runs = np.bincount(places) if known else places
-    for part, earlier_ids, earlier_counts, seen, assigned in known:
+    for part, (earlier_ids, earlier_counts, seen, assigned) in known:
         own = places[part]
         ids[own], is_trained[own] = earlier_ids, totals[own] > earlier_counts
         seen_in[own] = np.where(in_runs[own] > 1, extension.number, seen)
