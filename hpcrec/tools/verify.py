@@ -53,7 +53,7 @@ def _run(folder: Path) -> str:
     if not found:
         raise InputError(f"{folder} has no checkpoint. Wait for its first, or copy it again.")
     _read_whole(sorted((folder / KEPT_DATA).rglob("[!.]*.parquet")))
-    return f"is sound: {len(found)} checkpoint{'s' * (len(found) > 1)}."
+    return _sound(len(found), "checkpoint")
 
 
 def _model(manifest: Path) -> str:
@@ -65,7 +65,7 @@ def _model(manifest: Path) -> str:
         return f"shows no damage. {_OLDER} whole files, so export it again to be sure."
     if damaged := first_damaged(manifest.parent, sums):
         raise InputError(f"{damaged} is missing, damaged or changed. {COPY_AGAIN}")
-    return f"is sound: {len(sums):,} files."
+    return _sound(len(sums), "file")
 
 
 def _dataset(manifest: Path) -> str:
@@ -75,7 +75,11 @@ def _dataset(manifest: Path) -> str:
     _read_whole(tables)
     if not listed:
         return f"shows no damage. {_OLDER} pages, so prepare it again to be sure."
-    return f"is sound: {len(tables):,} files."
+    return _sound(len(tables), "file")
+
+
+def _sound(count: int, noun: str) -> str:
+    return f"is sound: {count:,} {noun}{'s' * (count > 1)}."
 
 
 def _read_whole(tables: list[Path]) -> None:

@@ -13,6 +13,9 @@ import pytest
 import hpcrec as package
 from hpcrec.data.clicks.parquet import reading
 from hpcrec.inference import checksums
+from hpcrec.inference.export import writer
+from hpcrec.inference.predict import inputs
+from hpcrec.prepare import driver, parsing
 from hpcrec.prepare.clicks.parts import open_writer
 from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.training.state.run_folder import RunFolder
@@ -57,6 +60,7 @@ def write_npy(folder):
 
 
 CLICKS, NPY = f"{TRAIN} --epochs 2 --dataset-dir data", f"{TRAIN} --epochs 2 --dataset-dir npy"
+RUNS = ("new", "undisturbed")
 DAYS = f"{TRAIN_DAYS} --epochs 2 --dataset-dir days --log-every 1 --save-predictions"
 
 
@@ -90,23 +94,18 @@ def test_training_stops_and_goes_on_once_the_file_is_back(
     assert (new["val"], new["test"]) == (undisturbed["val"], undisturbed["test"])
 
 
-RUNS = ("new", "undisturbed")
-
-
-@pytest.mark.parametrize("moment", ["find_layouts", "read_piece"])
 @pytest.mark.parametrize(
-    ("command", "module"),
+    ("command", "owner", "moment"),
     [
-        (f"{PREPARE} --out new", "hpcrec.prepare"),
-        ("predict model log.csv --out new.csv", "hpcrec.inference.predict"),
+        (f"{PREPARE} --out new", driver, "find_layouts"),
+        (f"{PREPARE} --out new", parsing, "read_piece"),
+        ("predict model log.csv --out new.csv", inputs, "find_layouts"),
+        ("predict model log.csv --out new.csv", inputs, "read_piece"),
     ],
 )
 def test_a_shorter_log_is_moved_over_the_input(
-    project, capsys, monkeypatch, command, module, moment
+    project, capsys, monkeypatch, command, owner, moment
 ):
-    owners = {"find_layouts": ("driver", "inputs"), "read_piece": ("parsing", "inputs")}
-    name = owners[moment][command.startswith("predict")]
-    owner = __import__(f"{module}.{name}", fromlist=[moment])
     Path("short").write_text("".join(Path("log.csv").read_text().splitlines(True)[:100]))
 
     def move():
@@ -122,11 +121,8 @@ def test_a_shorter_log_is_moved_over_the_input(
     assert files(project / "new") == files(project / "data")
 
 
-def test_predict_outlasts_a_new_export_but_not_a_copy_over_its_model(project, capsys, monkeypatch):
-    from hpcrec.inference.predict import inputs
-
+def test_predict_outlasts_a_move_of_its_model_but_not_a_write_to_it(project, capsys, monkeypatch):
     hpcrec("predict model log.csv --out first.csv")
-    hpcrec("export run --quantize int8 --out small")
     after_first_call(monkeypatch, inputs, "find_layouts", lambda: Path("model").rename("old"))
     hpcrec("predict model log.csv --out second.csv")
     assert Path("first.csv").read_text() == Path("second.csv").read_text()
@@ -135,12 +131,19 @@ def test_predict_outlasts_a_new_export_but_not_a_copy_over_its_model(project, ca
     assert f"{tables} was changed" in refusal(capsys, "predict old log.csv --out third.csv")
 
 
+def test_export_notices_a_vocabulary_that_is_replaced(project, capsys, monkeypatch):
+    path = Path("run/for_export/vocabulary/cat_0.parquet")
+    after_first_call(monkeypatch, writer, "write_tensors", lambda: replace_by_other_rows(path))
+    assert f"{path} was changed" in refusal(capsys, "export run --out new")
+    assert not Path("new").exists()
+
+
 def test_no_stretch_of_zeros_in_a_part_gives_other_rows(tmp_path):
     """Pages, their headers and the footer are each hit."""
     random = np.random.default_rng(0)
     columns = {"int_0": random.random(6000, np.float32), "cat_0": random.integers(999, size=6000)}
-    with open_writer(whole := tmp_path / "whole", (table := pa.table(columns)).schema) as writer:
-        writer.write_table(table, 2000)
+    with open_writer(whole := tmp_path / "whole", (table := pa.table(columns)).schema) as part:
+        part.write_table(table, 2000)
     refused = 0
     for start in (starts := range(0, whole.stat().st_size - 8, 61)):
         zero(path := shutil.copy(whole, tmp_path / "part"), start, random.choice([8, 4096]))

@@ -34,6 +34,7 @@ from hpcrec.models.code import FOLDER as CODE_FOLDER
 from hpcrec.models.config import DlrmConfig, ModelConfig
 from hpcrec.storage.outputs import FolderFormat, check_file, new_file, scratch_beside
 from hpcrec.storage.tensor_files import Streamed, write_tensors
+from hpcrec.storage.watching import WatchedFiles
 from hpcrec.tasks.registry import DEFAULT_TASK, TASKS
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.state.kept_data import ExportData, has_kept_data, read_kept_data
@@ -75,6 +76,7 @@ def export(
         out = _check_state_file(out, source, config.overwrite)
     else:
         out = _check_folder(out, source, config)
+    state = WatchedFiles([source] if source.is_file() else [], kept_open=True)
     if isinstance(settings, DatasetConfig):
         tables = TableConfig(pooling=config.pooling or "sum")
         weights = TASKS[DEFAULT_TASK].load("from_torchrec")(source, settings, tables)
@@ -89,18 +91,18 @@ def export(
             raise InputError(f"{source} is no DLRM, so TorchRec has none like it. Drop --format.")
         if model.batch_norm:
             raise InputError(f"{source} has batch norm, and TorchRec's DLRM none. Drop --format.")
-        with new_file(out) as temporary, scratch_beside(out) as staging:
+        with new_file(out) as temporary, scratch_beside(out) as staging, state.checking():
             _write(weights, staging, copies=2)
             TASKS[DEFAULT_TASK].load("to_torchrec")(staging, temporary)
     elif config.format == "onnx":
         from hpcrec.inference.onnx.writer import write_onnx
 
-        with _ONNX.staged(out, [source], config.overwrite) as staging:
+        with _ONNX.staged(out, [source], config.overwrite) as staging, state.checking():
             (own := staging / ".model").mkdir()  # Hidden names are not published.
             _write_model(weights, own, model, config)
             write_onnx(own, staging, weights, config, model.model)
     else:
-        with _MODEL.staged(out, [source], config.overwrite) as staging:
+        with _MODEL.staged(out, [source], config.overwrite) as staging, state.checking():
             _write_model(weights, staging, model, config)
             if model.code:
                 model.code.keep(staging)  # To be read. Opening the model never runs it.
@@ -161,10 +163,11 @@ def _check_folder(out: Path, source: Path, config: ExportConfig) -> Path:
 
 def _write_model(weights: Weights, folder: Path, model: ModelConfig, config: ExportConfig) -> None:
     """In hpcrec's own format, without checksums."""
-    _write(weights, folder, copies=1 + (config.quantize == "int8" or config.format == "onnx"))
-    for name, (path, size) in weights.vocabularies.items():
-        write_index(path, size, index_path(folder, name))
-    weights.write_more(folder)
+    with WatchedFiles(path for path, _ in weights.vocabularies.values()).checking():
+        _write(weights, folder, copies=1 + (config.quantize == "int8" or config.format == "onnx"))
+        for name, (path, size) in weights.vocabularies.items():
+            write_index(path, size, index_path(folder, name))
+        weights.write_more(folder)
     if config.quantize == "int8":
         quantize(folder, weights, config.check_rows, model.model)
 
