@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.encoded import write_dataset
+from tests.inference import served
 from tests.inference.commands import hpcrec
 from tests.launch import SMALL_MODEL, run
 
@@ -50,7 +51,7 @@ def runs(prepared, tmp_path_factory):
         "--mixed-dim-threshold 100",
     }
     lines = [f"{name} {SMALL_MODEL} --dataset-dir {flags}" for name, flags in clicks.items()]
-    lines += [*_new_days(folder, prepared), *_sessions(folder)]
+    lines += [*_new_days(folder, prepared), *_sessions(folder), *served.lines(folder)]
     run([sys.executable, "-m", "tests.inference.ranks_commands", json.dumps(lines)], cwd=folder)
     return folder
 
