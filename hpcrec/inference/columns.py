@@ -26,7 +26,7 @@ class IdColumn(NamedTuple):
             return np.ones(len(ids), np.bool_), pa.array(ids, pa.int64())
         values = self.index.take(ids)
         has_value = pc.binary_length(values).to_numpy() > 0
-        return has_value, values.filter(has_value)
+        return has_value, values.filter(pa.array(has_value))
 
     def vocabulary(self) -> Iterator[tuple[Array, pa.Array]]:
         """Ids and their values, in pieces."""

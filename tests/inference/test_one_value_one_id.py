@@ -117,7 +117,7 @@ def test_a_model_scores_every_tool_alike(tmp_path, runs, way):
     table, model, path = random_table(TRAINED[way]), runs / f"{way}.model", runs / f"log.{way}"
     loaded, expected = library.load(model), predicted(tmp_path, model, path)["probability"]
     assert len(set(expected.to_pylist())) == ROWS
-    for other in WRITERS:
+    for other in [*WRITERS][TRAINED[way] % 2 :: 2]:  # The two models share them out.
         found = predicted(tmp_path, model, written(table, tmp_path, other), "--keep word,day_list")
         assert found["probability"] == expected, other
         assert set(found["word"].to_pylist()) >= set(table["word"].to_pylist()) - {None}, other

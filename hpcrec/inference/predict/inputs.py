@@ -56,7 +56,7 @@ class InputSource:
         columns = block.columns[len(block.columns) - len(self.kept) :]
         good = ~np.isin(block.row_lines, list(faults))
         pairs = zip(self.kept.types, columns, strict=True)
-        return [_as(kind, column, block).filter(good) for kind, column in pairs]
+        return [_as(kind, column, block).filter(pa.array(good)) for kind, column in pairs]
 
 
 def of_files(

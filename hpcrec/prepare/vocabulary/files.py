@@ -101,7 +101,7 @@ def sort_into_runs(path: Path, extension: int, run_bytes: int, pack: PackWriter)
         reserved += batch["count"][:skipped].to_pylist()
         ids, own = first + np.arange(skipped, len(batch)), batch[skipped:]
         has_value = own["value"].is_valid().to_numpy(zero_copy_only=False)
-        add_run(own.filter(has_value), ids[has_value])
+        add_run(own.filter(pa.array(has_value)), ids[has_value])
         pack.add("retired", ids[~has_value])
         first, forgotten = first + len(batch), int((batch.schema.metadata or {}).get(_FORGOTTEN, 0))
     for batch in _batches(rare, run_bytes) if (rare := rare_path(path)).exists() else ():

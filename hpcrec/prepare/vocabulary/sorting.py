@@ -22,7 +22,7 @@ def sorted_distinct(strings: pa.Array) -> tuple[pa.Array, Array]:
     ordered, is_new = strings.take(order), np.ones(len(strings), bool)
     is_new[1:] = pc.not_equal(ordered[1:], ordered[:-1]).to_numpy(zero_copy_only=False)
     places[order] = np.cumsum(is_new, dtype=np.int32) - 1
-    return ordered.filter(is_new), places
+    return ordered.filter(pa.array(is_new)), places
 
 
 @kernel

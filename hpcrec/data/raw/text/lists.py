@@ -107,7 +107,7 @@ def _match(cells: pa.Array, pattern: str) -> Array:
 def _replace_in(rows: Array, cells: pa.Array, pattern: str, replacement: str) -> pa.Array:
     if not rows.any():
         return cells
-    replaced = pc.replace_substring_regex(cells.filter(rows), pattern, replacement)
+    replaced = pc.replace_substring_regex(cells.filter(pa.array(rows)), pattern, replacement)
     return pc.replace_with_mask(cells, pa.array(rows), replaced)
 
 
