@@ -25,13 +25,14 @@ Settings = dict[str, Any]
 _PEERS = ("deepfm", "dcnv2", "finalmlp")
 # These replace those of the recipe `small-tables`, on both sides.
 _FOR_QUALITY = {
-    "embedding_dim": 8, "hidden_layer_sizes": (128, 64), "dcn_num_layers": 2, "dropout": 0.1,
-    "embedding_l2": 1e-4, "learning_rate": 0.002, "global_batch_size": 1024, "epochs": 4,
+    "embedding_dim": 8, "hidden_layer_sizes": (64, 32), "dcn_num_layers": 2, "dropout": 0.1,
+    "embedding_l2": 1e-4, "learning_rate": 0.002, "global_batch_size": 1024, "epochs": 3,
 }  # fmt: skip
 _DIN = {
-    "model": "din", "embedding_dim": 16, "hidden_layer_sizes": (64, 32), "optimizer": "adam",
-    "learning_rate": 0.003, "embedding_init_range": 0.05, "global_batch_size": 1024,
-    "shuffle_batches": True, "epochs": 3, "early_stopping_patience": 1,
+    "model": "din", "embedding_dim": 16, "hidden_layer_sizes": (64, 32), "batch_norm": True,
+    "embedding_init_range": 0.01, "embedding_l2": 1e-3, "replicate_below": 100_000,
+    "optimizer": "adam", "learning_rate": 0.005, "lr_decay_to_end": True, "lr_decay_power": 1,
+    "global_batch_size": 1024, "shuffle_batches": True, "epochs": 5,
 }  # fmt: skip
 _CRITEO = {"recipe": Path(__file__).parent.parent / "examples/small_clicks.toml"}
 
@@ -41,7 +42,9 @@ class Setup(Options):
     """Data, and the other side"""
 
     census: Path | None = option(None, "a folder with Census-Income's train.csv.gz and test.csv.gz")
-    amazon: Path | None = option(None, "Beauty.txt.gz, with the lines `user item item ...`")
+    amazon: Path | None = option(
+        None, "a folder with Beauty.txt.gz and Beauty_item2attributes.json.gz"
+    )
     criteo: Path | None = option(None, "a sample of the Criteo Kaggle log")
     fuxictr: Path | None = option(None, "the Python of an environment that has FuxiCTR 2.3.10")
     seeds: int = option(3, "runs of each setting", at_least=1)
@@ -97,13 +100,13 @@ def measure_speed(setup: Setup, folder: Path, sheet: Sheet) -> None:
 def measure_din(setup: Setup, folder: Path, sheet: Sheet) -> None:
     dataset = data.amazon_clicks(setup.need("amazon"), folder / "data")
     sheet.table("`din` on clicks from Amazon Beauty", "History", "Test AUROC", "Target")
-    best = 0.0
-    for pooling in ("sum", "mean"):
-        pooled = _aurocs(_seeds(setup, dataset, _DIN | {"no_attention": True, "pooling": pooling}))
-        best = max(best, statistics.mean(pooled))
-        sheet.row(f"Its {pooling}", _shown(pooled), "")
+    # The mean beats the sum in validation.
+    pooled = _aurocs(_seeds(setup, dataset, _DIN | {"no_attention": True, "pooling": "mean"}))
+    sheet.row("Its mean", _shown(pooled), "")
     attended = _aurocs(_seeds(setup, dataset, _DIN))
-    sheet.row("Attention", _shown(attended), _above(sheet, "din", attended, best))
+    sheet.row(
+        "Attention", _shown(attended), _above(sheet, "din", attended, statistics.mean(pooled))
+    )
 
 
 def measure_criteo(setup: Setup, folder: Path, sheet: Sheet) -> None:

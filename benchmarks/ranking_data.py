@@ -42,12 +42,15 @@ def census(files: Path, out: Path, *labels: str) -> Path:
     return prepare(out, "table", *splits, "--validation-from", "test", *columns, *labelled)
 
 
-def amazon_clicks(sequences: Path, out: Path) -> Path:
+def amazon_clicks(files: Path, out: Path) -> Path:
     """Each item but a user's first is a click, beside a random item that the user never had.
 
-    The last is for the test, and the one before it for validation.
+    The last is for the test, and the one before it for validation. As in DIN's paper, an item comes
+    with its category, which is the last of its attributes.
     """
-    with gzip.open(sequences, "rt") as lines:
+    with gzip.open(files / "Beauty_item2attributes.json.gz") as text:
+        category = {int(item): own[-1] for item, own in json.load(text).items()}
+    with gzip.open(files / "Beauty.txt.gz", "rt") as lines:
         users = [[int(item) for item in line.split()[1:]] for line in lines]
     items, random = np.unique(np.concatenate(users)), np.random.default_rng(0)
     rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -57,11 +60,13 @@ def amazon_clicks(sequences: Path, out: Path) -> Path:
                 pass
             past = own[max(0, place - _HISTORY_LENGTH) : place]
             split = {1: "test", 2: "validation"}.get(len(own) - place, "train")
-            rows[split] += [
-                {"label": 1, "item": own[place], "past": past},
-                {"label": 0, "item": other, "past": past},
-            ]
-    flags: list[object] = ["--label", "label", "--categorical", "item", "--history", "past=item"]
+            shared = {"items": past, "categories": [category[item] for item in past]}
+            for label, item in enumerate((other, own[place])):
+                rows[split].append(
+                    {"label": label, "item": item, "category": category[item], **shared}
+                )
+    flags: list[object] = ["--label", "label", "--categorical", "item,category"]
+    flags += ["--history", "items=item,categories=category"]
     for split in SPLITS:
         pq.write_table(
             pa.Table.from_pylist(rows[split]), file := out.with_suffix(f".{split}.parquet")

@@ -26,8 +26,9 @@ class Manifest:
     rows: list[RowFile]
 
     def write(self, folder: Path) -> None:
-        # A reader of version 2 would take any model for the default one.
-        version = _VERSION if "model" in self.identity else 2
+        # A reader of version 2 would take any model for the default one, with its first rows.
+        is_newer = any(map(self.identity.get, ("model", "batch_norm", "embedding_init_range")))
+        version = _VERSION if is_newer else 2
         content = {"format": _FORMAT, "version": version, **dataclasses.asdict(self)}
         write_text(folder / _NAME, json.dumps({**content, "crc32": _checksum(content)}) + "\n")
 

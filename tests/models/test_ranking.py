@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from hpcrec.models.inputs import Features, inputs_of, tensors_of
+from hpcrec.models.layers import fusion
 from hpcrec.models.ranking.deepfm import DeepFm
 from tests.models.ranking_cases import CASES, NAMES, build, results
 
@@ -15,7 +16,9 @@ PEERS = json.loads(Path(__file__).with_name("peers.json").read_text())  # See re
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_equals_an_independent_implementation(case):
+@pytest.mark.parametrize("compiled", [True, False])
+def test_it_equals_an_independent_implementation(case, compiled, monkeypatch):
+    monkeypatch.setattr(fusion, "_MAX_THREADS", 1000 * compiled)  # A GPU takes the other path.
     _, model, inputs = build(case)
     for name, own in results(model, lambda: model(inputs), lambda: inputs.embeddings.grad).items():
         assert np.ptp(PEERS[case][name]) > 0.01

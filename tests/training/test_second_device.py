@@ -40,6 +40,7 @@ ADAMW = (
     "--interaction dcn --dcn-low-rank-dim 4 --optimizer adamw --clip-grad-norm 0.1 --max-steps 4 "
     "--gradient-accumulation-steps 2 --lr-warmup-steps 3 --precision fp16"
 )
+REGULARIZED = "--dropout 0.3 --batch-norm --embedding-l2 0.1 --replicate-below 100 --max-steps 3"
 FAULTS = (
     "lookup before upload",
     "write-back before update",
@@ -81,6 +82,8 @@ def alone(prepared, tmp_path_factory):
         runs[f"cpu {precision}"] = f"--device cpu --precision {precision}", {}
     runs |= {"adamw": (f"{CACHED} {ADAMW}", {}), "cpu adamw": (f"--device cpu {ADAMW}", {})}
     runs["adamw graphs"] = f"{CACHED} {ADAMW} --cuda-graphs", {}
+    for name, flags in {"cpu": "--device cpu", "graphs": f"{CACHED} --cuda-graphs"}.items():
+        runs[f"regularized {name}"] = f"{flags} {REGULARIZED}", {}
     runs["cpu graphs"] = "--device cpu --cuda-graphs", {"may_fail": True}
     runs["replicated"] = f"{CACHED} --replicate-below 100 --host-threads 4", {}
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
@@ -100,6 +103,8 @@ def alone(prepared, tmp_path_factory):
 def together(prepared, tmp_path_factory):
     runs = {name: (flags, {}) for name, flags in {"cpu": "--device cpu", **TWO_RANKS}.items()}
     runs["tight auto"] = f"{TIGHT} 0.0015 --store-dir /none --host-memory auto", {}
+    for name, flags in {"cpu": "--device cpu", "cached": CACHED}.items():
+        runs[f"regularized {name}"] = f"{flags} {REGULARIZED}", {}
     return launch(2, prepared, tmp_path_factory.mktemp("together"), runs | WITH_NCCL)
 
 
@@ -133,6 +138,11 @@ def test_replicated_tables_equal_the_cpus_partitioned_ones(alone):
 def test_adamw_with_a_schedule_clipping_and_accumulation_equals_the_cpus(alone):
     assert same(alone["adamw"], alone["cpu adamw"])
     assert same(alone["adamw graphs"], alone["cpu adamw"])
+
+
+def test_dropout_batch_norm_and_l2_equal_the_cpus(alone, together):
+    assert same(alone["regularized graphs"], alone["regularized cpu"])
+    assert same(together["regularized cached"], together["regularized cpu"])
 
 
 def test_graphs_are_replayed_twice_a_step_and_need_a_gpu(alone):

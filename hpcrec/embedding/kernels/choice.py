@@ -71,7 +71,10 @@ def _try_fbgemm(layout: RowLayout, device: torch.device) -> RowKernels | str:
     if layout.is_adam:
         return _OTHER_ADAM
     if layout.width % FBGEMM_WIDTH_STEP:
-        return f"FBGEMM needs an --embedding-dim that is a multiple of {FBGEMM_WIDTH_STEP}"
+        return (
+            f"FBGEMM needs an --embedding-dim that makes the rows' width a multiple of "
+            f"{FBGEMM_WIDTH_STEP}, and it is {layout.width}"
+        )
     if importlib.util.find_spec("fbgemm_gpu") is None:
         return f"FBGEMM is not installed; {fix}"
     try:

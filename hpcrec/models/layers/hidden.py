@@ -9,7 +9,7 @@ from torch import nn
 
 from hpcrec.models.config import DropoutConfig
 from hpcrec.models.layers.batch_norm import batch_norm_relu
-from hpcrec.models.layers.mlp import LinearRelu, Mlp, relu_layers
+from hpcrec.models.layers.mlp import AlignedLinear, LinearRelu, Mlp, relu_layers
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _regularized_layers(sizes: Sequence[int], config: DropoutConfig) -> list[nn.
     for inputs, width in pairwise(sizes):
         if config.batch_norm:
             # A bias would get only rounding errors as its gradient, which Adam turns into steps.
-            layers += [nn.Linear(inputs, width, bias=False), BatchNormRelu(width, config.dropout)]
+            layers += [AlignedLinear(inputs, width, False), BatchNormRelu(width, config.dropout)]
         else:
             layers += [LinearRelu(inputs, width), Dropout(width, config.dropout)]
     return layers

@@ -89,6 +89,36 @@ class _FusedLinearRelu(torch.autograd.Function):
         )
 
 
+class AlignedLinear(nn.Linear):
+    """On a CPU its products write to aligned rows, which is faster at widths such as 390."""
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """[batch, in features] to [batch, out features]."""
+        if not kernels_apply(inputs, self.weight):
+            return super().forward(inputs)
+        return _AlignedLinear.apply(inputs, self.weight, self.bias)
+
+
+class _AlignedLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        ctx.save_for_backward(inputs, weight)
+        outputs = _aligned_product(inputs, weight.T)
+        return outputs if bias is None else outputs.add_(bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        inputs, weight = ctx.saved_tensors
+        return (
+            _aligned_product(upstream, weight) if ctx.needs_input_grad[0] else None,
+            _aligned_product(upstream.T, inputs) if ctx.needs_input_grad[1] else None,
+            upstream.sum(0) if ctx.needs_input_grad[2] else None,
+        )
+
+
 def _aligned_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return torch.mm(left, right, out=aligned_matrix(left, len(left), right.shape[1]))
 

@@ -6,6 +6,7 @@ from torch import nn
 from hpcrec.models.inputs import Features, Inputs
 from hpcrec.models.layers.feature_stack import FeatureStack
 from hpcrec.models.layers.hidden import hidden_layers, xavier_init
+from hpcrec.models.layers.mlp import AlignedLinear
 from hpcrec.models.ranking.config import DcnConfig
 
 
@@ -25,7 +26,7 @@ class DcnV2(nn.Module):
     def forward(self, inputs: Inputs) -> torch.Tensor:
         crossed = first = self.stack(inputs.dense, inputs.embeddings).flatten(1)
         for layer in self.cross:
-            crossed = torch.addcmul(crossed, first, layer(crossed))
+            crossed = crossed + first * layer(crossed)
         if self.is_stacked:
             return self.head(self.deep(crossed)).squeeze(1)
         return self.head(torch.cat([crossed, self.deep(first)], 1)).squeeze(1)
@@ -33,5 +34,5 @@ class DcnV2(nn.Module):
 
 def _cross_layer(width: int, rank: int | None) -> nn.Module:
     if rank is None:
-        return nn.Linear(width, width)
-    return nn.Sequential(nn.Linear(width, rank, bias=False), nn.Linear(rank, width))
+        return AlignedLinear(width, width)
+    return nn.Sequential(AlignedLinear(width, rank, bias=False), AlignedLinear(rank, width))

@@ -16,6 +16,7 @@ class DeepFm(nn.Module):
         super().__init__()
         labels, sizes = len(features.labels), config.hidden_layer_sizes
         self.stack = FeatureStack(features)
+        self.stack.numeric.data *= 0.1  # Or their products would swamp the first logits.
         self.deep = hidden_layers((self.stack.count * config.embedding_dim, *sizes), config)
         self.head = nn.Linear(sizes[-1], labels)
         # Labels may disagree, so each of several learns how much it takes of each term.

@@ -4,8 +4,9 @@ import torch
 from torch import nn
 
 from hpcrec.errors import InputError
-from hpcrec.models.inputs import Features, Inputs
+from hpcrec.models.inputs import Features, History, Inputs
 from hpcrec.models.layers.feature_stack import FeatureStack
+from hpcrec.models.layers.fusion import kernels_apply
 from hpcrec.models.layers.hidden import hidden_layers, xavier_init
 from hpcrec.models.layers.mlp import Mlp, relu_layers
 from hpcrec.models.ranking.config import DinConfig
@@ -29,11 +30,13 @@ class Din(nn.Module):
         self.deep = hidden_layers((self.stack.width, *config.hidden_layer_sizes), config)
         self.head = nn.Linear(config.hidden_layer_sizes[-1], len(features.labels))
         xavier_init(self)
+        for unit in self.attention:  # From weights near zero, the history would take long to count.
+            nn.init.ones_(unit.network[-1].bias)
 
     def forward(self, inputs: Inputs) -> torch.Tensor:
         vectors = list(inputs.embeddings.unbind(1))
         for own, unit, history in zip(self.attended, self.attention, inputs.histories):  # noqa: B905
-            vectors[own.feature] = unit(vectors[own.candidate], history.embeddings)
+            vectors[own.feature] = unit(vectors[own.candidate], history)
         flat = self.stack(inputs.dense, torch.stack(vectors, 1)).flatten(1)
         return self.head(self.deep(flat)).squeeze(1)
 
@@ -45,9 +48,18 @@ class Attention(nn.Module):
         super().__init__()
         self.network = Mlp(*relu_layers((4 * dim, *sizes)), nn.Linear(sizes[-1], 1))
 
-    def forward(self, candidate: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-        """[batch, dim] and [batch, length, dim] to [batch, dim]."""
-        candidate = candidate[:, None].expand_as(values)
-        pairs = torch.cat([candidate, values, candidate - values, candidate * values], 2)
-        weights = self.network(pairs.flatten(0, 1)).view(*values.shape[:2], 1)
-        return (weights * values).sum(1)  # Padding is zero, so it needs no mask.
+    def forward(self, candidate: torch.Tensor, history: History) -> torch.Tensor:
+        """[batch, dim], and a history of the same vectors, to [batch, dim]."""
+        values = history.embeddings
+        if kernels_apply(values):  # Skips the padding. A GPU would have to wait for the lengths.
+            samples, places = history.mask.nonzero(as_tuple=True)
+            present = values.flatten(0, 1).index_select(0, samples * values.shape[1] + places)
+            weighted = self._weighted(candidate.index_select(0, samples), present)
+            return torch.zeros_like(candidate).index_add_(0, samples, weighted)
+        repeated = candidate[:, None].expand_as(values).flatten(0, 1)
+        return self._weighted(repeated, values.flatten(0, 1)).view_as(values).sum(1)
+
+    def _weighted(self, candidates: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        """All are [pairs, dim]. Padding is zero, and stays so."""
+        pairs = torch.cat([candidates, values, candidates - values, candidates * values], 1)
+        return self.network(pairs) * values
