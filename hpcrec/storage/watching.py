@@ -29,7 +29,8 @@ class WatchedFiles:
     """
 
     def __init__(self, paths: Iterable[Path], kept_open: bool = False) -> None:
-        self._stamps = {path: _stamp(path) for path in paths if isinstance(path, PosixPath)}
+        local: list[Path] = [path for path in paths if isinstance(path, PosixPath)]  # Not URLs.
+        self._stamps = {path: _stamp(path) for path in local}
         self._kept_open = kept_open
 
     def check(self, *paths: Path) -> None:
