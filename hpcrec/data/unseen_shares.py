@@ -57,7 +57,7 @@ class Unseen(NamedTuple):
         share, usual = self.unseen / self.values, self.usual
         if usual is None:
             return share > _WITHOUT_VALIDATION
-        return share > usual + 0.1 and (share > 2 * usual + 0.1 or 1 - share < (1 - usual) / 4)
+        return share > usual + 0.1 and (share > 2 * usual + 0.2 or 1 - share < (1 - usual) / 4)
 
     def warning(self, column: str) -> str:
         against = "" if self.usual is None else f", against {self.usual:.0%} in validation"

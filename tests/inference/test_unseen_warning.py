@@ -69,7 +69,7 @@ def test_evaluate_warns(folder):
 
 @pytest.mark.parametrize(
     ("unseen", "usual", "is_alarming"),
-    [(5, 0, False), (20, 0.01, True), (60, 0.5, False), (99, 0.7, True), (100, 0.95, False),
+    [(12, 0, False), (25, 0.01, True), (60, 0.5, False), (99, 0.7, True), (100, 0.95, False),
      (60, None, False), (95, None, True)],
 )  # fmt: skip
 def test_what_is_far_more(unseen, usual, is_alarming):
