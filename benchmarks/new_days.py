@@ -79,6 +79,9 @@ def report(results: list[dict[str, Any]], split: str, metric: str, sheet: Sheet)
     means = list(map(statistics.mean, zip(*rows, strict=True)))
     for name, row in [*enumerate(rows, 1), ("Mean", means)]:
         sheet.row(name, *(f"{figure:.4f}" for figure in row))
+    loss = "log_loss" if metric == "auroc" else "loss"
+    losses = ([day[name][split][loss] for day in results] for name in results[0])
+    sheet.row(f"Mean {loss}", *(f"{statistics.mean(own):.4f}" for own in losses))
     wins = [sum(row[2] > row[other] for row in rows) for other in (0, 1)]
     verdict = sheet.require(f"{split} {metric}", means[2] > means[0])
     sheet.note(
