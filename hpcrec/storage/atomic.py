@@ -56,7 +56,10 @@ def remove_all_leftovers(folder: Path) -> None:
 def remove(path: Path) -> None:
     """A file, a link, or a folder with all that is in it."""
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        try:
+            shutil.rmtree(path)
+        except OSError as error:  # It names a file without its folder.
+            raise OSError(error.errno, error.strerror, str(path)) from error
     else:
         path.unlink(missing_ok=True)
 

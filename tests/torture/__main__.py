@@ -24,7 +24,7 @@ from tests.torture.ranks import kill_at_random, trial_on
 from tests.torture.scenarios import ON_RANKS, SCENARIOS, make_inputs
 
 
-def main(folder, chosen, sample, kills, seed):
+def main(folder, chosen, sample, kills, rank_counts, seed):
     draw, tally = random.Random(seed), Counter()
     torch.set_num_threads(1)
     job.mpi_job = lambda: nullcontext(World.alone())  # MPI does not survive a fork.
@@ -46,7 +46,7 @@ def main(folder, chosen, sample, kills, seed):
                 tally["FAILED"] += 1
                 print(f"FAILED: {name}, {kind} at {place}: {error}")
         print(f"{name}: {len(trial.places)} calls. So far {dict(tally)}", flush=True)
-    for ranks in (2, 3) if kills else ():
+    for ranks in rank_counts if kills else ():
         for name, scenario in ON_RANKS.items():
             with redirect_stdout(io.StringIO()):
                 trial = trial_on(ranks, scenario, inputs, folder / f"{name}{ranks}")
@@ -66,7 +66,17 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="*", choices=SCENARIOS, default=SCENARIOS, metavar="NAME")
     parser.add_argument("--sample", type=int, help="faults of each scenario (default: all)")
     parser.add_argument("--kills", type=int, default=4, help="for each job under mpirun")
+    parser.add_argument("--ranks", type=int, nargs="+", default=[2, 3], help="of those jobs")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="torture") as scratch:
-        sys.exit(main(Path(scratch).resolve(), given.only, given.sample, given.kills, given.seed))
+        sys.exit(
+            main(
+                Path(scratch).resolve(),
+                given.only,
+                given.sample,
+                given.kills,
+                given.ranks,
+                given.seed,
+            )
+        )
