@@ -13,7 +13,7 @@ import torch
 import hpcrec
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL
 
-REQUESTS = {1: 1000, 500: 300}  # By the rows in each.
+REQUESTS = {1: 500, 500: 300}  # By the rows in each.
 _WARM_UP = 10
 
 
