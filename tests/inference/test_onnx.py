@@ -154,7 +154,7 @@ def test_hashed_columns_take_the_ids_of_their_buckets(runs, tmp_path, capsys):
     assert_as_trained(scored(session, columns), runs / "hashed")
 
 
-def test_criteo_rows_with_made_bags_score_with_only_onnxruntime(runs, raw_log, tmp_path, capsys):
+def test_criteo_rows_with_made_bags_score_in_the_example(runs, raw_log, tmp_path, capsys):
     exported(runs / "made_bags", tmp_path / "onnx")
     names = ["label", *(f"int_{i}" for i in range(13)), *(f"cat_{i}" for i in range(26))]
     pd.read_csv(raw_log, sep="\t", names=names, dtype=str).to_csv(tmp_path / "rows.csv")

@@ -24,7 +24,12 @@ from hpcrec.storage.arrow_files import ParquetWriter
 
 Takes = Literal["text", "ids", "numbers", "milliseconds"]
 
-_TYPES = {"text": str, "ids": np.int64, "numbers": np.float32, "milliseconds": np.int64}
+_TYPES: dict[Takes, type] = {
+    "text": str,
+    "ids": np.int64,
+    "numbers": np.float32,
+    "milliseconds": np.int64,
+}
 _VOCABULARY_BYTES = 1 << 30  # Of all together. A graph cannot keep text in external data.
 _BYTES_BESIDE_A_VALUE = 12
 _LONGEST_IN_ALL_CASES = 8

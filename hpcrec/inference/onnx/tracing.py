@@ -69,7 +69,8 @@ def _name_squeezed_dimensions(graph: torch.fx.Graph) -> None:
     aten = torch.ops.aten
     for node in graph.nodes:
         if node.target in (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims):
-            source, *named = node.args
+            source: Any = node.args[0]
+            named: Any = node.args[1:]
             shape = source.meta["val"].shape
             asked = np.ravel(named) % max(1, len(shape)) if named else range(len(shape))
             ones = [

@@ -90,7 +90,8 @@ class ClickGraph:
     def _logits(self) -> Value:
         """[batch, labels]"""
         graph, schema, scorer = self.graph, self._schema, self._scorer
-        given, width = {}, scorer.features.dimension
+        width = scorer.features.dimension
+        given: dict[str, tuple[Value, torch.Tensor]] = {}  # Each with an example to trace.
         if self._numeric:
             dense = self.inputs.numbers(
                 self._numeric, [BATCH], self._raw.steps if self._raw else ()
