@@ -1,6 +1,7 @@
 """Turns an exported model into an ONNX file, and checks that file against `predict`."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,7 +104,8 @@ def _check(path: Path, built: TaskGraph, model: Model, samples: Array) -> tuple[
                 for start in range(0, count, step)
             ]
         outputs = dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
-        differences.append(built.difference(outputs, model.predict(rows, **keywords)))
+        with warnings.catch_warnings(action="ignore"):  # Of the unseen values that it made up.
+            differences.append(built.difference(outputs, model.predict(rows, **keywords)))
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise JobError(
             f"onnxruntime's scores differ from those of `predict` by {difference:.1e}, over the "
