@@ -23,6 +23,7 @@ from hpcrec.training.config import CheckpointConfig
 from hpcrec.training.state.records import DamagedSummary
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
+_KEPT_UNLESS_GIVEN = {"unseen_rate", "correct_undersampling"}  # As `train` does when it resumes.
 _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(CheckpointConfig))}
 
 
@@ -87,6 +88,7 @@ def _is_finished(trial: Trial, out: Path) -> bool:
         return False
     stored = run.settings | {"ranks": run.fact("ranks")}
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
+    changed -= {name for name in _KEPT_UNLESS_GIVEN if wanted.get(name) is None}
     if wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None:
         changed -= {"cache_ratio", "cache_rows"}  # The recipes had numbers before there was auto.
     if others := sorted(changed - _LENGTHEN):
