@@ -80,14 +80,15 @@ def measure_beside_fuxictr(setup: Setup, folder: Path, sheet: Sheet) -> None:
 def measure_speed(setup: Setup, folder: Path, sheet: Sheet) -> None:
     """On two cores: hpcrec has two ranks, and FuxiCTR two threads."""
     python, (dataset, copy) = setup.need("fuxictr"), _income(setup, folder)
-    sizes = {"as above": _FOR_QUALITY | {"max_steps": 90}, "`small-tables`": {"max_steps": 20}}
+    sizes = {"as above": _FOR_QUALITY | {"max_steps": 60}, "`small-tables`": {"max_steps": 16}}
     cases = {
         f"{model}, {name}": _small_tables(model, own)
         for name, own in sizes.items()
         for model in _PEERS
     }
     unscored = {"limit_val_batches": 1, "limit_test_batches": 0}
-    timed = [settings | {"untimed_steps": UNTIMED_STEPS} for settings in cases.values()]
+    # FuxiCTR's usual number of loading processes, with which it is faster than with none.
+    timed = [own | {"untimed_steps": UNTIMED_STEPS, "workers": 3} for own in cases.values()]
     ours, theirs = [], []
     for _ in range(setup.rounds):
         ours.append([speed(_train(dataset, own | unscored, 2)) for own in cases.values()])
