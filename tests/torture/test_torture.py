@@ -3,11 +3,15 @@
 import os
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from hpcrec.errors import describe
+from hpcrec.storage.atomic import remove
+from hpcrec.storage.spill import Spill
 from tests.launch import ROOT, run
 from tests.torture.calls import Fate, run_child
 from tests.torture.faults import Trial
@@ -50,3 +54,30 @@ def test_a_writer_that_is_not_atomic_fails_it(tmp_path):
     trial = Trial(Scenario("", ()), tmp_path, tmp_path / "trial", careless)
     with pytest.raises(AssertionError, match="passes for whole"):
         trial.inject(trial.places[-1], "kill")
+
+
+def test_a_removal_that_fails_names_its_folder(tmp_path):
+    (tmp_path / "out/scratch").mkdir(parents=True)
+    (tmp_path / "out/scratch/part").touch()
+
+    def tidy():
+        with pytest.raises(OSError) as raised:
+            remove(Path("out/scratch"))
+        print(describe(raised.value)[0])
+        return 0
+
+    said = run_child(tidy, tmp_path, lambda call: Fate.FULL).output
+    assert "out/scratch cannot be written: No space left" in said
+
+
+def test_a_spill_closes_on_a_disk_that_stays_full(tmp_path):
+    def spill():
+        records = Spill(tmp_path, np.dtype(np.int64), np.array([3]))
+        records.add(np.zeros(3, int), np.arange(3))
+        with pytest.raises(OSError, match="No space left"):
+            records.read(0)
+        records.close()
+        return 0
+
+    ended = run_child(spill, tmp_path, lambda c: Fate.FULL if c.name == "write" else Fate.PASS)
+    assert ended == (0, "")
