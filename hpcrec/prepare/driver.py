@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow as pa
 from hpcrec.comm.world import World
 from hpcrec.data.folders import warn
 from hpcrec.data.raw.config import DEFAULT_MEMORY, JobConfig
-from hpcrec.data.raw.given_splits import list_split_inputs
+from hpcrec.data.raw.given_splits import list_split_inputs, refuse_empty_splits
 from hpcrec.data.raw.pieces import text_bytes
 from hpcrec.data.raw.text.layout import Layout, find_layouts
 from hpcrec.data.unseen_shares import unseen_warnings, with_usual_shares
@@ -30,11 +29,15 @@ from hpcrec.storage.watching import WatchedFiles
 logger = logging.getLogger(__name__)
 
 
-def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> int:
-    """Collective. Returns the exit status."""
+def prepare(
+    kind: type[Stages[Any]], kind_if_split: type[Stages[Any]], request: PrepareRequest, world: World
+) -> int:
+    """Collective. The second kind is for a log that comes split. Returns the exit status."""
     config, job = request.config, request.job
     out = world.from_root(lambda: check_folder(request.out))
-    paths, given_splits = world.from_root(lambda: _list_inputs(kind, request))
+    given = request.inputs, request.flagged, config.allow_missing_days, request.splitting_flag
+    paths, given_splits = world.from_root(lambda: list_split_inputs(*given))
+    kind = kind_if_split if given_splits else kind
     named = [path for own in (request.inputs, *request.flagged.values()) for path in own]
     request = dataclasses.replace(request, inputs=named, out=out, given_splits=given_splits)
     extended = [config.extend / kind.MANIFEST] if config.extend else []
@@ -42,12 +45,14 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
     stages = world.from_root(lambda: kind(request, paths, _extended_manifest(kind, request)))
     with logs.checking():
         layouts = find_layouts(paths, stages.finder(), request.inputs, world, stages.rules)
+    refuse_empty_splits(given_splits, [layout.path for layout in layouts])
     if job.dry_run:
         logger.info(world.from_root(lambda: estimate(layouts, stages, out)))
         return 0
 
     budget = _budget(layouts, job, world)
     inputs = [*(layout.path for layout in layouts), *extended]
+    inputs += filter(None, [request.sessions.item_features])
     settings = stages.settings, dataclasses.asdict(config), [*given_splits.values()]
     identity = world.from_root(
         lambda: digest_of([[*map(stamp_of, inputs)], settings, budget.bytes])
@@ -70,19 +75,6 @@ def prepare(kind: type[Stages[Any]], request: PrepareRequest, world: World) -> i
         for text in unseen_warnings(manifest, out, last, SPLITS) if manifest.extends else ():
             warn(text)
     return 0
-
-
-def _list_inputs(
-    kind: type[Stages[Any]], request: PrepareRequest
-) -> tuple[list[Path], dict[Path, str]]:
-    config = request.config
-    if kind.OWN_SPLIT and (request.flagged or config.split_counts_rows):
-        raise InputError(
-            f"{kind.OWN_SPLIT}, not by file or by row count. Give the logs as INPUT, and only "
-            "shares in --split."
-        )
-    why = kind.OWN_SPLIT or ("--split splits all rows again" if config.split else None)
-    return list_split_inputs(request.inputs, request.flagged, config.allow_missing_days, why)
 
 
 def _build(

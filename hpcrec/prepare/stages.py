@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from hpcrec.data.clicks.manifest import STAGING, Manifest
 from hpcrec.data.raw.config import ColumnsConfig, JobConfig, PrepareConfig, SessionLogConfig
+from hpcrec.data.raw.given_splits import check_validation_from
 from hpcrec.data.raw.rules import ReadingRules
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.data.sessions.manifest import SessionManifest
@@ -29,6 +30,7 @@ class PrepareRequest:
     sessions: SessionLogConfig
     job: JobConfig
     flagged: dict[str, list[Path]] = field(default_factory=dict)  # --train, --validation, --test
+    splitting_flag: str | None = None  # One that splits all rows, even if they come split.
     given_splits: dict[Path, str] = field(default_factory=dict)  # By file. The driver finds them.
 
 
@@ -37,8 +39,6 @@ class Stages(ABC, Generic[AnyManifest]):
 
     MANIFEST: ClassVar[str]  # The name of the file that is written last.
     READING_SHARE: ClassVar[float]  # Of the job's time, roughly.
-    # How such a log is split, if that cannot go by file or by row count.
-    OWN_SPLIT: ClassVar[str | None] = "sessions are split by their times"
 
     # All that changes the dataset, and all that changes a parsed chunk, in JSON's types.
     settings: Any
@@ -48,6 +48,8 @@ class Stages(ABC, Generic[AnyManifest]):
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: AnyManifest | None):
         self.config, self.folder = request.config, request.out / STAGING
         self.earlier: AnyManifest | None = earlier
+        self.given_splits = request.given_splits
+        check_validation_from(self.config.validation_from, {*self.given_splits.values()})
         self.extension = Extension.after(earlier, request.config.forget_after)
 
     @staticmethod

@@ -104,3 +104,9 @@ def test_refusals(tmp_path, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(tmp_path / "logs")
     assert prepare(tmp_path, *arguments.split()) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_emptied_split_is_refused(tmp_path, capsys):
+    write(logs := tmp_path / "logs", {"train.csv": 5, "valid.csv": 5, "test.csv": 0})
+    assert prepare(tmp_path, logs) == 2
+    assert "test.csv has no rows" in capsys.readouterr().err

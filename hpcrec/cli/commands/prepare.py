@@ -73,6 +73,7 @@ def _add_arguments(parser: Parser) -> None:
 
 def _run(values: Values) -> int:
     layout, inputs = _layout_and_inputs(values)
+    splitting = [flag(name) for name in ("split", "split_at") if name in values]
     by_user, values = _splits_histories(layout, values)
     for name in sorted(values.get("repeated", ())):
         several = f"For several columns, give it once with commas: {flag(name)} a,b."
@@ -81,6 +82,7 @@ def _run(values: Values) -> int:
     config, columns = build(PrepareConfig, values), build(RankingConfig, values)
     job_config, log = build(JobConfig, values), build(SessionLogConfig, values)
     sessions = _is_for_sessions(layout, config.extend, values)
+    splitting += ["--extend"] if sessions and config.extend else []  # It makes day folders.
     with noting_signals():
         with heavy_imports():
             from hpcrec.comm.job import mpi_job
@@ -92,14 +94,14 @@ def _run(values: Values) -> int:
             from hpcrec.prepare.stages import PrepareRequest
 
         flagged = {split: values[split] for split in SPLITS if values.get(split)}
-        request = PrepareRequest(
-            layout, inputs, values["out"], config, columns, log, job_config, flagged
-        )
+        configs, splitting_flag = (config, columns, log, job_config), next(iter(splitting), None)
+        request = PrepareRequest(layout, inputs, values["out"], *configs, flagged, splitting_flag)
         # Login nodes may refuse to start MPI.
         with mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world:
             if not sessions:
-                return prepare(ClickStages, request, world)
-            return prepare(HistoryStages if by_user else SessionStages, request, world)
+                return prepare(ClickStages, ClickStages, request, world)
+            usual = HistoryStages if by_user else SessionStages
+            return prepare(usual, HistoryStages, request, world)
 
 
 def _splits_histories(layout: str | None, values: Values) -> tuple[bool, Values]:

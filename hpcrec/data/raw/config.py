@@ -88,7 +88,7 @@ class PrepareConfig(Options):
     validation_from: Literal["train", "test"] | None = option(
         None,
         "for logs that come split without validation rows: take the last tenth of the training "
-        "rows, or a random half of the test rows",
+        "rows, or a random half of the test rows; of session logs, whole sessions at random",
     )
     last_day: Literal["halved", "validation"] = option(
         "halved", "the last day_N file is halved into validation and test, or kept whole"

@@ -21,7 +21,7 @@ def list_split_inputs(
     inputs: list[Path],
     flagged: Mapping[str, list[Path]],
     allow_missing_days: bool,
-    why_split_again: str | None,
+    splitting_flag: str | None,
 ) -> tuple[list[Path], dict[Path, str]]:
     """The files in the order of reading, and each one's split if the log comes split."""
     if flagged:
@@ -35,13 +35,21 @@ def list_split_inputs(
         named = _by_name(paths := list_inputs(inputs, allow_missing_days))
     splits = {path: split for path, split in named.items() if split}
     held_out = [path for path, split in splits.items() if split != "train"]
-    if not held_out or "train" not in splits.values():
-        return paths, splits if flagged and not why_split_again else {}
-    if why_split_again:
+    if not held_out:
+        return paths, splits if flagged and not splitting_flag else {}
+    if splitting_flag:
         warn(
-            f"{held_out[0]} holds {splits[held_out[0]]} rows, but {why_split_again}, so some of "
-            "them may be trained on."
+            f"{held_out[0]} holds {splits[held_out[0]]} rows, but {splitting_flag} splits all rows "
+            "again, so some of them may be trained on."
         )
+        return paths, {}
+    if "train" not in splits.values():
+        if len({*named.values()}) > 1:  # Or the word is only a part of the log's name.
+            warn(
+                f"{held_out[0]} is named like {splits[held_out[0]]} rows, but no file like "
+                "training rows. So all rows are split again, and some of these may be trained on. "
+                "To keep them apart, name the files in --train, --validation and --test."
+            )
         return paths, {}
     for path in (path for path in paths if path not in splits):
         raise InputError(
@@ -50,6 +58,30 @@ def list_split_inputs(
             "rows again."
         )
     return sorted(paths, key=lambda path: SPLITS.index(splits[path])), splits
+
+
+def check_validation_from(source: str | None, present: set[str]) -> None:
+    """`present` are the splits that the log comes with."""
+    if source and (source not in present or "validation" in present):
+        raise InputError(
+            f"--validation-from {source} is for logs that come with --{source} files and no "
+            "--validation files, and are not split again. Leave it out."
+        )
+    if present and not source and "validation" not in present:
+        warn(
+            "no file holds validation rows, so training cannot be watched or stopped early. To set "
+            "some aside, give --validation-from train" + " or test" * ("test" in present) + "."
+        )
+
+
+def refuse_empty_splits(splits: Mapping[Path, str], with_rows: list[Path]) -> None:
+    """A folder may hold empty parts, but not only those for a whole split."""
+    filled = {splits.get(path) for path in with_rows}
+    for path in (path for path, split in splits.items() if split not in filled):
+        raise InputError(
+            f"{path} has no rows, nor has any other {splits[path]} file. Check that it was copied "
+            "whole."
+        )
 
 
 def _by_name(paths: list[Path]) -> dict[Path, str | None]:

@@ -89,7 +89,7 @@ class SessionManifest:
     max_size: int | None
     extends: list[list[int]]  # The table sizes of each dataset that this one extends.
     statistics: dict[str, Any]
-    split: str = BY_DAY  # Or "leave-one-out", or the times of --split-at.
+    split: str = BY_DAY  # Or "leave-one-out", "given", or the times of --split-at.
     forget_after: int | None = None
     # Of each dataset's vocabularies since the first --forget-after, ending with this one's.
     vocabulary_digests: list[str] = field(default_factory=list)

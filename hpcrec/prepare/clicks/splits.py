@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.config import PrepareConfig
 from hpcrec.data.raw.inputs import days_of
 from hpcrec.errors import InputError
@@ -27,17 +26,6 @@ def held_out_files(
     days = days_of(paths) if config.split is None and not given else None
     if days is None and config.last_day != "halved":
         raise InputError("--last-day needs several day_N files, and no other split. Leave it out.")
-    source, present = config.validation_from, set(given.values())
-    if source and (source not in present or "validation" in present):
-        raise InputError(
-            f"--validation-from {source} is for logs that come with --{source} files and no "
-            "--validation files, and without --split. Leave it out."
-        )
-    if given and not source and "validation" not in present:
-        warn(
-            "no file holds validation rows, so training cannot be watched or stopped early. To set "
-            "some aside, give --validation-from train" + " or test" * ("test" in present) + "."
-        )
     return [path for path, day in zip(paths, days, strict=True) if day == days[-1]] if days else []
 
 

@@ -47,14 +47,12 @@ class ClickStages(Stages[Manifest]):
 
     MANIFEST = MANIFEST
     READING_SHARE = 0.55
-    OWN_SPLIT = None
     read_manifest = staticmethod(read_manifest)
     describe = staticmethod(describe)
 
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: Manifest | None):
         super().__init__(request, paths, earlier)
         self.encoding = encoding = _choose_encoding(request, paths, earlier)
-        self.given_splits = request.given_splits
         self.held_out = held_out_files(paths, self.given_splits, request.config)
         self.rules, self.settings = encoding.fields, dataclasses.asdict(encoding)
         self.parser_settings = self.settings["fields"], encoding.dense_steps, encoding.hash_buckets

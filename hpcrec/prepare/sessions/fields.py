@@ -30,7 +30,7 @@ from hpcrec.options import Options, flag
 
 _FOR_THE_STAGES = (
     "split", "seed", "freq_threshold", "max_size", "extend", "allow_missing_days", "split_at",
-    "min_events", "item_features", "forget_after",
+    "min_events", "item_features", "forget_after", "validation_from",
 )  # fmt: skip
 _ROLES, _SIDES = ("session", "item", "time"), ("categorical", "dense", "dense_transform")
 _NOT_FOR = {"yoochoose": _ROLES, "sequences": (*_ROLES, "time_format", "time_unit", "split_at")}

@@ -29,6 +29,7 @@ _FEWEST_GROUPS = 128  # Unless they are small already, so that ranks can share t
 _ALWAYS_FITTING = 1 << 26
 
 Gather = Callable[[], Clicks]  # Reads the clicks of one group.
+Join = Callable[[Sequence[Clicks]], Clicks]  # Takes a group's clicks from each chunk.
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Group:
         return self.path.with_suffix(f".{stage}")
 
 
-def by_key_range(chunks: Sequence[Chunk], work: Work) -> list[Gather]:
+def by_key_range(chunks: Sequence[Chunk], join: Join, work: Work) -> list[Gather]:
     total = sum(map(_cost, chunks))
     size = min(max(total // _FEWEST_GROUPS, _SMALL_BYTES), work.budget.bytes // 2)
     count = -(-total // max(size, _LEAST_BYTES))
     room = max(work.budget.bytes, _ALWAYS_FITTING)
     borders = [(number << 64) // count for number in range(count + 1)]
-    return [partial(_gather, chunks, keys, room) for keys in pairwise(borders)]
+    return [partial(_gather, chunks, keys, room, join) for keys in pairwise(borders)]
 
 
 def group_sessions(
@@ -78,7 +79,7 @@ def _cost(chunk: Chunk) -> int:
     return int(_COPIES * chunk.notes["bytes"] + _BYTES_PER_CLICK * chunk.rows)
 
 
-def _gather(chunks: Sequence[Chunk], keys: tuple[int, int], room: int) -> Clicks:
+def _gather(chunks: Sequence[Chunk], keys: tuple[int, int], room: int, join: Join) -> Clicks:
     slices = [(chunk, *find_keys(chunk.path, chunk.rows, keys)) for chunk in chunks]
     if sum(_cost(chunk) * (end - start) / chunk.rows for chunk, start, end in slices) > room:
         chunk, start, end = max(slices, key=lambda own: own[2] - own[1])
@@ -88,7 +89,7 @@ def _gather(chunks: Sequence[Chunk], keys: tuple[int, int], room: int) -> Clicks
             f"the session {session[:40]!r} has too many clicks for --memory. Check that its column "
             "tells sessions apart, remove that session, or give more memory."
         )
-    return Clicks.joined([read_rows(chunk.path, start, end) for chunk, start, end in slices])
+    return join([read_rows(chunk.path, start, end) for chunk, start, end in slices])
 
 
 def _write(

@@ -1,4 +1,4 @@
-"""Splits within each user's history: leave-one-out, or all users at the same two moments.
+"""Splits within each user's history: leave-one-out, at the same two moments, or as given.
 
 A user's row in a split is a start of the history. In validation and test it ends on the target.
 """
@@ -17,7 +17,7 @@ from hpcrec.data.clicks.manifest import DenseFeature
 from hpcrec.data.raw.config import LEAVE_ONE_OUT
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.times import NO_TIME, parse_times, why_no_time
-from hpcrec.data.sessions.features import Encoded, as_lists
+from hpcrec.data.sessions.features import Clicks, Encoded, as_lists
 from hpcrec.data.sessions.folders import TEST, TRAIN, VALID
 from hpcrec.data.sessions.manifest import SessionManifest, table_path
 from hpcrec.errors import InputError
@@ -25,8 +25,9 @@ from hpcrec.prepare.clicks.parts import open_writer
 from hpcrec.prepare.moments import Moments
 from hpcrec.prepare.pack import Pack, PackWriter, read_json
 from hpcrec.prepare.parsing import Chunk
+from hpcrec.prepare.sessions import given
 from hpcrec.prepare.sessions.chunks import read_dense
-from hpcrec.prepare.sessions.groups import Group, spans
+from hpcrec.prepare.sessions.groups import Group, Join, spans
 from hpcrec.prepare.sessions.stages import SessionStages, statistics_of
 from hpcrec.prepare.stages import PrepareRequest
 from hpcrec.prepare.vocabulary.stages import Vocabulary, build_vocabularies
@@ -42,21 +43,30 @@ class HistoryStages(SessionStages):
     IS_BY_DAY = False
 
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: SessionManifest | None):
-        super().__init__(request, paths, earlier)
+        super().__init__(given.with_validation(request), paths, earlier)
         if self.config.split:
             raise InputError(
                 f"--split takes only {LEAVE_ONE_OUT} here, as shares are for day folders. Leave it "
                 "out."
             )
-        self._moments = None if self.log.split_at is None else self._read_moments(self.log.split_at)
+        self._moments: Array | None = given.MOMENTS if self.given_splits else None
+        if self.log.split_at is not None:
+            self._moments = self._read_moments(self.log.split_at)
 
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> SessionManifest | None:
-        fields, groups = self.fields, self._groups(chunks, work)
+        join: Join = Clicks.joined
+        if self.given_splits:
+            splits = [self.given_splits[chunk.layout.path] for chunk in chunks]
+            join = partial(given.in_order, splits, self.config.validation_from, self.config.seed)
+        fields, groups = self.fields, self._groups(chunks, join, work)
         paths = [group.beside("counts") for group in groups]
         cuts = [work.pack_task(g.beside("counts"), g.clicks, partial(self._cut, g)) for g in groups]
         work.run("Counting", 0, cuts)
         users, events = np.sum(work.world.share(partial(read_json, "sizes"), paths), 0).tolist()
         self._refuse_empty(users, events)
+        if self.given_splits:
+            repeats = work.world.share(partial(read_json, "repeats"), paths)
+            given.refuse_repeated_histories(np.sum(repeats, 0).tolist(), users)
         features = [self._feature(table, groups, work) for table in range(len(fields.tables))]
         # Leave-one-out ranks every item of the log. At a moment, later items are not yet known.
         is_whole = self._moments is None and not self.config.freq_threshold
@@ -80,9 +90,10 @@ class HistoryStages(SessionStages):
             "users_by_split": users,
             "events_by_split": events,
         }
+        name = given.NAME if self.given_splits else ",".join(self.log.split_at or [LEAVE_ONE_OUT])
         return SessionManifest(
             fields, self._categorical(vocabularies), numeric, "", [], features[0].freq_threshold,
-            features[0].max_size, [], statistics, ",".join(self.log.split_at or [LEAVE_ONE_OUT]),
+            features[0].max_size, [], statistics, name,
         )  # fmt: skip
 
     def _read_moments(self, texts: tuple[str, ...]) -> Array:
@@ -117,8 +128,10 @@ class HistoryStages(SessionStages):
             for table, (distinct, _) in enumerate(group.values):
                 codes = pack.read("codes", table)[clicks].astype(np.int64)
                 out.add("counts", np.bincount(codes, minlength=distinct))
-            dense = read_dense(pack, 0, group.clicks)
+            dense, items = read_dense(pack, 0, group.clicks), pack.read("codes", 0)
         reaches = np.array([*earlier, lengths])
+        if self.given_splits:
+            out.add_json("repeats", given.count_repeated_histories(items, ends[:-1], reaches))
         own = np.diff(reaches, axis=0, prepend=0)
         for reach, events in zip(reaches, own, strict=True):
             out.add("lengths", np.where(events, reach, 0))
@@ -126,7 +139,7 @@ class HistoryStages(SessionStages):
         out.add_json("moments", [Moments.of(numbers[clicks]) for numbers in dense])
 
     def _refuse_empty(self, users: list[int], events: list[int]) -> None:
-        if self._moments is not None and not all(users):
+        if self.log.split_at is not None and not all(users):
             where = ("before", "between", "after")[users.index(0)]
             raise InputError(f"no event lies {where} the times of --split-at. Check them.")
         if events[0] == users[0]:

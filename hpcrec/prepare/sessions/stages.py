@@ -31,7 +31,7 @@ from hpcrec.prepare.sessions.chunks import SessionCollector
 from hpcrec.prepare.sessions.encoding import count_values, encode, write_file
 from hpcrec.prepare.sessions.fields import choose_fields
 from hpcrec.prepare.sessions.first_seen import FirstSeen
-from hpcrec.prepare.sessions.groups import Gather, Group, by_key_range, group_sessions
+from hpcrec.prepare.sessions.groups import Gather, Group, Join, by_key_range, group_sessions
 from hpcrec.prepare.sessions.k_core import k_core
 from hpcrec.prepare.sessions.splits import DEFAULT_SHARES, SessionRange, session_count, split_days
 from hpcrec.prepare.sessions.summary import describe
@@ -57,6 +57,10 @@ class SessionStages(Stages[SessionManifest]):
 
     def __init__(self, request: PrepareRequest, paths: list[Path], earlier: SessionManifest | None):
         super().__init__(request, paths, earlier)
+        if self.config.split_counts_rows:
+            raise InputError(
+                "sessions are not split by row count. Give shares in --split, such as 0.8,0.1,0.1."
+            )
         kept = earlier.reading if earlier else None
         if kept and request.source not in (None, kept.source):
             raise InputError(
@@ -96,7 +100,8 @@ class SessionStages(Stages[SessionManifest]):
         return scratch, rows * (11 + 2 * tables + 4 * dense)
 
     def encode(self, chunks: list[Chunk], skipped_rows: int, work: Work) -> SessionManifest | None:
-        fields, earlier, groups = self.fields, self.earlier, self._groups(chunks, work)
+        fields, earlier = self.fields, self.earlier
+        groups = self._groups(chunks, Clicks.joined, work)
         days = split_days(groups, self.config.split or DEFAULT_SHARES)
         first_day = self._first_day(groups, list(days))
         training: list[list[SessionRange]] = [[] for _ in groups]
@@ -136,9 +141,9 @@ class SessionStages(Stages[SessionManifest]):
             statistics_of(chunks, skipped_rows, groups, vocabularies),
         )
 
-    def _groups(self, chunks: list[Chunk], work: Work) -> list[Group]:
+    def _groups(self, chunks: list[Chunk], join: Join, work: Work) -> list[Group]:
         """Collective."""
-        ranges, features = by_key_range(chunks, work), self._features
+        ranges, features = by_key_range(chunks, join, work), self._features
         if self.log.min_events:
             ranges = k_core(ranges, self.log.min_events, self.fields.repeats, work)
         if features is not None:
