@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-
 _in_store: Counter[int] = Counter()  # CPU seconds, by the thread that called it.
 
 
