@@ -5,7 +5,7 @@ export VENV
 SHELL := bash
 IN_VENV := PATH="$$(realpath -ms "$$VENV")/bin:$$PATH"
 SCRIPTS = $(wildcard envs/*.sh wrappers/*.sh slurm/*.sh slurm/*.sbatch tests/*/*.sh \
-	examples/*.sh examples/*.sbatch) .ci/run
+	examples/*.sh examples/*.sbatch) .ci/run .ci/short_week
 
 # Lets two ranks start as root, on one core or on one GPU. As variables, not flags,
 # since Open MPI 4, Open MPI 5 and MPICH each refuse the others' flags.

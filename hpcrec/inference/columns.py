@@ -1,7 +1,7 @@
 """A model's categorical columns, as its users know them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,8 @@ from hpcrec.data.vocabulary_index import VocabularyIndex
 _PIECE_IDS = 1 << 16
 
 
-class IdColumn(NamedTuple):
+@dataclass(frozen=True)
+class IdColumn:
     """A column whose values have ids."""
 
     name: str  # In the raw log, or in the encoded data that the model trained on.

@@ -19,8 +19,9 @@ class GlobalBatch:
         dropouts = [layer for layer in model.modules() if isinstance(layer, Dropout)]
         self.has_statistics, self._has_dropout = bool(norms), bool(dropouts)
         self._starts: dict[int, torch.Tensor] = {}  # By length. A CUDA graph keeps their address.
-        for layer in (*norms, *dropouts):
-            layer.share = self._share
+        sharing: list[BatchNormRelu | Dropout] = [*norms, *dropouts]
+        for sharer in sharing:
+            sharer.share = self._share
         start, widths = 0, sum(layer.width for layer in dropouts)
         for layer in dropouts:
             pool = rng.dropout_pool(seed, layer.probability, widths, device)

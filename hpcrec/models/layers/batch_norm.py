@@ -97,7 +97,8 @@ def _activate(
         return outputs if factors is None else outputs.mul_(factors)
     outputs = inputs.new_empty(inputs.shape)
     dropout = None if factors is None else as_array(factors)
-    _fill_outputs(as_array(inputs), *map(as_array, (mean, scale, bias)), dropout, outputs.numpy())
+    given = as_array(inputs), as_array(mean), as_array(scale), as_array(bias)
+    _fill_outputs(*given, dropout, outputs.numpy())
     return outputs
 
 

@@ -23,15 +23,15 @@ class Din(nn.Module):
                 "prepare the log with --history LIST_COLUMN=CANDIDATE_COLUMN."
             )
         self.attended = () if config.no_attention else features.histories
-        self.attention = nn.ModuleList(
-            Attention(features.embedding_dim, config.attention_layer_sizes) for _ in self.attended
-        )
+        sizes = config.attention_layer_sizes
+        units = [Attention(features.embedding_dim, sizes) for _ in self.attended]
+        self.attention = nn.ModuleList(units)
         self.stack = FeatureStack(features)
         self.deep = hidden_layers((self.stack.width, *config.hidden_layer_sizes), config)
         self.head = nn.Linear(config.hidden_layer_sizes[-1], len(features.labels))
         xavier_init(self)
-        for unit in self.attention:  # From weights near zero, the history would take long to count.
-            nn.init.ones_(unit.network[-1].bias)
+        for unit in units:  # From weights near zero, the history would take long to count.
+            nn.init.ones_(unit.network[-1].get_parameter("bias"))
 
     def forward(self, inputs: Inputs) -> torch.Tensor:
         vectors = list(inputs.embeddings.unbind(1))

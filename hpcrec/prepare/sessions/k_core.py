@@ -45,7 +45,7 @@ def k_core(ranges: Sequence[Gather], least: int, repeats: Repeats, work: Work) -
         own = np.zeros(items.size, np.int64)
         for number in range(world.rank, len(paths), world.size):
             np.add.at(own, staying(number)[0], 1)
-        before, stays = stays, sum(world.allgather(own)) >= least
+        before, stays = stays, np.sum(world.allgather(own), axis=0) >= least
         if not stays.any():
             raise InputError(f"--min-events {least} leaves no user and no item. Lower it.")
         if np.array_equal(before, stays):

@@ -137,7 +137,7 @@ def _candidates(
         if is_boolean and length == 1:
             found: Any = True
         elif at == digits:
-            is_word = (first | _LOWER, length) in ((_T, 4), (_F, 5))
+            is_word = (first | _LOWER) == (_T if length == 4 else _F) and 4 <= length <= 5
             found = is_word and data[end - 1] | _LOWER == _E
             found |= first == _B and ((second == _APOSTROPHE) | (second == _QUOTE))
             found |= first == _BACKSLASH
