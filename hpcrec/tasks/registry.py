@@ -32,6 +32,7 @@ class TaskSpec:
     # For some of its datasets, the one that takes its place if no recipe at all is named.
     suited_recipe: Callable[[Path | str], str | None] = lambda location: None
     epochs_per_day: bool = False  # If so, --epochs is part of the schedule and cannot be raised.
+    fixed_shapes: bool = False  # Whether its models take `Inputs` of one shape, as graphs need.
 
     def load(self, part: Role) -> Any:
         if part not in self.parts:
@@ -69,6 +70,7 @@ TASKS = {
             "correct_undersampling", "kaggle", "reader", "embedding_l2",
             "embedding_init_range", "label_weights",
         ),
+        fixed_shapes=True,
     ),
     "next-item": TaskSpec(
         "sessions",

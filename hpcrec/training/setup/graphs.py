@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from hpcrec.errors import InputError, JobError
 from hpcrec.models.inputs import inputs_of, tensors_of
+from hpcrec.tasks.registry import TASKS
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.trainer import Trainer
 
@@ -19,8 +20,10 @@ _TOLERANCE = 0.01  # A replay runs the same kernels, and a wrong one is far off.
 
 
 def train_from_graphs(trainer: Trainer, config: TrainConfig) -> None:
-    if config.task != "click":
-        raise InputError("--cuda-graphs is for click models, whose shapes are fixed. Leave it out.")
+    if not (task := TASKS[config.task]).fixed_shapes:
+        raise InputError(
+            f"--cuda-graphs needs fixed shapes, and batches of {task.data} vary. Leave it out."
+        )
     if trainer.device.is_host:
         raise InputError("--cuda-graphs needs a GPU, and this run is on the CPU. Leave it out.")
     model, ranks = trainer.task.model, trainer.world.size
