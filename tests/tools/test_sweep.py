@@ -146,6 +146,19 @@ def test_a_run_of_the_first_release_counts_as_finished(tmp_path, capsys):
     assert "1 finished, 0 to do" in capsys.readouterr().out
 
 
+def test_defaults_that_a_release_spelled_out_do_not_make_another_run(tmp_path, capsys):
+    stored = shutil.copytree(ROOT / "tests/checkpoints/format_2", tmp_path / "sweep/seed=0")
+    lines = (stored / "config.toml").read_text().splitlines()
+    never_given = ("format_version", "num_workers", "row_transport")
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text("\n".join(line for line in lines if not line.startswith(never_given)))
+    command = ["sweep", "--out", str(stored.parent), "--recipe", str(recipe), "--vary", "seed=0"]
+    assert main(command) == 0
+    assert "1 finished, 0 to do" in capsys.readouterr().out
+    assert main([*command, "--num-workers", "2"]) == 2
+    assert "finished with --num-workers 1" in capsys.readouterr().err
+
+
 def test_session_jobs_are_listed_without_a_size(tmp_path, capsys):
     (tmp_path / "days/1").mkdir(parents=True)
     (tmp_path / "days/1/train.parquet").touch()

@@ -23,7 +23,9 @@ from hpcrec.training.config import CheckpointConfig
 from hpcrec.training.state.records import DamagedSummary
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
-_KEPT_UNLESS_GIVEN = {"unseen_rate", "correct_undersampling"}  # As `train` does when it resumes.
+# `train` keeps a run's own values of the first two. The others change no result, and the first
+# release stored its defaults for them.
+_KEPT_UNLESS_GIVEN = {"unseen_rate", "correct_undersampling", "num_workers", "row_transport"}
 _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(CheckpointConfig))}
 
 
