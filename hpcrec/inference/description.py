@@ -39,7 +39,7 @@ class Description:
         is_newer = len(self.features.get("labels", ())) > 1 or self.features.get("histories")
         is_newer = is_newer or {NAME, LOGIT_OFFSET} & self.settings.keys()
         is_newer = is_newer or (self.encoding or {}).get("reading", {}).get("rules", 1) > 1
-        switches = "exclude_seen", "batch_norm", "embedding_init_range"
+        switches = "exclude_seen", "successor_boost", "batch_norm", "embedding_init_range"
         is_newer = is_newer or any(map(self.settings.get, switches))
         is_newer = is_newer or self.settings.get("event_input") == "sum"
         written = _FORMAT if is_newer else _FORMAT._replace(version=1)

@@ -128,6 +128,15 @@ def test_seen_items_come_back_on_request(lab, tmp_path):
         assert ("i7" in items) == (excludes is False) and "new" in items
 
 
+def test_the_recipe_exports_to_onnx(lab, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    command = ["export", str(lab / "sasrec 1"), "--format=onnx", f"--out={tmp_path / 'onnx'}"]
+    assert main(command) == 0
+    session = runtime.InferenceSession(tmp_path / "onnx/model.onnx")
+    (items,) = session.run(["items"], {"item": np.array([HISTORIES["u5"]], object)})[0]
+    assert items.tolist() == predicted(lab / "sasrec 1", HISTORIES, tmp_path)["u5"][:20]
+
+
 def test_the_baselines_count_whole_histories_and_pass_over_seen_items(lab):
     trained = [items[:-2] for items in LOG.values()]
     counts = Counter(item for items in trained for item in items)

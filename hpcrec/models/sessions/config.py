@@ -46,6 +46,12 @@ class SessionConfig(Options):
     session_items: bool = option(
         False, "learn to boost the session's own items, and items like them"
     )
+    successor_boost: float = option(
+        0.0,
+        "weight in the ranking of how often an item followed a user's last ones in training",
+        at_least=0,
+        at_most=1000,
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +94,11 @@ class SasrecConfig(AttentionConfig):
     """SASRec"""
 
     default_name, title = "sasrec", "SASRec"
-    weight_floats, token_floats, pair_floats = 6, 24, 2
+    weight_floats, token_floats, pair_floats = 6, 24, 3
+
+    history_sum: bool = option(
+        False, "add the history's tokens to each state, with learned weights by their distance"
+    )
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,16 @@ class PaddedInputs:
         return torch.arange(self.lengths.shape[0]) * self.features.max_length + self.lengths - 1
 
 
+def boost_padded(
+    model: NextItemModel, lengths: torch.Tensor, ids: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Takes what `answer_padded` does. Gives the successors, and what each adds to its score."""
+    assert model.successors is not None
+    places = lengths[:, None] - 1 - torch.arange(model.successors.depth)
+    items, strengths = model.successors(ids.gather(1, places.clamp(min=0)) * (places >= 0))
+    return items, (model.config.successor_boost * strengths).float()
+
+
 def answer_padded(
     model: NextItemModel,
     lengths: torch.Tensor,

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.jit import kernel
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel
 from hpcrec.models.sessions.prompts import ModelInput, Sessions
@@ -100,7 +101,8 @@ def histories_of(sessions: Sessions, config: SessionConfig) -> Sessions:
 class Recommender:
     def __init__(self, model: NextItemModel, device: Device) -> None:
         """Copies the model as it is now, without its item table."""
-        left_out = {id(model.items): None}
+        left_out = {id(model.items): None, id(model.successors): None}
+        self._successors = model.successors
         self._model = copy.deepcopy(model, left_out).double().requires_grad_(False)
         self._device = device
 
@@ -123,10 +125,18 @@ class Recommender:
             own, own_scores = own[:, :0], own_scores[:, :0]
 
         def exact(ids: Array) -> Array:
-            found = catalogue.rows(np.maximum(ids, 0).reshape(-1))
-            rows = model.comparable(torch.tensor(found).double()).numpy()
-            scores = np.einsum("qkd,qd->qk", rows.reshape(*ids.shape, rows.shape[1]), vectors)
-            return np.where(ids == NO_ITEM, -np.inf, scores)
+            cells, scores = np.nonzero(ids != NO_ITEM), np.full(ids.shape, -np.inf)
+            distinct, places = np.unique(ids[cells], return_inverse=True)
+            rows = model.comparable(torch.tensor(catalogue.rows(distinct)).double()).numpy()
+            scores[cells] = _products(rows, places, vectors, cells[0].copy())
+            return scores
+
+        if self._successors is not None:
+            # They are scored like the session's own items: exactly, and apart from the scan.
+            barred = own[:, :0] if seen is None else seen
+            boosted, boosts = _added_up(own, *self._boosts(histories), barred)
+            own_scores = boosts + np.hstack([own_scores, exact(boosted[:, own.shape[1] :])])
+            own = boosted
 
         def score_of(items: Array) -> Array:
             among_own = own == items[:, None]
@@ -136,9 +146,8 @@ class Recommender:
         def scan(pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array) -> Shortlist:
             return self._scan(pieces, vectors, struck, k + _SPARE)
 
-        others = catalogue.shortlist(
-            scan, vectors.astype(np.float32), own if seen is None else seen
-        )
+        struck = own if seen is None else np.hstack([own, seen])
+        others = catalogue.shortlist(scan, vectors.astype(np.float32), struck)
         listed, _ = _best(others.ids, others.scores, k + _SPARE)
         ids, scores = _best(np.hstack([listed, own]), np.hstack([exact(listed), own_scores]), k)
         totals = np.logaddexp.reduce(np.column_stack([own_scores, others.log_totals]), axis=1)
@@ -155,6 +164,14 @@ class Recommender:
         prompt = ModelInput.next_item(histories, causal=self._model.config.objective == "causal")
         answers = self._model(prompt, rows.detach().double(), self._device)
         return self._get(answers.vectors), answers.own_items, self._get(answers.own_scores)
+
+    def _boosts(self, histories: Sessions) -> tuple[Array, Array]:
+        assert self._successors is not None
+        depth, ends = self._successors.depth, np.cumsum(histories.lengths)
+        events = (ends[:, None] - 1 - np.arange(depth)).clip(0)
+        newest = histories.ids[events, 0] * (np.arange(depth) < histories.lengths[:, None])
+        items, strengths = map(self._get, self._successors(self._device.put_index(newest)))
+        return items, self._model.config.successor_boost * strengths
 
     def _scan(
         self, pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array, count: int
@@ -181,6 +198,41 @@ class Recommender:
 
     def _get(self, tensor: torch.Tensor) -> Array:
         return self._device.collect(self._device.download(tensor)).numpy()
+
+
+@kernel
+def _products(rows: Array, row_of: Array, vectors: Array, vector_of: Array) -> Array:
+    products = np.zeros(len(row_of))
+    for pair in range(len(row_of)):
+        row, vector, total = rows[row_of[pair]], vectors[vector_of[pair]], 0.0
+        for column in range(len(row)):
+            total += row[column] * vector[column]
+        products[pair] = total
+    return products
+
+
+@kernel
+def _added_up(own: Array, items: Array, boosts: Array, barred: Array) -> tuple[Array, Array]:
+    """Each row's `own`, then its other `items` once, and the summed `boosts` of both.
+
+    It passes over the item 0, and those that are `barred`, which end at a 0.
+    """
+    listed = np.full((len(own), own.shape[1] + items.shape[1]), NO_ITEM)
+    listed[:, : own.shape[1]], sums = own, np.zeros(listed.shape)
+    for row in range(len(own)):
+        filled = own.shape[1]
+        for column in range(items.shape[1]):
+            item, place = items[row, column], 0
+            while place < barred.shape[1] and barred[row, place] not in (0, item):
+                place += 1
+            if item == 0 or (place < barred.shape[1] and barred[row, place] == item):
+                continue
+            place = 0
+            while place < filled and listed[row, place] != item:
+                place += 1
+            listed[row, place], filled = item, max(filled, place + 1)
+            sums[row, place] += boosts[row, column]
+    return listed, sums
 
 
 def _best(ids: Array, scores: Array, count: int) -> tuple[Array, Array]:

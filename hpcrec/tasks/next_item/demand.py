@@ -13,6 +13,7 @@ from hpcrec.models.sessions.config import AttentionConfig, SessionConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures
 from hpcrec.models.sessions.model import Shape
 from hpcrec.models.sessions.ranking import MOST_PAIRS
+from hpcrec.models.sessions.successors import KEPT
 from hpcrec.runtime.host_memory import available_bytes
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.memory.footprint import Demand, place_tables
@@ -20,6 +21,7 @@ from hpcrec.training.memory.footprint import Demand, place_tables
 _PER_ATTENDED_PAIR, _ASSUMED_HEADS = 12, 32  # Floats in a head, and heads in all layers.
 _SESSION_SLOTS = 1 << 18
 _SESSION_SCORES = 1 << 24  # Softmax works on so many at a time.
+_SUCCESSOR_COPIES = 2  # The model's, and one while it is scored or saved.
 _TABLE_COPIES = 7  # Weights, two moments, the summed gradient, and those of a backward pass.
 
 
@@ -36,6 +38,7 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
     encoded = max(span * training, min(span * scored, MOST_PAIRS // span + span))
     activations = encoded * in_encoder + events * 3 * features * dimension
     activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
+    activations += bool(model.successor_boost) * _SUCCESSOR_COPIES * 2 * KEPT * shape.table_sizes[0]
     return Demand(
         place_tables(config, tables, ranks),
         weights,

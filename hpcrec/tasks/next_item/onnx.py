@@ -17,7 +17,7 @@ from hpcrec.inference.onnx.inputs import RawInputs, newest, widened
 from hpcrec.inference.onnx.tables import GraphTables
 from hpcrec.inference.onnx.tracing import EXAMPLE_ROWS, traced
 from hpcrec.inference.vectors import VECTOR
-from hpcrec.models.sessions.padded import answer_padded
+from hpcrec.models.sessions.padded import answer_padded, boost_padded
 from hpcrec.storage.tensor_files import Streamed
 from hpcrec.tasks.next_item.onnx_events import EncodedEvents, Events, RawEvents
 from hpcrec.tasks.next_item.scorer import SessionScorer
@@ -48,6 +48,12 @@ class SessionGraph:
         events = self._source.events()
         vectors, own_items, boosts, lengths = self._answers(events)
         scores = self._scores(vectors)
+        if (successors := self._model.successors) is not None:
+            span = self._model.config.max_session_length
+            example = [torch.ones(EXAMPLE_ROWS, *more, dtype=torch.int64) for more in ([], [span])]
+            boost = traced(successors, partial(boost_padded, self._model), example)
+            added = graph.call(boost, lengths, own_items)
+            scores = op("ScatterElements", scores, *added, axis=1, reduction="add")
         if scorer.excludes_seen:
             seen = widened(graph, events.ids[0], NULL_ID)
             scores = op(

@@ -34,7 +34,7 @@ from hpcrec.models.sessions.softmax import Candidates
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.records import newest_first, score_dtype, unpack
 from hpcrec.tasks.next_item.seen import SEEN
-from hpcrec.training.replica import Replica
+from hpcrec.training.replica import Replica, set_tensors
 from hpcrec.training.task import Scores
 
 
@@ -85,6 +85,10 @@ class NextItemTask:
         self._partitioned = PartitionedCatalogue(engine, shape, world)
         self._device = device
         self.is_left_out: Callable[[Array], Array] | None = None  # Items not to be recommended.
+
+    def set_successors(self, items: Array, strengths: Array) -> None:
+        assert self._model.successors is not None
+        set_tensors(self._model.successors, {"items": items, "strengths": strengths}, self._device)
 
     def describe(self) -> str:
         config, weights = self._config, sum(p.numel() for p in self.model.parameters())

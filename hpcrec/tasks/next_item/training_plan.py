@@ -20,6 +20,7 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.loader.reader import Reader
 from hpcrec.data.loader.source import Source
+from hpcrec.data.sessions.columns import item_events
 from hpcrec.data.sessions.config import WATCHED_CUTOFF
 from hpcrec.data.sessions.days import open_days
 from hpcrec.data.unseen import Change, ChangedSource, HidingSingles, KnownIds, is_among
@@ -27,6 +28,7 @@ from hpcrec.data.vocabulary_history import retired_ids
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
+from hpcrec.models.sessions.successors import count_successors
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
 from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
@@ -47,7 +49,8 @@ from hpcrec.training.warm_start.origin import FirstRows
 
 _WATCHED = f"ndcg@{WATCHED_CUTOFF}"
 _IN_EVAL_METRICS = ("recall@", "ndcg@", "avg_precision@")
-_TRAINING_ONLY = ("mask_probability", "negatives", "negative_skew", "log_q")
+# These may change while the weights stay.
+_FREE = ("mask_probability", "negatives", "negative_skew", "log_q", "successor_boost")
 
 
 class _TrainingReader(Reader):
@@ -76,6 +79,11 @@ class SessionTrainingPlan:
             folder, config.dataset, config.days, span, world, least_sizes, earlier.get("days", ())
         )
         self._shape, sizes = shape_of(days, config.model.embedding_dim), days.records.table_sizes
+        if config.sessions.successor_boost and days.stages[0].day is not None:
+            raise InputError(
+                f"--successor-boost is for users' histories, and {folder} has day folders. Give "
+                "--successor-boost 0."
+            )
         self.tables = engine_tables(self._shape, config.sessions)
         self.dense_table = 0 if config.sessions.softmax == "full" else None
         self._first = FirstRows.inherited(earlier, config.run.seed, sizes)
@@ -114,7 +122,7 @@ class SessionTrainingPlan:
             "task": self._config.task,
             **self._model_identity(),
             **self._encoder.settings(),
-            **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
+            **{name: getattr(self._config.sessions, name) for name in _FREE},
             **training,
             **(
                 {"watch": self.watch.metric} if is_steered and self.watch.metric != _WATCHED else {}
@@ -165,6 +173,8 @@ class SessionTrainingPlan:
             task = NextItemTask(*model, config.run.seed, engine, world, device)
             if len(retired := world.from_root(self._retired_items)):
                 task.is_left_out = partial(is_among, rising=retired)
+            if config.sessions.successor_boost:
+                task.set_successors(*world.from_root(self._count_successors))
             yield task, engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
@@ -260,6 +270,14 @@ class SessionTrainingPlan:
 
         return ChangedSource(source, change)
 
+    def _count_successors(self) -> tuple[Array, Array]:
+        def histories() -> Iterator[tuple[Array, Array]]:
+            for lists in self._days.stages[0].splits["train"].item_lists():
+                self._world.meter.beat()
+                yield item_events(lists)
+
+        return count_successors(histories(), self._shape.first_item, self._shape.table_sizes[0])
+
     def _retired_items(self) -> Array:
         return retired_ids(self.vocabularies[0]) if self.vocabularies else np.empty(0, np.int64)
 
@@ -276,7 +294,7 @@ class SessionTrainingPlan:
         settings, columns = vars(self._config.sessions), self._days.records.columns
         return {
             **self._encoder.for_scoring(),
-            **{name: value for name, value in settings.items() if name not in _TRAINING_ONLY},
+            **{name: value for name, value in settings.items() if name not in _FREE},
             "item_column": columns.categorical[0],
             "side_columns": columns.names[1:],
             "first_item": self._shape.first_item,

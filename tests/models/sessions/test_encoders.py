@@ -1,5 +1,8 @@
 """SASRec and HSTU on packed tokens, against their papers' equations on one sequence at a time."""
 
+import math
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -17,7 +20,7 @@ LENGTHS = np.array([3, 0, 1, 7, 2, 2, 5])
 
 
 def plain_sasrec(model, tokens, barred):
-    tokens = tokens + model.positions[: len(tokens)].flip(0)
+    tokens = events = tokens + model.positions[: len(tokens)].flip(0)
     for block in model.blocks:
         layer = torch.nn.TransformerEncoderLayer(WIDTH, HEADS, WIDTH, 0, norm_first=True).double()
         layer.self_attn.in_proj_weight = block.query_key_value.weight
@@ -25,7 +28,12 @@ def plain_sasrec(model, tokens, barred):
         layer.linear2, layer.norm1 = block.second, block.attention_norm
         layer.norm2 = block.feed_forward_norm
         tokens = layer(tokens, barred)
-    return model.norm(tokens)
+    states, places = model.norm(tokens), range(len(tokens))
+    if model.history is None:
+        return states
+    buckets = [[int(2 * math.log2(1 + abs(i - j))) for j in places] for i in places]
+    weights = model.history.log_weights(states).gather(1, torch.tensor(buckets)).exp()
+    return states + (weights * ~barred) @ events
 
 
 def plain_hstu(model, tokens, barred):
@@ -43,6 +51,7 @@ def plain_hstu(model, tokens, barred):
 
 
 ENCODERS = {"sasrec": (SASRec, SasrecConfig, plain_sasrec), "hstu": (HSTU, HstuConfig, plain_hstu)}
+ENCODERS["summed"] = SASRec, partial(SasrecConfig, history_sum=True), plain_sasrec
 
 
 def built(name, causal):

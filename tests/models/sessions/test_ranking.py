@@ -3,10 +3,12 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import torch
 
 from hpcrec.models.sessions import baselines as counting
-from hpcrec.models.sessions import ranking
+from hpcrec.models.sessions import ranking, successors
 from hpcrec.models.sessions.ranking import NO_ITEM, ArrayCatalogue, Recommender, histories_of
+from hpcrec.tasks.next_item.records import newest_first
 from tests.models.sessions.small import (
     CPU,
     FIRST_ITEM,
@@ -19,9 +21,9 @@ from tests.models.sessions.small import (
 )
 
 
-def rank(model, histories, k):
+def rank(model, histories, k, seen=None):
     catalogue = ArrayCatalogue(model.items.detach().numpy(), FIRST_ITEM)
-    return Recommender(model, CPU).rank(histories, rows_of(model, histories), catalogue, k)
+    return Recommender(model, CPU).rank(histories, rows_of(model, histories), catalogue, k, seen)
 
 
 @pytest.mark.parametrize("items", [12, 300])
@@ -45,6 +47,41 @@ def test_the_ranking_is_that_of_all_scores(objective, settings, items, monkeypat
         assert found.score_of(asked)[number] == pytest.approx(scores[asked[number]], abs=1e-10)
         total = np.logaddexp.reduce(scores[FIRST_ITEM:])
         assert found.log_totals[number] == pytest.approx(total, abs=1e-5)
+
+
+@pytest.mark.parametrize("excludes", [False, True])
+@pytest.mark.parametrize("session_items", [False, True])
+def test_successors_add_their_counts_to_the_scores(session_items, excludes, monkeypatch):
+    monkeypatch.setattr(successors, "_MOST_WAITING", 50)
+    model = small_model(20, objective="causal", session_items=session_items, successor_boost=2)
+    pieces, counts, events = (
+        [random_sessions(30, n, items=20) for n in (1, 2)],
+        Counter(),
+        Counter(),
+    )
+    for items in (one.ids[:, 0] for piece in pieces for one in one_by_one(piece)):
+        events.update(items)
+        for distance, share in ((1, 1), (2, 0.3), (3, 0.3)):
+            for pair in zip(items, items[distance:], strict=False):
+                counts[pair] += share * (min(pair) >= FIRST_ITEM)
+    counted = successors.count_successors(
+        [(p.lengths, p.ids[:, 0]) for p in pieces], FIRST_ITEM, 20
+    )
+    model.successors.items, model.successors.strengths = map(torch.from_numpy, counted)
+    histories = histories_of(random_sessions(7, items=20, shortest=1), model.config)
+    seen = newest_first(histories.lengths, histories.ids[:, 0], SPAN) if excludes else None
+    found = rank(model, histories, 10, seen)
+    model.double()
+    for number, history in enumerate(one_by_one(histories)):
+        items = history.ids[:, 0]
+        scores = plain_scores(model, history, [False] * len(items), len(items) - 1).detach().numpy()
+        for item, share in zip(items[::-1], (1, 0.35, 0.12), strict=False):
+            strengths = np.log1p([counts[item, other] for other in range(20)])
+            scores += 2 * share * strengths / (1 + events[item] / 100)
+        scores[[*range(FIRST_ITEM), *items[: len(items) * excludes]]] = -np.inf
+        assert found.ids[number].tolist() == np.argsort(-scores)[:10].tolist()
+        np.testing.assert_allclose(found.scores[number], np.sort(scores)[::-1][:10], atol=1e-5)
+        assert found.log_totals[number] == pytest.approx(np.logaddexp.reduce(scores), abs=1e-5)
 
 
 def test_the_counting_baselines_equal_counters(monkeypatch):
