@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import sequences
 from benchmarks.checksums import measure_checksums
 from benchmarks.feed import measure_feed
 from benchmarks.growth import measure_growth, measure_larger_tables
@@ -52,6 +53,11 @@ _PARTS = {
     "smaller-tables": measure_smaller_tables,
     "sessions": measure_sessions,
     "catalogue": measure_catalogue,
+    "long-histories": sequences.measure_long_histories,
+    "amazon": sequences.measure_amazon,
+    "sasrec": sequences.measure_sasrec,
+    "yoochoose": sequences.measure_yoochoose,
+    "rectools": sequences.measure_rectools,
 }
 
 

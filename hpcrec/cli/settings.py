@@ -3,7 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import Field
+from dataclasses import Field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from hpcrec.cli.recipe_files import recipe_file, recipe_values
 from hpcrec.comm import launcher
 from hpcrec.data.clicks.manifest import MANIFEST
 from hpcrec.data.sessions import folders
+from hpcrec.data.sessions.manifest import read_session_manifest
 from hpcrec.errors import InputError, JobError
 from hpcrec.models.registry import MODELS
 from hpcrec.options import defaults_of, flag
@@ -105,7 +106,21 @@ def train_config(values: Values, notify: Callable[[str], None] = lambda line: No
         notify(line)
     earlier = inherited(recipe | values)
     defaults = {} if earlier else _task_defaults(task_of(location_in(recipe | values)), values)
-    return merged_config([defaults, translation.defaults, earlier], recipe, translation.values)
+    config = merged_config([defaults, translation.defaults, earlier], recipe, translation.values)
+    return _with_enough_steps(config, translation.values) if config.days.min_epoch_steps else config
+
+
+def _with_enough_steps(config: TrainConfig, flags: Values) -> TrainConfig:
+    """Settles --min-epoch-steps, so that a run stores only the batch that it took."""
+    reader, folder = config.reader, config.dataset.location
+    is_free = reader.global_batch_size is not None and "global_batch_size" not in flags
+    is_histories = isinstance(folder, Path) and folders.holds_histories(folder)
+    if is_free and is_histories and (manifest := read_session_manifest(Path(str(folder)))):
+        users, events = (manifest.statistics[f"{name}_by_split"][0] for name in ("users", "events"))
+        windows = max(users, events // (config.sessions.max_session_length - 1))
+        batch = min(reader.global_batch(1), max(1, windows // config.days.min_epoch_steps))
+        reader = replace(reader, global_batch_size=batch)
+    return replace(config, reader=reader, days=replace(config.days, min_epoch_steps=0))
 
 
 def evaluate_config(values: Values) -> TrainConfig:

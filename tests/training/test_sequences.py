@@ -7,11 +7,13 @@ from collections import Counter
 from itertools import pairwise
 
 import numpy as np
+import onnxruntime
 import pyarrow.parquet as pq
 import pytest
 
 import hpcrec
 from hpcrec.cli.main import main
+from hpcrec.cli.parser import parse, train_config
 from hpcrec.storage.tensor_files import TensorFile
 from tests.histories import made_up_histories, write_lines
 from tests.launch import losses, run, summary
@@ -60,6 +62,7 @@ def lab(tmp_path_factory):
         three[f"{name} resumed"] = train(f"{name} resumed", f"{flags} --cache-rows 9")
         one[name] = train(f"{name} 1", flags)
         one[f"{name} device"] = train(f"{name} device", f"{flags} --device cuda --kernels torch")
+    one["patient"] = train("patient", "--epochs 40 --early-stopping-patience 1")
     launch(3, three)
     launch(None, one | {name: train(f"{name} run", "", name) for name in list(logs)[1:]})
     return folder
@@ -129,10 +132,9 @@ def test_seen_items_come_back_on_request(lab, tmp_path):
 
 
 def test_the_recipe_exports_to_onnx(lab, tmp_path):
-    runtime = pytest.importorskip("onnxruntime")
     command = ["export", str(lab / "sasrec 1"), "--format=onnx", f"--out={tmp_path / 'onnx'}"]
     assert main(command) == 0
-    session = runtime.InferenceSession(tmp_path / "onnx/model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
     (items,) = session.run(["items"], {"item": np.array([HISTORIES["u5"]], object)})[0]
     assert items.tolist() == predicted(lab / "sasrec 1", HISTORIES, tmp_path)["u5"][:20]
 
@@ -175,6 +177,23 @@ def test_ranks_and_devices_change_only_rounding(lab, model, other):
     assert summary(found)["test"]["loss"] == pytest.approx(summary(reference)["test"]["loss"], 1e-4)
     windows = sum(math.ceil(max(len(items) - 3, 0) / 4) for items in LOG.values())
     assert summary(found)["train"]["samples"] == 2 * windows > 2 * len(LOG)
+
+
+def test_few_histories_get_the_recipe_with_a_smaller_batch(lab):
+    def chosen(*flags):
+        return train_config(parse(["train", "--dataset-dir", str(lab / "data"), *flags]))
+
+    assert chosen() == chosen("--recipe=sequences") and chosen().days.exclude_seen
+    flags = "--min-epoch-steps=10", "--min-epoch-steps=0", "--global-batch-size=99"
+    assert [chosen(flag).reader.global_batch_size for flag in flags] == [6, 128, 99]
+    assert chosen(f"--recipe={lab}/sasrec 1/config.toml").reader.global_batch_size == 32
+
+
+def test_early_stopping_tests_the_best_epoch(lab):
+    result = summary(lab / "patient")
+    *_, best, last = result["val_by_step"]
+    assert (result["ended_by"], result["best_step"]) == ("early_stopping", best["step"])
+    assert last["ndcg@10"] <= best["ndcg@10"] and result["test"]["samples"] == len(LOG)
 
 
 def test_plan_and_report_take_histories(lab, capsys):

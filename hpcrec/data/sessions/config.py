@@ -30,6 +30,11 @@ class DaysConfig(Options):
     per_device_eval_batch_size: int = option(
         512, "sessions that each rank scores at a time", at_least=1, at_most=1 << 20
     )
+    min_epoch_steps: int = option(
+        0,
+        "on few histories, lower a recipe's batch until an epoch has about so many steps",
+        at_least=0,
+    )
     top_k: int = option(20, "items in each saved prediction", at_least=1, at_most=1000)
     cutoffs: tuple[int, ...] = option(
         (10, 20),
