@@ -29,7 +29,7 @@ def read_summary(run: Path) -> Json | None:
         is_sound = (
             isinstance(summary["train"]["steps"], int)
             and isinstance(summary.get("identity", {}), dict)
-            and all(isinstance(one, dict) for one in summary["val_by_epoch"])
+            and all(isinstance(one, dict | None) for one in summary["val_by_epoch"])
             and all(map(_has_step, summary.get("val_by_step", ())))
         )
     except FileNotFoundError:
