@@ -1,5 +1,6 @@
 """Arrow has many types for one kind of value. This leaves one of each kind, for the readers."""
 
+import json
 import re
 import uuid
 from collections.abc import Callable
@@ -10,20 +11,44 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpcrec.data.raw.text.values import spell_bytes
+from hpcrec.errors import InputError
 
 _LISTS = ("list", "large_list", "fixed_size_list", "list_view", "large_list_view")
-_UUID = "arrow.uuid"
+_UUID, _PERIOD = "arrow.uuid", "pandas.period"
 _DAY_SECONDS = 86_400
+
+
+class _Period(pa.ExtensionType):  # type: ignore[misc]
+    """Stands in for pandas's type, which Arrow knows only once pandas has used it."""
+
+    def __init__(self, metadata: bytes) -> None:
+        self._metadata = metadata
+        super().__init__(pa.int64(), _PERIOD)
+
+    def __arrow_ext_serialize__(self) -> bytes:
+        return self._metadata
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage: pa.DataType, metadata: bytes) -> "_Period":
+        return cls(metadata)
+
+
+def stored_column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """With the type that its file gives it, whatever this process has imported."""
+    notes = batch.schema.field(name).metadata or {}
+    if notes.get(b"ARROW:extension:name") == _PERIOD.encode() and batch[name].type == pa.int64():
+        return _Period(notes.get(b"ARROW:extension:metadata", b"")).wrap_array(batch[name])
+    return batch[name]
 
 
 def plain(column: pa.Array) -> pa.Array:
     """Without dictionaries, runs, views and extension types, and with one type of list.
 
-    UUIDs stay, as their bytes alone would not be recognized.
+    UUIDs and periods stay, as their bytes alone would not be recognized.
     """
     kind = column.type
     if isinstance(kind, pa.BaseExtensionType):
-        if kind.extension_name == _UUID:
+        if kind.extension_name in (_UUID, _PERIOD):
             return column
         is_boolean = kind.extension_name == "arrow.bool8"
         return column.storage.cast(pa.bool_()) if is_boolean else plain(column.storage)
@@ -57,6 +82,8 @@ def with_common_spelling(column: pa.Array) -> pa.Array:
     kind = column.type
     if getattr(kind, "extension_name", None) == _UUID:
         return map_distinct(column.storage, lambda value: str(uuid.UUID(bytes=value)))
+    if getattr(kind, "extension_name", None) == _PERIOD:
+        return _spell_periods(column)
     if pa.types.is_timestamp(kind):
         return column.cast(pa.timestamp(kind.unit))  # In UTC.
     if pa.types.is_duration(kind):
@@ -76,6 +103,20 @@ def map_distinct(column: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
     encoded = column.dictionary_encode()
     texts = pa.array(map(spell, encoded.dictionary.to_pylist()), pa.large_string())
     return texts.take(encoded.indices)
+
+
+def _spell_periods(column: pa.Array) -> pa.Array:
+    """As pandas writes them to CSV."""
+    try:
+        import pandas as pd
+
+        unit = json.loads(column.type.__arrow_ext_serialize__())["freq"]
+        return map_distinct(column.storage, lambda count: str(pd.Period(ordinal=count, freq=unit)))
+    except (ImportError, ValueError, LookupError, TypeError) as error:
+        raise InputError(
+            f"a column holds periods of pandas, which cannot be read ({error}). Store it as text, "
+            "or pip install pandas."
+        ) from error
 
 
 def _spell_decimal(number: Any) -> str:

@@ -69,7 +69,8 @@ class ColumnsConfig(Options):
     quotes: Quotes | None = option(
         None,
         'a quote within a quoted cell is written "" (double) or \\" (backslash), or no cell is '
-        "quoted (default: told from the first lines)",
+        "quoted; postgres also reads the escapes of COPY's text format (default: told from the "
+        "first lines)",
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.arrow_types import plain
+from hpcrec.data.raw.arrow_types import plain, stored_column
 from hpcrec.data.raw.columnar import open_columnar
 from hpcrec.data.raw.text import blocks, json_lines, quoting, sequences
 from hpcrec.data.raw.text.cells import Cells
@@ -144,6 +144,8 @@ def _text_block(block: blocks.Block, breaks: Array, layout: Layout) -> RawBlock:
             lines.faults[line] = f"{layout.width} columns, one more than other rows. Mend the line."
     elif last in places and not block.data.endswith((b"\n", b"\r")):
         _check_last_value(lines, layout)
+    if layout.dialect.quotes == "postgres" and b"\\" in block.data:
+        lines = lines._replace(columns=[*map(quoting.unescaped, lines.columns)])
     by_place: dict[int | None, Column] = dict(zip(places, lines.columns, strict=False))
     texts, inner = functools.cache(block.data.splitlines), set(lines.inner.tolist())
 
@@ -202,7 +204,8 @@ def _read_columnar(piece: Piece, block_bytes: int, start: int | None) -> Iterato
                 if position > first:
                     batch = batch.slice(len(batch) - (position - first))
                     by_place = {
-                        place: batch[name] for place, name in zip(places, names, strict=True)
+                        place: stored_column(batch, name)
+                        for place, name in zip(places, names, strict=True)
                     }
                     columns = _in_place(by_place, layout, len(batch))
                     block = RawBlock.of(columns, len(batch), functools.partial(_row, path, first))

@@ -11,7 +11,8 @@ from hpcrec.errors import InputError
 # 2: numbers, booleans, times, bytes and lists have one spelling, whichever tool wrote them.
 LATEST_RULES = 2
 
-Quotes = Literal["double", "backslash", "none"]
+Quotes = Literal["double", "backslash", "none", "postgres"]
+WITHOUT_QUOTES = ("none", "postgres")
 # They tell how one file is written, and change no id. So they may differ from file to file.
 DIALECT_FLAGS = {"header": "columns", "separator": "separator", "quotes": "quotes"}
 

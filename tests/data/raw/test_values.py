@@ -7,6 +7,7 @@ from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pytest
@@ -62,6 +63,26 @@ def test_spellings_of_one_value(tmp_path, cells, value):
 )
 def test_distinct_values_stay_as_they_are(tmp_path, cells):
     assert of_text(tmp_path, cells) == cells
+
+
+def test_escapes_of_postgres(tmp_path):
+    cells = {r"a\\b": "a\\b", r"a\tb\nc": "a\tb\nc", r"c:\\new": "c:\\new", r"\N": None}
+    cells |= {'"quoted"': '"quoted"', r"\\x6162": "ab"}
+    assert of_text(tmp_path, cells, quotes="postgres") == [*cells.values()]
+
+
+@pytest.mark.parametrize("unit", ["M", "D", "Q", "W", "s"])
+def test_periods_are_what_pandas_writes_to_csv(tmp_path, unit):
+    periods = pd.Series([*pd.period_range("2024-03-13", periods=3, freq=unit), None])
+    expected = of_text(tmp_path, periods.to_csv(index=False, header=False).splitlines())
+    assert expected[-1] is None and len(set(expected)) == 4
+    column = pa.array(periods)
+    assert of_arrow(tmp_path, column) == expected
+    pa.unregister_extension_type("pandas.period")  # As in a process without pandas.
+    try:
+        assert of_arrow(tmp_path, column) == expected
+    finally:
+        pa.register_extension_type(column.type)
 
 
 def test_versions_stay_apart_beyond_the_first_rows(tmp_path):

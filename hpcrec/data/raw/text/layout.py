@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from hpcrec.comm.world import World
 from hpcrec.data.raw.columnar import format_of, open_columnar
-from hpcrec.data.raw.rules import ReadingRules
+from hpcrec.data.raw.rules import WITHOUT_QUOTES, ReadingRules
 from hpcrec.data.raw.text import json_lines
 from hpcrec.data.raw.text.blocks import MAX_LINE_BYTES, TextLine, first_lines, read_blocks
 from hpcrec.data.raw.text.lines import tell_quotes
@@ -263,7 +263,7 @@ def _split(text: str, separator: str | None, rules: ReadingRules) -> tuple[str, 
         [text.replace(separator, _STAND_IN)],
         delimiter=_STAND_IN,
         skipinitialspace=True,
-        quoting=csv.QUOTE_NONE if rules.quotes == "none" else csv.QUOTE_MINIMAL,
+        quoting=csv.QUOTE_NONE if rules.quotes in WITHOUT_QUOTES else csv.QUOTE_MINIMAL,
     )
     return separator, [cell.replace(_STAND_IN, separator).strip(" ") for cell in next(reader, [])]
 

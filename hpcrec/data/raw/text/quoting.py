@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.rules import Quotes
+from hpcrec.data.raw.rules import WITHOUT_QUOTES, Quotes
 from hpcrec.data.raw.text.blocks import MAX_LINE_BYTES, Block, next_line_start, read_blocks
+from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.words import SPARE_BYTES
 from hpcrec.jit import kernel
 
@@ -23,6 +25,11 @@ _LF, _CR, _SPACE, _QUOTE, _BACKSLASH = b'\n\r "\\'
 _NO_BYTE = 256
 _MARK = b"\xff"  # In no UTF-8 text.
 _MOST_BYTES = MAX_LINE_BYTES
+# In turn. A backslash waits as NUL, which no text holds, so that it starts no other escape.
+_ESCAPES = {
+    r"\\": "\0", r"\b": "\b", r"\f": "\f", r"\n": "\n", r"\r": "\r", r"\t": "\t", r"\v": "\v",
+    "\0": "\\",
+}  # fmt: skip
 
 
 class Dialect(NamedTuple):
@@ -39,7 +46,7 @@ class Dialect(NamedTuple):
         return (
             separator[0] if len(separator) == 1 else _MARK[0],
             _NO_BYTE if separator == b" " else _SPACE,
-            _NO_BYTE if self.quotes == "none" else _QUOTE,
+            _NO_BYTE if self.quotes in WITHOUT_QUOTES else _QUOTE,
             _BACKSLASH if self.quotes == "backslash" else _NO_BYTE,
         )
 
@@ -55,6 +62,14 @@ def padded(text: bytes) -> Array:
     data = np.empty(len(text) + 1 + SPARE_BYTES, np.uint8)
     data[: len(text)], data[len(text) :] = np.frombuffer(text, np.uint8), _LF
     return data
+
+
+def unescaped(cells: Cells) -> Cells:
+    """Of Postgres's text format."""
+    texts = cells.to_arrow()
+    for written, meant in _ESCAPES.items():
+        texts = pc.replace_substring(texts, written, meant)
+    return Cells.of(texts)
 
 
 def whole_rows(
@@ -93,7 +108,7 @@ def next_row_start(path: Path, offset: int, top: int, dialect: Dialect, width: i
 
 def find_breaks(text: bytes, dialect: Dialect, width: int, is_last: bool) -> tuple[Array, int]:
     """The offsets of the bytes that end a line within a cell, and where the whole rows end."""
-    if dialect.quotes == "none" or b'"' not in text:
+    if dialect.quotes in WITHOUT_QUOTES or b'"' not in text:
         return NO_BREAKS, len(text)
     separator, padding, _, escape = dialect.codes
     data, trusted = dialect.buffer(text), dialect.trusts_quotes
