@@ -94,7 +94,9 @@ class UnseenValues(dict[str, Unseen]):
         return [found.warning(column) for column, found in self.items() if found.is_alarming]
 
 
-class _Table(NamedTuple):
+class RawTable(NamedTuple):
+    """A table of a prepared dataset, under its column's name in the raw log."""
+
     column: str
     stored: str  # Its column in the dataset's files.
     vocabulary: Path
@@ -110,7 +112,7 @@ def with_usual_shares(manifest: Any, folder: Path, earlier: Any) -> Any:
     """Takes the manifest of the whole dataset in `folder`, and that of the one that it extends."""
     ids = _sample(manifest, folder, "validation") or _sample(manifest, folder, "test")
     shares = {}
-    for table, own in zip(_tables(manifest, folder), ids, strict=False):
+    for table, own in zip(tables_of(manifest, folder), ids, strict=False):
         if values := np.count_nonzero(own != NULL_ID):
             shares[table.column] = round(float(np.count_nonzero(own == UNKNOWN_ID) / values), 4)
     line = [*(earlier.statistics.get(_STORED, []) if earlier else ()), shares]
@@ -129,7 +131,7 @@ def unseen_warnings(
     manifest: Manifest | SessionManifest, folder: Path, extension: int, splits: Sequence[str]
 ) -> Iterator[str]:
     """One for each column of which, in any of these splits, that extension knew far too little."""
-    tables, usual = _tables(manifest, folder), usual_shares(manifest, extension)
+    tables, usual = tables_of(manifest, folder), usual_shares(manifest, extension)
     sizes = [*manifest.extends, [feature.size for feature in manifest.categorical]][extension]
     samples = [*filter(None, (_sample(manifest, folder, split) for split in splits))]
     for number, (table, size) in enumerate(zip(tables, sizes, strict=True)):
@@ -148,15 +150,15 @@ def unseen_warnings(
                 break
 
 
-def _tables(manifest: Manifest | SessionManifest, folder: Path) -> list[_Table]:
+def tables_of(manifest: Manifest | SessionManifest, folder: Path) -> list[RawTable]:
     if isinstance(manifest, Manifest):
         features = manifest.categorical
         return [
-            _Table(f.column or f.name, f.name, vocabulary_path(folder, f.name)) for f in features
+            RawTable(f.column or f.name, f.name, vocabulary_path(folder, f.name)) for f in features
         ]
     pairs = enumerate(zip(manifest.categorical, manifest.table_sizes, strict=True))
     return [
-        _Table(feature.column or feature.name, stored, manifest.vocabulary_path(folder, table))
+        RawTable(feature.column or feature.name, stored, manifest.vocabulary_path(folder, table))
         for table, (feature, stored) in pairs
     ]
 
@@ -169,7 +171,7 @@ def _sample(manifest: Manifest | SessionManifest, folder: Path, split: str) -> l
     else:
         folders = [folder / str(day.number) for day in manifest.days if day.sessions[number]]
         paths = [one / (TRAIN, VALID, TEST)[number] for one in folders or [folder]]
-    names, batches = [table.stored for table in _tables(manifest, folder)], []
+    names, batches = [table.stored for table in tables_of(manifest, folder)], []
     for path in filter(Path.exists, paths[:: -(-len(paths) // _MOST_FILES) or 1]):
         with reading(path), ParquetReader(path) as file:
             first = next(file.iter_batches(_ROWS_OF_A_FILE, None, names, use_threads=False), None)

@@ -20,6 +20,7 @@ from hpcrec.inference.description import COPY_AGAIN, read_description
 from hpcrec.inference.predict import inputs
 from hpcrec.inference.scorer import SKIP_ADVICE, PredictJob, Scorer, UnseenCounts
 from hpcrec.models.factory import ModelFactory, UsersClass
+from hpcrec.storage.watching import WatchedFiles
 from hpcrec.tasks.registry import TASKS, TaskSpec
 
 _NOT_ARROW = (ValueError, TypeError, OverflowError, pa.ArrowException)
@@ -43,6 +44,11 @@ def open_scorer(
     except (LookupError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{folder} is damaged or changed ({error!r}). {COPY_AGAIN}") from error
     return Opened(task, scorer)
+
+
+def watched_model(folder: Path) -> WatchedFiles:
+    """Its tables are mapped, so a write to them would reach a job that has opened it."""
+    return WatchedFiles(folder.rglob("*.safetensors"), kept_open=True)
 
 
 def open_job(opened: Opened, config: PredictConfig, spelling: SpellingConfig) -> PredictJob:

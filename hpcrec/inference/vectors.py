@@ -9,7 +9,8 @@ import pyarrow as pa
 from hpcrec.arrays import Array
 from hpcrec.data.raw.own_tables import matching
 from hpcrec.errors import InputError
-from hpcrec.inference.model import open_scorer
+from hpcrec.inference.description import VOCABULARY
+from hpcrec.inference.model import open_scorer, watched_model
 from hpcrec.storage.arrow_files import ParquetWriter
 from hpcrec.storage.outputs import check_file, new_file
 
@@ -21,7 +22,8 @@ VECTOR = pa.field("vector", pa.list_(pa.float32()))
 def write_vectors(folder: Path, table: str, out: Path, overwrite: bool, model: str | None) -> None:
     if out.suffix.lower() not in (".parquet", ".pq"):
         raise InputError(f"--out {out} must end in .parquet.")
-    out = check_file(out, [folder], overwrite)
+    out = check_file(out, [folder / VOCABULARY], overwrite)
+    weights = watched_model(folder)
     scorer = open_scorer(folder, None, model, logger.warning).scorer
     names = [column.name for column in scorer.id_columns]
     if len(found := matching(table, names)) != 1:
@@ -34,7 +36,7 @@ def write_vectors(folder: Path, table: str, out: Path, overwrite: bool, model: s
         )
     schema = pa.schema([("value", pa.int64() if column.index is None else pa.string()), VECTOR])
     with new_file(out) as path, ParquetWriter(path, schema, use_dictionary=False) as writer:
-        for ids, rows in scorer.table_vectors(found[0]):
+        for ids, rows in weights.checked(scorer.table_vectors(found[0])):
             has_value, values = column.values_of(ids)
             writer.write_table(pa.table([values, vector_column(rows[has_value])], schema=schema))
             count += len(values)

@@ -12,13 +12,14 @@ import pytest
 
 import hpcrec as package
 from hpcrec.data.clicks.parquet import reading
-from hpcrec.inference import checksums
+from hpcrec.inference import checksums, vectors
 from hpcrec.inference.export import writer
 from hpcrec.inference.predict import inputs
 from hpcrec.prepare import driver, parsing
 from hpcrec.prepare.clicks.parts import open_writer
 from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.training.state.run_folder import RunFolder
+from tests.histories import made_up_histories, write_lines
 from tests.storage.project import PREPARE, TRAIN, TRAIN_DAYS, files, hpcrec, refusal, write, zero
 
 
@@ -129,6 +130,28 @@ def test_predict_outlasts_a_move_of_its_model_but_not_a_write_to_it(project, cap
     tables = Path("old/tables.safetensors")
     after_first_call(monkeypatch, inputs, "find_layouts", lambda: zero(tables, 300, 64))
     assert f"{tables} was changed" in refusal(capsys, "predict old log.csv --out third.csv")
+
+
+def test_vectors_notices_a_write_to_its_model(project, capsys, monkeypatch):
+    tables = Path("model/tables.safetensors")
+    after_first_call(monkeypatch, vectors, "open_scorer", lambda: zero(tables, 300, 64))
+    assert f"{tables} was changed" in refusal(
+        capsys, "vectors model --table item --out new.parquet"
+    )
+    assert not Path("new.parquet").exists()
+
+
+def test_encoded_histories_must_have_the_models_ids(project, capsys):
+    """They have no numeric features, whose scaling would tell."""
+    for seed, name in enumerate(("own", "other")):
+        write_lines(project / "log.txt", made_up_histories(seed=seed))
+        hpcrec(f"prepare sequences log.txt --out {name}")
+    hpcrec("train --dense-backend mpi --embedding-dim 8 --max-steps 1 --dataset-dir own --out r")
+    hpcrec("export r --out m")
+    hpcrec("predict m own/test.parquet --encoded --out a.csv")
+    assert "Add --encoded" in refusal(capsys, "predict m own/test.parquet --out b.csv")
+    said = refusal(capsys, "predict m other/test.parquet --encoded --out b.csv")
+    assert "not encoded like the model's" in said
 
 
 def test_export_notices_a_vocabulary_that_is_replaced(project, capsys, monkeypatch):

@@ -15,6 +15,7 @@ TO_FILES = {
     "predict model log.csv --out": "new.csv",
     "export run --format torchrec --out": "new.pt",
     "evaluate run --dense-backend mpi --out": "new.json",
+    "vectors model --table item --out": "new.parquet",
     "report run --html": "new.html",
 }
 TO_FOLDERS = [
@@ -78,6 +79,13 @@ def test_not_even_overwrite_replaces_an_input_or_another_kind(project, capsys, l
     assert words in refusal(capsys, f"{line} --overwrite")
     assert files(project) == before
     assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("command", ["predict model log.csv", "vectors model --table item"])
+def test_an_output_may_lie_in_the_model_but_replaces_no_file_of_it(project, capsys, command):
+    write(project, "model/own.parquet", stored := "model/vocabulary/item-features.parquet")
+    hpcrec(f"{command} --out model/own.parquet --overwrite")
+    assert "one of the inputs" in refusal(capsys, f"{command} --out {stored} --overwrite")
 
 
 def test_evaluate_and_report_replace_their_own_output_freely(project):

@@ -16,7 +16,8 @@ from hpcrec.data.folders import warn
 from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference.config import PredictConfig, SpellingConfig
-from hpcrec.inference.model import open_job, open_scorer
+from hpcrec.inference.description import VOCABULARY
+from hpcrec.inference.model import open_job, open_scorer, watched_model
 from hpcrec.inference.predict import inputs, npy, output
 from hpcrec.inference.predict.input_checks import check_prepared
 from hpcrec.inference.scorer import Scored, Task, UnseenCounts
@@ -38,13 +39,13 @@ def predict(
     world: World,
 ) -> None:
     """Collective."""
-    paths, out = world.from_root(lambda: _checked_paths(given, out, config.overwrite))
-    logs, weights = WatchedFiles(paths), WatchedFiles(model.rglob("*.safetensors"), kept_open=True)
+    paths, out = world.from_root(lambda: _checked_paths(model, given, out, config.overwrite))
+    logs, weights = WatchedFiles(paths), watched_model(model)
     target = machine.choose_device(config.device, world)
     opened = open_scorer(model, target, config.model, logger.warning)
     job = open_job(opened, config, spelling)
     with logs.checking():
-        world.from_root(lambda: check_prepared(paths, opened.scorer.scaling, config.encoded))
+        world.from_root(lambda: check_prepared(paths, opened.scorer, config.encoded))
         if any(map(npy.is_npy, paths)):
             source = npy.of_npy(paths, given, job, wraps_ids=opened.scorer.scaling is None)
         else:
@@ -74,10 +75,12 @@ def predict(
         warn(text)
 
 
-def _checked_paths(given: list[Path], out: Path, overwrite: bool) -> tuple[list[Path], Path]:
+def _checked_paths(
+    model: Path, given: list[Path], out: Path, overwrite: bool
+) -> tuple[list[Path], Path]:
     output.is_csv(out)
     paths = list_inputs(given, allow_missing_days=True)
-    out = check_file(out, paths, overwrite)
+    out = check_file(out, [*paths, model / VOCABULARY], overwrite)
     output.is_csv(out)  # A link may lead to another name.
     if not any(path.is_dir() for path in given):
         return given, out  # `prepare` would sort days, but scores keep the order of their rows.

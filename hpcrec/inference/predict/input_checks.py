@@ -3,20 +3,27 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from hpcrec.data.clicks.manifest import UNKNOWN_ID, DenseFeature, read_manifest
+from hpcrec.data.clicks.manifest import UNKNOWN_ID, Manifest, read_manifest
+from hpcrec.data.clicks.parquet import reading
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.pieces import RawBlock
 from hpcrec.data.raw.text.cells import Cells
 from hpcrec.data.raw.text.layout import Finder, Found, Line
+from hpcrec.data.sessions.folders import TEST, TRAIN, VALID, holds_histories
 from hpcrec.data.sessions.manifest import read_session_manifest
-from hpcrec.data.vocabulary_index import VocabularyIndex
+from hpcrec.data.unseen_shares import tables_of
+from hpcrec.data.vocabulary_index import FIRST_IDS, VocabularyIndex
 from hpcrec.errors import InputError
+from hpcrec.inference.scorer import Scorer
 from hpcrec.schema import SPLITS
+from hpcrec.storage.arrow_files import ParquetReader
 
 _ROWS_LOOKED_AT, _VALUES_TRIED = 64, 8  # In each block.
 _MOST_DIGITS, _HASH_DIGITS = 20, 8
@@ -64,29 +71,44 @@ def _has_a_gap(names: Sequence[str]) -> bool:
     return len(series) > len(names) // 2 and len(set(series)) > 1
 
 
-def check_prepared(
-    paths: Iterable[Path], scaling: list[DenseFeature] | None, encoded: bool
-) -> None:
-    """Of inputs that lie in a dataset. `scaling` is the model's, if its own was prepared."""
+def check_prepared(paths: Iterable[Path], scorer: Scorer, encoded: bool) -> None:
+    """Of inputs that lie in a dataset, for a model whose own dataset was prepared."""
     files = (path.resolve() for path in paths if path.suffix == ".parquet")
-    for folder in dict.fromkeys(path.parent.parent for path in files if _is_a_split(path)):
+    for folder in dict.fromkeys(filter(None, map(_dataset_of, files))):
         try:
             clicks, sessions = read_manifest(folder), read_session_manifest(folder)
         except InputError:  # Another tool's manifest.
             continue
-        own = clicks.dense if clicks else sessions.numeric if sessions else None
-        if own is None or scaling is None:
+        if (manifest := clicks or sessions) is None or scorer.scaling is None:
             continue
         if not encoded:
             raise InputError(f"the rows in {folder} are encoded. Add --encoded, or give raw logs.")
-        if own != scaling:
+        scaling = manifest.dense if isinstance(manifest, Manifest) else manifest.numeric
+        indexes = {column.name: column.index for column in scorer.id_columns}
+        pairs = ((one.vocabulary, indexes.get(one.column)) for one in tables_of(manifest, folder))
+        if scaling != scorer.scaling or any(starmap(_has_other_ids, pairs)):
             raise InputError(
                 f"{folder} is not encoded like the model's dataset. Give its raw logs instead."
             )
 
 
-def _is_a_split(path: Path) -> bool:
-    return path.parent.name in SPLITS or path.parent.name.isdigit()
+def _dataset_of(path: Path) -> Path | None:
+    if path.name in (TRAIN, VALID, TEST) and holds_histories(path.parent):
+        return path.parent
+    return path.parent.parent if path.parent.name in SPLITS or path.parent.name.isdigit() else None
+
+
+def _has_other_ids(vocabulary: Path, index: VocabularyIndex | None) -> bool:
+    """Judged by the most frequent values, of which an extension may have retired a few."""
+    if index is None or not vocabulary.exists():
+        return False
+    with reading(vocabulary), ParquetReader(vocabulary) as file:
+        theirs = (
+            next(file.iter_batches(FIRST_IDS, columns=["value"]))[0].cast(pa.string()).to_pylist()
+        )
+    own = index.take(np.arange(min(FIRST_IDS, index.size))).to_pylist()
+    agree = [one == other for one, other in zip(own, theirs, strict=False) if one and other]
+    return 2 * sum(agree) < len(agree)
 
 
 def refuse_lost_text(
