@@ -34,21 +34,21 @@ class FirstRows:
         rules: ReadingRules,
         spelling: Spelling,
     ) -> None:
-        self._names, self._blocks = names, list[RawBlock]()
+        self._names, self.blocks = names, list[RawBlock]()
         for path in paths[:: -(-len(paths) // _MOST_FILES)]:
             layout = find_layout(path, finder, rules)
             for piece in cut_into_pieces(layout, 1 << 62) if layout else ():
-                self._blocks += filter(None, [next(read_piece(piece, _BLOCK_BYTES), None)])
+                self.blocks += filter(None, [next(read_piece(piece, _BLOCK_BYTES), None)])
         kinds = [ValueKind(is_name=name in rules.names) for name in names]
         self._readers = [
-            BlockReader(block, list(names), spelling, kinds=kinds) for block in self._blocks
+            BlockReader(block, list(names), spelling, kinds=kinds) for block in self.blocks
         ]
 
     def kinds(
         self, single: Iterable[int], lists: Iterable[int] = (), separator: str | None = None
     ) -> dict[str, tuple[str, ...]]:
         """`boolean_columns` and `number_columns`, among these columns."""
-        pairs = [*zip(self._blocks, self._readers, strict=True)]
+        pairs = [*zip(self.blocks, self._readers, strict=True)]
         booleans, numbers = [], []
         for index, is_list in [*((i, False) for i in single), *((i, True) for i in lists)]:
             shown = []
@@ -75,7 +75,7 @@ class FirstRows:
         return tuple(sorted(found)) or (0,)
 
     def day_first(self, index: int) -> bool | None:
-        columns = (block.columns[index] for block in self._blocks)
+        columns = (block.columns[index] for block in self.blocks)
         texts = (
             one if isinstance(one, Cells) else Cells.of(one)
             for one in columns

@@ -42,12 +42,7 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
     """The block starts with the fields' columns. Also gives the faults, by line."""
     rows, names = len(block.row_lines), list(fields.columns)
     columns = [pa.nulls(rows, pa.string()) if c is None else c for c in block.columns]
-    for name, column in zip(names, columns, strict=False):
-        if not isinstance(column, Cells) and pa.types.is_nested(column.type):
-            raise InputError(
-                f"{block.where(0)}: {name} holds {column.type}. Give a log with one click a row; "
-                "day folders of encoded lists go to `hpcrec train --dataset-dir` as they are."
-            )
+    refuse_lists(block, fields)
     spelling = Spelling(fields.missing_values, fields.decimal_comma)
     reader = BlockReader(
         dataclasses.replace(block, columns=[*columns]),
@@ -75,6 +70,15 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
     clicks = Clicks(texts[0], times, texts[1:], scale(dense, fields.dense_transform))
     good = reader.good_rows()
     return clicks if good is None else clicks.take(good), reader.faults
+
+
+def refuse_lists(block: RawBlock, fields: SessionFields) -> None:
+    for name, column in zip(fields.columns, block.columns, strict=False):
+        if isinstance(column, pa.Array) and pa.types.is_nested(column.type):
+            raise InputError(
+                f"{block.where(0)}: {name} holds {column.type}. Give a log with one click a row; "
+                "day folders of encoded lists go to `hpcrec train --dataset-dir` as they are."
+            )
 
 
 def session_keys(sessions: pa.Array, seed: int) -> Array:

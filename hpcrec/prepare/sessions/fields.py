@@ -19,7 +19,7 @@ from hpcrec.data.raw.dense import choose_steps
 from hpcrec.data.raw.first_rows import FirstRows
 from hpcrec.data.raw.own_tables import NameFinder, matching
 from hpcrec.data.raw.rules import DIALECT_FLAGS, LATEST_RULES, given_dialect
-from hpcrec.data.raw.session_rows import finder_of
+from hpcrec.data.raw.session_rows import finder_of, refuse_lists
 from hpcrec.data.raw.text import sequences
 from hpcrec.data.raw.text.cells import Spelling
 from hpcrec.data.raw.text.layout import Layout, find_layout
@@ -91,6 +91,8 @@ def _with_first_rows(fields: SessionFields, paths: list[Path], is_new: bool) -> 
     """What decides an id stays as an earlier dataset has it."""
     spelling = Spelling(fields.missing_values, fields.decimal_comma)
     first = FirstRows(paths, finder_of(fields), fields.columns, fields, spelling)
+    for block in first.blocks:
+        refuse_lists(block, fields)
     if is_new:
         kinds: Any = first.kinds([0, *range(2, 3 + len(fields.categorical))])
         fields = dataclasses.replace(fields, **kinds)

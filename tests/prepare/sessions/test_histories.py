@@ -212,3 +212,19 @@ def test_what_is_refused(tmp_path, capsys, log, flags, features, words):
         flags += f" --item-features {tmp_path}/items.csv"
     assert prepare(tmp_path / "log.txt", flags) == 2
     assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("more", ["{rating}", "{time}", "{rating} {time}"])
+def test_events_in_the_order_of_time_are_no_sequences(tmp_path, capsys, more):
+    """No user comes twice among the first lines."""
+    rests = (more.format(rating=1 + n % 5, time=1_700_000_000 + n) for n in range(600))
+    lines = (f"{n % 200} {n * 7 % 90} {rest}\n" for n, rest in enumerate(rests))
+    (log := tmp_path / "log.txt").write_text("".join(lines))
+    assert prepare(log) == 2
+    assert "events with ratings or times" in capsys.readouterr().err
+
+
+def test_lists_of_items_get_advice_for_sessions(tmp_path, capsys):
+    (log := tmp_path / "log.jsonl").write_text('{"user": 1, "item": [1, 2, 3]}\n' * 3)
+    assert prepare(log) == 2
+    assert "one click a row" in capsys.readouterr().err

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from statistics import median
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from hpcrec.errors import InputError
 USER, ITEM = "user", "item"
 SEPARATOR = "\n"  # Marks such a file's layout, as no table can have it.
 
+_TELLING_LINES, _MOST_EVENT_VALUES = 50, 5
 _PUNCTUATION = b',;|"[]'
 _AS_A_TABLE = (
     f"A table of events needs a header, and `hpcrec prepare sessions --session {USER} --item "
@@ -42,13 +44,25 @@ class SequenceFinder:
         has_digits = [bool(re.search(r"\d", " ".join(words))) for words in lines]
         if len(lines) > 1 and not has_digits[0] and all(has_digits[1:]):
             raise InputError(f"{first.where}: this looks like a header. Remove it. {_AS_A_TABLE}")
-        widths, users = {len(words) for words in lines}, {words[0] for words in lines}
-        if len(widths) == 1 and min(widths) > 2 and len(users) < len(lines):
+        widths = {len(words) for words in lines}
+        if len(widths) == 1 and min(widths) > 2 and (sign := _sign_of_events(lines)):
             raise InputError(
-                f"{first.where}: users come again, on lines of {min(widths)} values each, so these "
+                f"{first.where}: {sign}, on lines of {min(widths)} values each, so these "
                 f"look like events with ratings or times. {_AS_A_TABLE}"
             )
         return Found(first._replace(separator=SEPARATOR), False, 2, (0, 0, 1), (USER, ITEM))
+
+
+def _sign_of_events(lines: list[list[str]]) -> str | None:
+    """Of lines of one width. In a large log by time, no user may come twice among the first."""
+    users, *places = zip(*lines, strict=True)
+    if len(set(users)) < len(users):
+        return "users come again"
+    distinct = [len(set(values)) for values in places]
+    lengths = [median(map(len, values)) for values in places]
+    are_unlike = max(distinct) > 5 * min(distinct) or max(lengths) > min(lengths) + 3
+    is_table = len(lines) >= _TELLING_LINES and len(places) <= _MOST_EVENT_VALUES
+    return "the places hold different kinds of values" if is_table and are_unlike else None
 
 
 def split_events(text: bytes, places: tuple[int, ...]) -> Lines:
