@@ -24,7 +24,7 @@ from hpcrec.data.raw.public_logs import (
 from hpcrec.data.raw.ranking_config import DEFAULT_HISTORY_LENGTH, RankingConfig
 from hpcrec.data.raw.rules import DIALECT_FLAGS, LATEST_RULES, ReadingRules, given_dialect
 from hpcrec.data.raw.text.cells import Spelling
-from hpcrec.data.raw.text.layout import Finder, Layout, find_layout
+from hpcrec.data.raw.text.layout import Finder, Layout, first_layout
 from hpcrec.errors import InputError
 from hpcrec.options import defaults_of, flag
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE, LABEL, PROBABILITY, columns_by_label
@@ -195,12 +195,12 @@ def _own_fields(config: RankingConfig, paths: list[Path]) -> Fields:
             "`prepare table` needs --label, and features in --dense, --categorical or --multi-hot, "
             "as in --label clicked --dense price,age --categorical user,item."
         )
-    first_layout = partial(_first_layout, paths, ReadingRules(**given_dialect(config)))
-    labels, positives = _labels(config.label, sum(groups, ()), first_layout)
+    layout_by = partial(first_layout, paths, rules=ReadingRules(**given_dialect(config)))
+    labels, positives = _labels(config.label, sum(groups, ()), layout_by)
     histories, candidates = _histories(config)
     for_metrics = filter(None, (config.weight, config.group, config.segment))
     wanted = (*labels, *sum(groups, ()), *histories, *for_metrics, *(config.keep or ()))
-    layout = first_layout(NameFinder(wanted, labels[0], patterns=True))
+    layout = layout_by(NameFinder(wanted, labels[0], patterns=True))
 
     def spelled_out(names: tuple[str, ...]) -> tuple[str, ...]:
         """A name stays as the user wrote it, so that the header's letter case changes nothing."""
@@ -240,19 +240,12 @@ def _own_fields(config: RankingConfig, paths: list[Path]) -> Fields:
     return fields
 
 
-def _first_layout(paths: list[Path], rules: ReadingRules, finder: Finder) -> Layout:
-    layout = next(filter(None, (find_layout(path, finder, rules) for path in paths)), None)
-    if layout is None:
-        raise InputError(f"{paths[0]} has no rows.")
-    return layout
-
-
 def _labels(
-    text: str, features: tuple[str, ...], first_layout: Callable[[Finder], Layout]
+    text: str, features: tuple[str, ...], layout_by: Callable[[Finder], Layout]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Their columns, and their positive values. A column's own name may hold , or =."""
     is_plain = not re.search("[,=]", text)
-    if is_plain or matching(text, first_layout(NameFinder(features, patterns=True)).names):
+    if is_plain or matching(text, layout_by(NameFinder(features, patterns=True)).names):
         return (text,), ("",)
     if not re.fullmatch(f"{_LABEL}(,{_LABEL})*", text):
         raise InputError(

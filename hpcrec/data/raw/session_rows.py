@@ -74,7 +74,7 @@ def read_clicks(block: RawBlock, fields: SessionFields) -> tuple[Clicks, dict[in
 
 def refuse_lists(block: RawBlock, fields: SessionFields) -> None:
     for name, column in zip(fields.columns, block.columns, strict=False):
-        if isinstance(column, pa.Array) and pa.types.is_nested(column.type):
+        if column is not None and not isinstance(column, Cells) and pa.types.is_nested(column.type):
             raise InputError(
                 f"{block.where(0)}: {name} holds {column.type}. Give a log with one click a row; "
                 "day folders of encoded lists go to `hpcrec train --dataset-dir` as they are."

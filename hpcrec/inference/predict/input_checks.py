@@ -103,9 +103,7 @@ def _has_other_ids(vocabulary: Path, index: VocabularyIndex | None) -> bool:
     if index is None or not vocabulary.exists():
         return False
     with reading(vocabulary), ParquetReader(vocabulary) as file:
-        theirs = (
-            next(file.iter_batches(FIRST_IDS, columns=["value"]))[0].cast(pa.string()).to_pylist()
-        )
+        theirs = next(file.iter_batches(FIRST_IDS, columns=["value"]))[0].to_pylist()
     own = index.take(np.arange(min(FIRST_IDS, index.size))).to_pylist()
     agree = [one == other for one, other in zip(own, theirs, strict=False) if one and other]
     return 2 * sum(agree) < len(agree)

@@ -22,7 +22,7 @@ from hpcrec.data.raw.rules import DIALECT_FLAGS, LATEST_RULES, given_dialect
 from hpcrec.data.raw.session_rows import finder_of, refuse_lists
 from hpcrec.data.raw.text import sequences
 from hpcrec.data.raw.text.cells import Spelling
-from hpcrec.data.raw.text.layout import Layout, find_layout
+from hpcrec.data.raw.text.layout import first_layout
 from hpcrec.data.sessions.item_features import ItemFeatures, read_item_features
 from hpcrec.data.sessions.manifest import AGE, ITEM, WEEKDAY, SessionFields
 from hpcrec.errors import InputError
@@ -104,16 +104,9 @@ def _with_offset(fields: SessionFields, paths: list[Path]) -> SessionFields:
     """--time may name two columns, unless one has that very name."""
     time, comma, offset = map(str.strip, fields.time.partition(","))
     finder = NameFinder((fields.session, fields.item), patterns=True)
-    if not comma or matching(fields.time, _first_layout(finder, fields, paths).names):
+    if not comma or matching(fields.time, first_layout(paths, finder, fields).names):
         return fields
     return dataclasses.replace(fields, time=time, time_offset=offset)
-
-
-def _first_layout(finder: NameFinder, fields: SessionFields, paths: list[Path]) -> Layout:
-    layout = next(filter(None, (find_layout(path, finder, fields) for path in paths)), None)
-    if layout is None:
-        raise InputError(f"{paths[0]} has no rows.")
-    return layout
 
 
 def _without_sides(
@@ -145,7 +138,7 @@ def _defaults(source: str, by_day: bool) -> SessionFields:
 def _spelled_out(fields: SessionFields, paths: list[Path]) -> SessionFields:
     """A pattern takes no column that is the session, the time or the item."""
     roles = [name for name in (fields.session, fields.time, fields.item) if name]
-    header = _first_layout(NameFinder(fields.columns, patterns=True), fields, paths).names
+    header = first_layout(paths, NameFinder(fields.columns, patterns=True), fields).names
     taken = {place for name in roles for place in matching(name, header)}
 
     def columns(name: str) -> list[str]:

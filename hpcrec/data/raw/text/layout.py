@@ -120,6 +120,14 @@ def find_layouts(
     return list(filter(None, layouts))
 
 
+def first_layout(paths: Sequence[Path], finder: Finder, rules: ReadingRules) -> Layout:
+    """Of the first file that has rows."""
+    layout = next(filter(None, (find_layout(path, finder, rules) for path in paths)), None)
+    if layout is None:
+        raise InputError(f"{paths[0]} has no rows.")
+    return layout
+
+
 def find_layout(path: Path, finder: Finder, rules: ReadingRules | None = None) -> Layout | None:
     """None for a file with no rows."""
     rules, partitions = rules or ReadingRules(), dict(_partitions(path))
