@@ -29,7 +29,7 @@ MOMENTS = {
     "later rows": (HostStore, "items"),
     "tensors": (parts, "write_tensors"),
     "manifest": (manifest.Manifest, "write"),
-    "publishing": (manager, "_sync"),
+    "publishing": (manager, "sync_folder"),
     "removing": (manager.shutil, "rmtree"),
     "restoring": (HostStore, "write"),
     "scoring": (ClickTask, "score"),

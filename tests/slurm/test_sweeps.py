@@ -1,7 +1,6 @@
 """`hpcrec sweep --slurm` on a real Slurm."""
 
 import re
-import time
 
 from tests.launch import HPCREC, SMALL_MODEL, summary
 from tests.slurm.jobs import wait_for
@@ -10,6 +9,7 @@ from tests.slurm.jobs import wait_for
 LAUNCHER = """#!/bin/sh
 echo "launch ${SLURM_RESTART_COUNT:-0} on $SLURM_NTASKS tasks: $*"
 [ "$2 ${SLURM_RESTART_COUNT:-0}" != "2 0" ] || exit 75
+until [ -e "$0.may_fail" ]; do sleep 0.2; done
 exit 1
 """
 
@@ -37,9 +37,7 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
     assert "3 in the queue, 0 to do" in call(*command)
     assert not log(3)
 
-    wait_for(lambda: "JobState=PENDING" in call("scontrol", "show", "job", first), lambda: log(2))
-    time.sleep(2)  # As in Job.start_again.
-    call("scontrol", "update", f"jobid={first}", "StartTime=now")
+    (tmp_path / "launcher.may_fail").touch()
     wait_for(lambda: not call("squeue", "--noheader", "--jobs", ",".join(jobs)), lambda: log(1))
     assert re.findall(r"launch (\d) on (\d)", log(2) + log(3)) == [
         ("0", "2"),
