@@ -24,10 +24,17 @@ _SESSIONS = (
     "--path ratings_data --exclude-seen --session-items false --max-session-length 6",
     "--path bare_days --cosine-scale 0 --max-session-length 3",
 )
+RESPELLED = {
+    "zip code": ["3.0", "3", " 40.00", "-999.0", "007", "7", "", "  "],
+    "Größe/m": ["2.5", "2.500", "3.0", "0.25"],
+    "job": [" a b", "a b ", "c", " Unknown", "1.10", "1.1", ".0"],
+    "is new": ["True", "f", "1.0", "FALSE"],
+    "when": ["2024-01-02T10:00:00Z", "2024-01-02 10:00:00+00:00", "2024-01-03T00:00:00.000"],
+}
 
 
 def odd_rows(rows=300):
-    """`probability` is an output's name, and `size` has two roles."""
+    """`probability` is an output's name, `size` has two roles, and some values are respelled."""
     random = np.random.default_rng(0)
     return pd.DataFrame(
         {
@@ -36,6 +43,7 @@ def odd_rows(rows=300):
             "probability": random.choice(["Oslo", "OSLO", "zürich", "Zürich", "Unknown"], rows),
             "tags": ["|".join(random.choice([*"abC", "unknown"], n)) for n in range(5)]
             * (rows // 5),
+            **{name: random.choice(cells, rows) for name, cells in RESPELLED.items()},
         }
     )
 
@@ -60,7 +68,8 @@ def lines(folder):
     odd_rows().to_csv(folder / "odd.csv", index=False)
     hpcrec(
         f"prepare table {folder}/odd.csv --out {folder}/odd_data --label clicked --dense size",
-        "--categorical size,probability --multi-hot tags --max-bag-size 2 --ignore-case",
+        "--categorical size,probability,zip*,Gr*,job,is*,when",
+        "--multi-hot tags --max-bag-size 2 --ignore-case",
         "--missing-values unknown,-999 --split 0.6,0.1,0.3",
     )
     ratings().to_csv(folder / "ratings.csv", index=False)

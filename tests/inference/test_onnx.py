@@ -109,6 +109,7 @@ def test_a_users_model_and_awkward_columns(runs, tmp_path, capsys):
         "size_": log["size"],
         "probability_": log["probability"],
         "tags": padded(log["tags"].str.split("|"), ""),
+        **{name: log[name] for name in served.RESPELLED},
     }
     assert_as_trained(scored(session, columns), runs / "served_awkward")
 

@@ -14,11 +14,11 @@ from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import NULL_ID, UNKNOWN_ID, VOCABULARY, DenseFeature
 from hpcrec.data.raw.fields import Fields
 from hpcrec.data.raw.text.cells import Cells, Spelling
-from hpcrec.data.raw.text.values import spell
 from hpcrec.data.sessions.manifest import SessionFields
 from hpcrec.inference.columns import IdColumn
 from hpcrec.inference.onnx.graph import Dimensions, Graph, Value
 from hpcrec.inference.onnx.raw_rows import Columns
+from hpcrec.inference.onnx.spellings import MOST_RESPELLED, other_spellings, respellable, tidied
 from hpcrec.schema import NO_ID
 from hpcrec.storage.arrow_files import ParquetWriter
 
@@ -33,7 +33,6 @@ _TYPES: dict[Takes, type] = {
 _VOCABULARY_BYTES = 1 << 30  # Of all together. A graph cannot keep text in external data.
 _BYTES_BESIDE_A_VALUE = 12
 _LONGEST_IN_ALL_CASES = 8
-_BOOLEANS = ("true", "True", "TRUE", "t", "T", "1", "false", "False", "FALSE", "f", "F", "0")
 _OUTSIDE_ANY_TABLE = 1 << 62
 
 
@@ -91,7 +90,7 @@ class RawInputs:
         """
         graph, name = self._graph, name or column.name
         if self._has_room_for(column, copies):
-            text = self._folded(self.add(name, "text", shape))
+            text = self._tidied(self.add(name, "text", shape))
             return self._encoded(text, column, missing), text
         ids = graph.input(name, np.int64, shape)
         file = buckets = None
@@ -136,28 +135,27 @@ class RawInputs:
                 feed[one.name] = np.where(ids == NULL_ID, missing, ids).reshape(values.shape)
         return feed
 
-    def _folded(self, text: Value) -> Value:
-        if not (self._fields and self._fields.ignore_case):
+    def _tidied(self, text: Value) -> Value:
+        """Criteo's and Avazu's values are hashes and codes, which every tool writes alike."""
+        fields = self._fields
+        if fields is None or (
+            isinstance(fields, Fields) and fields.is_public and not fields.ignore_case
+        ):
             return text
-        op = self._graph.op
-        # The operator takes one dimension, and refuses an empty tensor.
-        flat = op("Concat", op("Reshape", text, [-1]), [""], axis=0)
-        lower = op("StringNormalizer", flat, case_change_action="LOWER", locale="C")
-        return op("Reshape", op("Slice", lower, [0], [-1]), op("Shape", text), allowzero=1)
+        return tidied(self._graph, text, fields.decimal_comma, fields.ignore_case)
 
     def _encoded(self, text: Value, column: IdColumn, missing: int) -> Value:
-        keys = self._missing_words()
-        ids = [missing] * len(keys)
+        ids, respelled = dict.fromkeys(self._missing_words(), missing), list[tuple[int, str]]()
         for own, values in column.vocabulary():
-            keys += values.to_pylist()
-            ids += own.tolist()
-        if self._fields and (kinds := self._fields.kinds_of([column.name])):
-            for word in _BOOLEANS:  # The vocabulary has one spelling of each.
-                if word not in keys and (spelled := spell(word, kinds[0])) in keys:
-                    keys.append(word)
-                    ids.append(ids[keys.index(spelled or "")])
+            ids.update(zip(values.to_pylist(), own.tolist(), strict=True))
+            respelled += respellable(own, values)[: MOST_RESPELLED - len(respelled)]
+        if (fields := self._fields) and (kinds := fields.kinds_of([column.name])):
+            kind = kinds[0]._replace(decimal_comma=fields.decimal_comma)
+            for id_, value in respelled:
+                for other in other_spellings(value, kind):
+                    ids.setdefault(other.lower() if fields.ignore_case else other, id_)
         return self._graph.mapped(
-            text, keys_strings=keys, values_int64s=ids, default_int64=UNKNOWN_ID
+            text, keys_strings=[*ids], values_int64s=[*ids.values()], default_int64=UNKNOWN_ID
         )
 
     def _missing_words(self) -> list[str]:

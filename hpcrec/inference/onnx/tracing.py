@@ -61,7 +61,19 @@ def traced(
             "`if` on a tensor's values. Change it, or leave --format onnx out."
         ) from error
     assert converted is not None
-    return converted.model_proto
+    return _with_plain_casts(converted.model_proto)
+
+
+def _with_plain_casts(model: onnx.ModelProto) -> onnx.ModelProto:
+    """onnxruntime prints a warning for each CastLike of constants whenever it opens the file."""
+    constants = (node for node in model.graph.node if node.op_type == "Constant")
+    types = {node.output[0]: node.attribute[0].t.data_type for node in constants}
+    for node in model.graph.node:
+        if node.op_type == "CastLike" and (to := types.get(node.input[1])):
+            node.op_type = "Cast"
+            node.attribute.append(onnx.helper.make_attribute("to", to))
+            del node.input[1]
+    return model
 
 
 def _name_squeezed_dimensions(graph: torch.fx.Graph) -> None:
