@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from hpcrec.arrays import Array
-from hpcrec.data.raw.own_tables import matching
+from hpcrec.data.raw.own_tables import matching_tables
 from hpcrec.errors import InputError
-from hpcrec.inference.description import VOCABULARY
+from hpcrec.inference.description import VOCABULARY, read_description
 from hpcrec.inference.model import open_scorer, watched_model
 from hpcrec.storage.arrow_files import ParquetWriter
 from hpcrec.storage.outputs import check_file, new_file
@@ -26,7 +26,8 @@ def write_vectors(folder: Path, table: str, out: Path, overwrite: bool, model: s
     weights = watched_model(folder)
     scorer = open_scorer(folder, None, model, logger.warning).scorer
     names = [column.name for column in scorer.id_columns]
-    if len(found := matching(table, names)) != 1:
+    stored = [*read_description(folder).tables][: len(names)]  # Remainders' tables come last.
+    if len(found := matching_tables(table, names, stored)) != 1:
         raise InputError(f"{folder} has no table {table}. Give one of: {', '.join(names)}.")
     column, count = scorer.id_columns[found[0]], 0
     if column.index is not None and column.index.hash_buckets:

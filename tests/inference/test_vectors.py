@@ -65,6 +65,7 @@ def test_an_exact_faiss_search_finds_what_predict_does(runs, model_of, tmp_path)
 
 def test_with_session_items_only_a_sessions_own_items_score_otherwise(runs, model_of, tmp_path):
     items = vectors(model_of("sampled"), "item_id", tmp_path / "items.parquet")
+    assert items.index.equals(vectors(model_of("sampled"), "item", tmp_path / "same.parquet").index)
     own = items.index[[3, 9]].tolist()
     log = {"session_id": [1, 1], "timestamp": [1.4e9, 1.5e9], "item_id": own, "category": ["0"] * 2}
     model = package.load(model_of("sampled"))

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import NoReturn
@@ -59,6 +60,12 @@ def matching(name: str, header: tuple[str, ...] | list[str], patterns: bool = Fa
     if places or not (patterns and _is_pattern(name)):
         return [i for i in places if header[i] == name] or [*places]
     return [i for i, cell in enumerate(header) if fnmatchcase(_folded(cell), _folded(name))]
+
+
+def matching_tables(name: str, columns: Sequence[str], stored: Sequence[str]) -> list[int]:
+    """By the log's names for them, or else the dataset's. `item` stands for `item_id-list`."""
+    short = [own.removesuffix("_id-list") for own in stored]
+    return matching(name, [*columns]) or matching(name, [*stored]) or matching(name, short)
 
 
 @functools.lru_cache(maxsize=4)  # Each of thousands of names is looked for in one header.

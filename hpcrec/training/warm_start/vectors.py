@@ -15,7 +15,7 @@ from hpcrec.data.clicks.manifest import RESERVED_IDS, read_manifest, vocabulary_
 from hpcrec.data.location import folder_at
 from hpcrec.data.raw.config import MISSING_VALUES
 from hpcrec.data.raw.fields import Fields
-from hpcrec.data.raw.own_tables import matching
+from hpcrec.data.raw.own_tables import matching_tables
 from hpcrec.data.raw.text.cells import Cells, Spelling
 from hpcrec.data.raw.vectors import read_vectors
 from hpcrec.data.sessions.manifest import SessionFields, read_session_manifest
@@ -42,7 +42,7 @@ def from_vectors(config: TrainConfig, plan: TrainingPlan, scratch: Path) -> Init
     columns, stored = _columns(config, plan), tuple(plan.feature_sizes)
     names, readers = [column.name for column in columns], {}
     for name, path in config.init.vector_files():
-        found = matching(name, names) or matching(name, stored)
+        found = matching_tables(name, names, stored)
         if len(found) != 1 or found[0] in readers:
             raise InputError(
                 f"--init-vectors {name}: name each table once, out of {', '.join(names)}."
