@@ -16,6 +16,7 @@ from hpcrec.cli.recipe_files import recipe_file, recipe_values
 from hpcrec.comm import launcher
 from hpcrec.data.clicks.manifest import MANIFEST
 from hpcrec.data.sessions import folders
+from hpcrec.data.sessions.config import DaysConfig
 from hpcrec.data.sessions.manifest import read_session_manifest
 from hpcrec.errors import InputError, JobError
 from hpcrec.models.registry import MODELS
@@ -130,7 +131,16 @@ def evaluate_config(values: Values) -> TrainConfig:
         raise InputError(f"{values['run']} has no config.toml. Give the --out of `hpcrec train`.")
     local = {"store_dir", "host_memory", *vars(DeviceConfig())}
     stored = {name: value for name, value in recipe_values(path).items() if name not in local}
+    if values.get("dataset_dir") and _lacks_days(values["dataset_dir"], stored.get("days")):
+        del stored["days"]  # An extension holds only its new days.
     return merged_config([], stored, values)
+
+
+def _lacks_days(folder: Path | str, days: str | None) -> bool:
+    if days is None or not (isinstance(folder, Path) and (folder / folders.MANIFEST).exists()):
+        return False
+    first = min(start for start, _ in DaysConfig(days=days).ranges())
+    return all(day > first for day, _ in folders.day_folders(folder))
 
 
 def _task_defaults(task: str | None, values: Values) -> Values:

@@ -49,7 +49,8 @@ def evaluate(
     is_sized = config.dataset.num_embeddings or config.dataset.num_embeddings_per_feature
     free = ("encoding",) if is_sized else ("encoding", "table_sizes")
     refuse_differences(stored, {n: v for n, v in needed.items() if n not in free}, run, advice)
-    if is_extended := any(stored[name] != identity[name] for name in free):
+    is_extended = any(stored[name] != identity[name] for name in free)
+    if is_extended or stored["encoding"]:  # Unrelated datasets may have the same digest.
         world.from_root(lambda: check_lineage(config, identity, run, stored))
 
     logger.info(f"Scoring {checkpoint.folder}.")

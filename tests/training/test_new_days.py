@@ -11,6 +11,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
+from hpcrec.training.stopping import Watch
+from hpcrec.training.warm_start.comparison import is_better
 from tests.checkpoints.scripted import run_script
 from tests.inference.commands import hpcrec, predicted
 from tests.launch import SMALL_MODEL, probabilities, summary
@@ -68,8 +70,17 @@ def month(tmp_path_factory):
             data = ["--dataset-dir", folder / f"{kind}_data_{day}"]
             arguments = ["evaluate", folder / f"{kind}_{old}", *data]
             script[f"{kind}_{old}_on_{day}"] = arguments, {}
+    for name, order in (("listed", 1), ("relisted", -1)):  # Tables of one size, and other ids.
+        lines = (f"u{user} {' '.join('aaabbcdd'[::order])}\n" for user in range(4))
+        (folder / "lines.txt").write_text("".join(lines))
+        hpcrec("prepare sequences", folder / "lines.txt", "--out", folder / f"sessions_data_{name}")
+    relisted = "--dataset-dir", folder / "sessions_data_relisted"
+    script["listed"] = train("sessions", "listed", "listed", SESSIONS)
+    script["relisted"] = ["evaluate", folder / "sessions_listed", *relisted], {}
+    last_sessions = "--dataset-dir", folder / "sessions_data_29"
     script |= {
-        "full": train("sessions", "full", 20, f"{SESSIONS} --softmax full"),
+        "full": train("sessions", "full", 20, f"{SESSIONS} --softmax full --days 21"),
+        "full_on_29": (["evaluate", folder / "sessions_full", *last_sessions], {}),
         "full_skip": train("sessions", "full_skip", 29, UNTRAINED, "full"),
         "ruined": train("clicks", "ruined", 21, "--learning-rate 1000", 20),
         "split": train("clicks", "split", 20, f"{SMALL_MODEL} --qr-threshold 50"),
@@ -77,6 +88,8 @@ def month(tmp_path_factory):
         "stopped": train("clicks", "resumed", 21, "", 20, signal=("score", 0, "SIGUSR1", 1)),
         "halfway": train("clicks", "resumed", 21, "--max-steps 1", 20),
         "resumed": train("clicks", "resumed", 21, "", 20),
+        "sampled": train("clicks", "sampled", 20, f"{SMALL_MODEL} --undersampling-rate 0.25"),
+        "whole": train("clicks", "whole", 21, "", "sampled"),
     }
     return SimpleNamespace(folder=folder, results=run_script(None, folder, script))
 
@@ -184,6 +197,31 @@ def test_evaluate_scores_a_later_dataset_alike_and_refuses_an_earlier(kind, mont
     assert [evaluated["val"], evaluated["test"]] == [old["val"], old["test"]]
     status, output = month.results[f"{kind}_21_on_20"]
     assert status == 2 and "mean something else" in output
+
+
+def test_evaluate_leaves_out_the_days_that_only_the_old_dataset_has(month):
+    evaluated = json.loads((month.folder / "sessions_full/evaluation.json").read_text())
+    assert evaluated["val"] == summary(month.folder / "sessions_full_skip")["init_from"]["val"]
+    assert evaluated["val"]["day"] == 30
+
+
+def test_evaluate_refuses_other_ids_in_tables_of_the_same_size(month):
+    assert month.results["listed"][0] == 0
+    status, output = month.results["relisted"]
+    assert status == 2 and "mean something else" in output
+
+
+def test_the_same_rows_are_compared_though_the_old_model_sees_fewer_repeats():
+    old = {"day": 4, "samples": 20, "repeated_targets": 0, "ndcg@10": 0.2}
+    new, watch = old | {"repeated_targets": 3, "ndcg@10": 0.3}, Watch("ndcg@10", "NDCG@10")
+    assert is_better({"init_from": {"val": old}, "val": new}, watch) is True
+    for other in ({"samples": 10}, {"day": 5}):
+        assert is_better({"init_from": {"val": old}, "val": new | other}, watch) is None
+
+
+def test_going_on_without_the_old_undersampling_is_pointed_out(month):
+    assert "with --undersampling-rate 0.25, and this run is not" in month.results["whole"][1]
+    assert "--undersampling-rate" not in month.results["clicks_21"][1]
 
 
 def test_the_comparison_is_printed_and_a_worse_model_is_pointed_out(month):

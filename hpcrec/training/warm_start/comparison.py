@@ -8,6 +8,8 @@ from hpcrec.training.training_plan import TITLES, TrainingPlan
 
 INIT_FROM = "init_from"  # In summaries, and in the state of checkpoints.
 
+_WHICH_ROWS = ("samples", "day")  # Other counts may depend on which values a model knows.
+
 
 def last_epoch(plan: TrainingPlan) -> int:
     """That of the last step. Its held-out rows are those of the run's final figures."""
@@ -61,7 +63,7 @@ def _flat(figures: dict[str, Any]) -> dict[str, Any]:
 
 def _shared(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     """The figures that both have. A resumed run may have been given other limits."""
-    counts = [name for name, value in new.items() if type(value) is int]
-    if any(old.get(name) != new[name] for name in counts):
+    rows = [name for name in new if name.partition(" of ")[0] in _WHICH_ROWS]
+    if any(old.get(name) != new[name] for name in rows):
         return []
     return [name for name in new if isinstance(new[name], float) and old.get(name) is not None]

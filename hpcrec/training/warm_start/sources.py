@@ -7,6 +7,7 @@ import dataclasses
 import hashlib
 import json
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -77,6 +78,12 @@ class Origin:
         first = dataclasses.replace(from_run(parent, identity), renewed=renewed)
         note = "" if first.keeps_state else " The optimizer is another, so its state starts anew."
         logger.info(f"Starting from {parent.folder}, with {grown:,} more ids{fresh}.{note}")
+        if (offset := stored.get("logit_offset")) and offset != identity.get("logit_offset"):
+            logger.warning(
+                f"{source} was trained with --undersampling-rate {math.exp(offset):g}, and this "
+                "run is not, so its scores are off until it has relearned the rate of clicks. "
+                "Give the same flag to avoid that."
+            )
         return first
 
 
