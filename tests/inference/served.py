@@ -57,6 +57,8 @@ def ratings(rows=400):
             "item": [f"film {int(60 * chance**2)}" for chance in random.random(rows)],
             "device": random.choice(["tv", "phone", ""], rows),
             "stars": random.choice([1, 3, 5, np.nan], rows).astype(np.float32),
+            "day": "2024-01-02",
+            "place": np.arange(rows),
         }
     )
 
@@ -78,7 +80,7 @@ def lines(folder):
     hpcrec(
         f"prepare sessions {folder}/ratings.csv --out {folder}/ratings_data --session user",
         "--item item --categorical device,genre --dense stars,year --split leave-one-out",
-        f"--item-features {folder}/films.csv --repeats drop --freq-threshold 3",
+        f"--item-features {folder}/films.csv --repeats drop --freq-threshold 3 --time day,place",
     )
     rate = "--optimizer adam --learning-rate 0.05 --global-batch-size 60"
     for place, name in enumerate(CLICK_MODELS):

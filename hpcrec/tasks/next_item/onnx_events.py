@@ -117,6 +117,8 @@ class RawEvents(EncodedEvents):
             first = known[ids[0]].max(1, keepdims=True) if len(known) else 0
             times = (first + sessions % 10 * DAY) // _MILLISECOND + 60_000 * places
             columns[fields.time, True], rows[fields.time] = times, times[present].astype("M8[ms]")
+        if fields.time_offset:
+            rows[fields.time_offset] = np.zeros(present.sum(), np.int64)
         return columns, pa.table(rows)
 
     def _stays(self, items: Value, text: Value | None) -> Value:
