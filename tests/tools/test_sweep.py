@@ -153,6 +153,7 @@ def test_defaults_that_a_release_spelled_out_do_not_make_another_run(tmp_path, c
     recipe = tmp_path / "recipe.toml"
     recipe.write_text("\n".join(line for line in lines if not line.startswith(never_given)))
     command = ["sweep", "--out", str(stored.parent), "--recipe", str(recipe), "--vary", "seed=0"]
+    command += ["--ranks", "2"]
     assert main(command) == 0
     assert "1 finished, 0 to do" in capsys.readouterr().out
     assert main([*command, "--num-workers", "2"]) == 2
