@@ -36,7 +36,8 @@ def launches(monkeypatch):
 
 
 def twin_mlps(sizes, head):
-    ours = Mlp(*relu_layers(sizes), *[nn.Linear(sizes[-1], 1)] * head)
+    """`head` counts the outputs of a last linear layer, if there is one."""
+    ours = Mlp(*relu_layers(sizes), *([nn.Linear(sizes[-1], head)] if head else []))
     plain = nn.Sequential(
         *(
             nn.Linear(*layer.weight.T.shape) if hasattr(layer, "bias") else nn.ReLU()
@@ -47,11 +48,11 @@ def twin_mlps(sizes, head):
     return ours, plain
 
 
-@pytest.mark.parametrize("head", [False, True])
+@pytest.mark.parametrize("head", [0, 1, 2])
 @pytest.mark.parametrize(("sizes", "batch"), [((13, 37, 131), 21), ((8, 1), 1), ((5, 9), 0)])
 def test_an_mlp_adds_to_the_flat_gradients(monkeypatch, launches, sizes, batch, head):
     monkeypatch.setattr(triton_mlp, "INTERPRETED_CELLS", 1024)  # Several blocks.
-    inputs, upstream = torch.randn(batch, sizes[0]), torch.randn(1 if head else sizes[-1], batch).T
+    inputs, upstream = torch.randn(batch, sizes[0]), torch.randn(head or sizes[-1], batch).T
 
     def results(model):
         leaf, cells = inputs.clone().requires_grad_(), [p.numel() for p in model.parameters()]
@@ -77,7 +78,7 @@ def test_an_mlp_touches_only_the_gradients_that_autograd_would():
         model(inputs).sum().backward()
         return asked, [parameter.grad for parameter in parameters]
 
-    torch.testing.assert_close(*map(results, twin_mlps((4, 16), head=True)))
+    torch.testing.assert_close(*map(results, twin_mlps((4, 16), head=1)))
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,14 @@ from hpcrec.models.layers.fusion import (
 
 
 class Mlp(nn.Sequential):
-    """`relu_layers`, and perhaps a last linear layer with one output. Triton takes them whole."""
+    """`relu_layers`, and perhaps a last linear layer. Triton takes them as one operation."""
 
     def __init__(self, *layers: Any) -> None:
         super().__init__(*layers)
         self._linears = [layer for layer in self if isinstance(layer, nn.Linear)]
         self._hidden = sum(isinstance(layer, LinearRelu) for layer in self._linears)
+        # The kernels know only a last layer with one output, so torch runs a wider one after them.
+        self._unfused = [one for one in self._linears[self._hidden :] if one.out_features > 1]
         self._workspaces: dict[tuple[torch.device, torch.dtype], Any] = {}
 
     @property
@@ -40,11 +42,13 @@ class Mlp(nn.Sequential):
             return super().forward(inputs)
         from hpcrec.models.layers.triton_mlp import TritonMlp, Workspace
 
-        parameters = [tensor for layer in self._linears for tensor in (layer.weight, layer.bias)]
+        fused = self._linears[: self._hidden] if self._unfused else self._linears
+        parameters = [tensor for layer in fused for tensor in (layer.weight, layer.bias)]
         kind = inputs.device, product_dtype(inputs.device)
         if kind not in self._workspaces:
             self._workspaces[kind] = Workspace(parameters, self._hidden, kind[1])
-        return TritonMlp.apply(inputs, self._workspaces[kind], *parameters)
+        outputs = TritonMlp.apply(inputs, self._workspaces[kind], *parameters)
+        return self._unfused[0](outputs) if self._unfused else outputs
 
 
 def relu_layers(sizes: Sequence[int]) -> list[nn.Module]:
