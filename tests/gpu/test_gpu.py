@@ -29,6 +29,7 @@ EVICTING = {
     "borrowing": "--cache-rows 10",
     "in turn": f"{CACHED} --no-overlap",
     "one thread": f"{CACHED} --host-threads 1",
+    "two threads": f"{CACHED} --host-threads 2",
     "graphs": f"{CACHED} --cuda-graphs",
 }
 # Each is compared with the CPU, and its slack multiplies the tolerance.
@@ -77,7 +78,7 @@ def lack(name, ranks):
     return None
 
 
-class TrainingJob:
+class Launch:
     """Runs in one launch of their own, which goes on in the background."""
 
     def __init__(self, pool, ranks, runs, dataset, folder):
@@ -107,9 +108,9 @@ def launches(prepared, tmp_path_factory):
     traced = {"traced": f"{CACHED} --profile-dir {folders[0]}"}
     with ThreadPoolExecutor() as pool:
         yield {
-            "one rank": TrainingJob(pool, 1, WHOLE | traced, prepared, folders[0]),
-            "two ranks": TrainingJob(pool, 2, WHOLE, prepared, folders[1]),
-            "pairs": TrainingJob(pool, 1, pairs, prepared, folders[2]),
+            "one rank": Launch(pool, 1, WHOLE | traced, prepared, folders[0]),
+            "two ranks": Launch(pool, 2, WHOLE, prepared, folders[1]),
+            "pairs": Launch(pool, 1, pairs, prepared, folders[2]),
         }
 
 

@@ -26,6 +26,8 @@ THREADED = (
     "replicated lfu",
     "rounding store",  # Its result shows every single eviction.
 )
+# Two CPUs get only the moving thread.
+WITH_THREADS = [*((name, 6) for name in THREADED), ("rounding store", 2)]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +60,7 @@ def runs(prepared, tmp_path_factory):
     flags["brief none"] = f"{brief} --no-cache"
     flags["triton none"] = f"{tuned} --no-cache"
     flags["triton lfu"] = f"{tuned} --cache-rows 600 --host-threads 6"
-    flags |= {f"{name} threads": f"{flags[name]} --host-threads 6" for name in THREADED}
+    flags |= {f"{name} on {n}": f"{flags[name]} --host-threads {n}" for name, n in WITH_THREADS}
     return train_many(3, prepared, folder, flags, prelude="tests.training.delays")
 
 
@@ -86,10 +88,10 @@ def test_predictions_are_bit_identical(runs, optimizer, cache):
     assert summary(uncached)["cache"]["evictions"] == 0
 
 
-@pytest.mark.parametrize("name", THREADED)
-def test_no_timing_of_threads_changes_a_result_or_an_eviction(runs, name):
-    threaded, plain = runs[f"{name} threads"], runs[name]
-    assert (summary(threaded)["host_threads"], summary(plain)["host_threads"]) == (6, 1)
+@pytest.mark.parametrize(("name", "cpus"), WITH_THREADS)
+def test_no_timing_of_threads_changes_a_result_or_an_eviction(runs, name, cpus):
+    threaded, plain = runs[f"{name} on {cpus}"], runs[name]
+    assert (summary(threaded)["host_threads"], summary(plain)["host_threads"]) == (cpus, 1)
     assert probabilities(threaded).tobytes() == probabilities(plain).tobytes()
     assert np.array_equal(losses(threaded), losses(plain))
     assert summary(threaded)["cache"] == summary(plain)["cache"]

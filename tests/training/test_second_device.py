@@ -21,6 +21,7 @@ ONE_RANK = {
     "small buffers": f"{CACHED} --buffer-size 100",
     "in turn": f"{CACHED} --no-overlap",
     "threads": f"{CACHED} --host-threads 4",
+    "moving thread": f"{CACHED} --host-threads 2",
     "graphs": f"{CACHED} --host-threads 4 --cuda-graphs",
     "borrowing threads": "--device cuda --cache-rows 10 --host-threads 4",
 }
@@ -179,7 +180,7 @@ def test_a_missing_wait_or_copy_is_caught(alone, fault):
 
 
 def test_the_host_waits_only_where_mpi_needs_it(alone, together):
-    for name in ("cached", "uncached", "fp16", "threads", "replicated"):
+    for name in ("cached", "uncached", "fp16", "threads", "moving thread", "replicated"):
         assert seen(alone[name])["waits_for_own_step"] == 0
         assert seen(alone[name])["other_waits"] == 0
     for name in ("cached", "cuda-aware"):  # For the rows, their gradients and the dense ones.
