@@ -42,7 +42,9 @@ class SessionGraph:
         self.rows_at_a_time = max(2, _SCORES_AT_A_TIME // self._items.size)
         self.graph = graph = Graph((_ITEMS, _SCORES, VECTOR.name))
         encoder, op = scorer.encoder, graph.op
-        self.inputs = RawInputs(graph, encoder and encoder.fields, config.max_vocabulary, out)
+        self.inputs = RawInputs(
+            graph, encoder.fields if encoder else None, config.max_vocabulary, out
+        )
         self._tables = GraphTables(graph, folder, description)
         self._source = (RawEvents if encoder else EncodedEvents)(scorer, graph, self.inputs)
         events = self._source.events()
