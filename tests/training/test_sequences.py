@@ -21,7 +21,7 @@ from tests.launch import losses, run, summary
 COMMON = (
     "--recipe sequences --embedding-dim 8 --model-width 8 --max-session-length 5 --negatives 40 "
     "--epochs 2 --global-batch-size 32 --per-device-eval-batch-size 10 --cutoffs 1,5,30 "
-    "--log-every 1 --dense-backend mpi"
+    "--log-every 1 --dense-backend mpi --replicate-below 0"
 )
 MODELS = ("sasrec", "hstu")
 # The last batch of 61 users leaves two of three ranks without one.
