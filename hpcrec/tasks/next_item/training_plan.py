@@ -49,8 +49,7 @@ from hpcrec.training.warm_start.origin import FirstRows
 
 _WATCHED = f"ndcg@{WATCHED_CUTOFF}"
 _IN_EVAL_METRICS = ("recall@", "ndcg@", "avg_precision@")
-# These may change while the weights stay.
-_FREE = ("mask_probability", "negatives", "negative_skew", "log_q", "successor_boost")
+_TRAINING_ONLY = ("mask_probability", "negatives", "negative_skew", "log_q")
 
 
 class _TrainingReader(Reader):
@@ -122,7 +121,7 @@ class SessionTrainingPlan:
             "task": self._config.task,
             **self._model_identity(),
             **self._encoder.settings(),
-            **{name: getattr(self._config.sessions, name) for name in _FREE},
+            **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
             **training,
             **(
                 {"watch": self.watch.metric} if is_steered and self.watch.metric != _WATCHED else {}
@@ -294,7 +293,7 @@ class SessionTrainingPlan:
         settings, columns = vars(self._config.sessions), self._days.records.columns
         return {
             **self._encoder.for_scoring(),
-            **{name: value for name, value in settings.items() if name not in _FREE},
+            **{name: value for name, value in settings.items() if name not in _TRAINING_ONLY},
             "item_column": columns.categorical[0],
             "side_columns": columns.names[1:],
             "first_item": self._shape.first_item,
