@@ -49,6 +49,7 @@ _SECTIONS = ("tables", "sessions", "optimizer", "schedule")
 _OTHERS = (
     "seed", "global_batch_size", "shuffle_batches", "item_column", "side_columns",
     "multi_hot_sizes", "multi_hot_distribution_type", "unseen_rate", "exclude_seen", "cutoffs",
+    "label_weights", "watch",
 )  # fmt: skip
 _SCHEDULE = tuple(defaults_of(SECTIONS["schedule"]))
 _KINDS = ("optimizer", "dense_optimizer", "sparse_optimizer")

@@ -1,4 +1,4 @@
-"""The schedule that --init-from hands down."""
+"""The settings that --init-from hands down."""
 
 import pytest
 
@@ -32,3 +32,10 @@ def going_on(folder, old, flags="", own=None):
 def test_rates_that_fell_fall_over_the_new_runs_ten_steps(old, flags, own, factors, tmp_path):
     schedule = going_on(tmp_path, old, flags, own).schedule
     assert [schedule.factor(step, 10) for step in range(1, 11)] == pytest.approx(factors)
+
+
+def test_the_new_run_has_the_old_ones_loss_and_is_judged_by_its_figure(tmp_path):
+    old = 'label_weights = [1.0, 3.0]\nwatch = "gauc:bought"'
+    run = going_on(tmp_path, old).run
+    assert (run.label_weights, run.watch) == ((1, 3), "gauc:bought")
+    assert going_on(tmp_path, old, "--watch auroc").run.watch == "auroc"
