@@ -46,7 +46,9 @@ def describe(manifest: Manifest, out: Path) -> str:
     lines = ["", *aligned(splits), "", *aligned(features), ""]
     for split, count in rows.items():
         for name, (positives, labelled) in zip(labels, counts[split], strict=True):
-            if count and positives in (0, labelled):
+            if count and not labelled:
+                lines.append(f"No {split} row has a value in the label {name}. Check that column.")
+            elif count and positives in (0, labelled):
                 lines.append(
                     f"All {split} rows have one label{f' in {name}' * (len(labels) > 1)}. If the "
                     "log is sorted by label, mix its rows."

@@ -1,7 +1,7 @@
 """A chunk of a click log: its rows, with values as codes into the chunk's own sorted values."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from hpcrec.jit import kernel
 from hpcrec.prepare.clicks.outcomes import nbytes_of, write_outcomes
 from hpcrec.prepare.moments import Moments
 from hpcrec.prepare.pack import Pack, PackWriter, narrowed
+from hpcrec.prepare.parsing import Chunk
 from hpcrec.prepare.vocabulary.interner import Interner
 from hpcrec.prepare.vocabulary.sorting import sorted_distinct
 
@@ -80,6 +81,7 @@ class ClickCollector:
         fields, rows = self._encoding.fields, sum(block.shape[1] for block in self._dense)
         notes = _empty_notes() | write_outcomes(self._outcomes, fields, pack)
         histories = [np.concatenate(self._history_codes.pop(0)) for _ in fields.histories]
+        notes["history_values"] = [(0, 0)] * len(histories)  # All, and those that are candidates.
         for feature in range(len(fields.dense)):
             pack.add("dense", numbers := np.concatenate([block[feature] for block in self._dense]))
             notes["moments"].append(Moments.of(numbers))
@@ -90,8 +92,11 @@ class ClickCollector:
             values, places = sorted_distinct(values)
             codes = np.concatenate(self._codes.pop(0))
             counts = _renumber_and_count(codes, places, len(values))
-            for own in compress(histories, map(table.__eq__, fields.history_tables)):
-                counts += _renumber_and_count(own, places, len(values))
+            is_candidate = counts > 0
+            for history in (i for i, own in enumerate(fields.history_tables) if own == table):
+                uses = _renumber_and_count(histories[history], places, len(values))
+                notes["history_values"][history] = int(uses.sum()), int(uses[is_candidate].sum())
+                counts += uses
             pack.add("codes", narrowed(codes, len(values)))
             pack.add_strings("values", values)
             pack.add("counts", narrowed(counts, len(codes) + sum(map(len, histories))))
@@ -116,6 +121,20 @@ def _renumber_and_count(codes: Array, places: Array, distinct: int) -> Array:
         codes[row] = place = places[np.uint32(codes[row])]
         counts[np.uint32(place)] += 1
     return counts
+
+
+def history_warnings(chunks: Sequence[Chunk], fields: Fields) -> Iterator[str]:
+    """A history that is spelled unlike its candidate trains well enough to go unnoticed."""
+    for history, name in enumerate(fields.histories):
+        values, shared = np.sum([chunk.notes["history_values"][history] for chunk in chunks], 0)
+        candidate = fields.tables[fields.history_tables[history]]
+        if not values:
+            yield f"The history {name} is empty in every row. Check that column."
+        elif not shared:
+            yield (
+                f"The history {name} has no value in common with {candidate}. Check that it lists "
+                "such values, spelled alike, and that --list-separator splits it."
+            )
 
 
 def tally_head(chunk: Path, rows: int, notes: Any, tally: PackWriter) -> None:

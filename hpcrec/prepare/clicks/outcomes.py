@@ -82,6 +82,8 @@ def outcome_columns(chunks: Sequence[Chunk], fields: Fields) -> dict[str, Any]:
     """What a schema has beyond its features' tables."""
     segments = {text for chunk in chunks for text in chunk.notes.get(SEGMENT, ())}
     _limit_segments(len(segments), fields)
+    if fields.weight and not any(chunk.notes[WEIGHT] for chunk in chunks):
+        raise InputError(f"{fields.weight} is 0 in every row. Name another column in --weight.")
     return {
         "labels": fields.label_names,
         "histories": fields.history_tables,

@@ -16,12 +16,13 @@ from hpcrec.data.clicks.manifest import (
     read_manifest,
     vocabulary_path,
 )
+from hpcrec.data.folders import warn
 from hpcrec.data.raw.dense import choose_steps
 from hpcrec.data.raw.fields import Fields, choose_fields, extended_fields
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.errors import InputError
 from hpcrec.options import flag
-from hpcrec.prepare.clicks.chunks import ClickCollector, Encoding, tally_head
+from hpcrec.prepare.clicks.chunks import ClickCollector, Encoding, history_warnings, tally_head
 from hpcrec.prepare.clicks.encoder import Encoder
 from hpcrec.prepare.clicks.outcomes import count_labels, outcome_columns, refuse_unseen_positives
 from hpcrec.prepare.clicks.parts import write_splits
@@ -113,6 +114,8 @@ class ClickStages(Stages[Manifest]):
                 counts[split] = sum(found, np.zeros((len(fields.labels), 2), int)).tolist()
         if not work.world.is_root:
             return None
+        for text in history_warnings(chunks, fields):
+            warn(text)
         clicks = [_clicks_before(border, chunks) for border in borders]
         if is_halved:
             clicks[2] = clicks[1] + counts["validation"][0][0]
