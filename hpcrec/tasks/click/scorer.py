@@ -25,7 +25,7 @@ from hpcrec.inference.tables import MappedTables, id_ranges
 from hpcrec.metrics import Auroc, probabilities_of
 from hpcrec.models.factory import ModelFactory
 from hpcrec.options import from_json
-from hpcrec.schema import PROBABILITY, Schema, columns_by_label
+from hpcrec.schema import PROBABILITY, WEIGHT, Schema, columns_by_label
 from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.predictions import spread
@@ -103,7 +103,8 @@ class ClickScorer:
             logits = [self._logits(batch, self.features) for batch in batches]
             scores, labels = spread(np.concatenate(logits))[0], spread(piece["label"])[0]
             has = ~np.isnan(labels)
-            auroc.add(scores[has], labels[has])
+            weights = piece[WEIGHT][has] if self.schema.has_weights else None
+            auroc.add(scores[has], labels[has], weights)
             rows += int(has.sum())
         return "AUROC", rows, auroc.compute() if rows else None
 
