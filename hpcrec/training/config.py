@@ -161,6 +161,11 @@ class TrainConfig:
     init: InitConfig = dataclasses.field(default_factory=InitConfig)
     task: str = DEFAULT_TASK  # It has no flag, and follows from the data.
 
+    @property
+    def is_steered(self) -> bool:
+        """Whether the watched figure of its validations changes the result."""
+        return self.run.keeps_best or self.schedule.follows_plateaus
+
     def step_batch(self, ranks: int) -> int:
         """The samples of one training step, on all ranks."""
         return self.reader.global_batch(ranks) * self.optimizer.gradient_accumulation_steps
@@ -190,6 +195,12 @@ class TrainConfig:
 SECTIONS: dict[str, Any] = {
     field.name: field.type for field in dataclasses.fields(TrainConfig) if field.name != "task"
 }
+
+
+def split_watch(given: str | None) -> tuple[str, str]:
+    """--watch as a metric's key and a label. Each is empty where it is not given."""
+    metric, _, label = (given or "").partition(":")
+    return metric.strip().lower().replace("-", "_"), label
 
 
 def flag_groups() -> list[type[Options]]:

@@ -125,6 +125,11 @@ class Epochs:
         self.progress.validated(position.epoch, figures)
         logger.info("\n".join(self.plan.result_lines("validation", figures)))
         position.history.append({"step": trainer.steps, "epoch": position.epoch, **figures})
+        if self.config.is_steered and position.watch.figure(figures) is None:
+            logger.warning(
+                f"The {position.watch.title} is undefined on the validation rows, so early "
+                "stopping and plateaus cannot follow it. Give another --watch, or more such rows."
+            )
         if trainer.steps == self._epoch_end():
             position.end_epoch(figures)
         if self._follow_plateaus() and not self._ending():

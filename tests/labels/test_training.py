@@ -193,6 +193,13 @@ def test_sessions_watch_one_of_their_own_metrics(tmp_path):
         plan("auroc")
 
 
+def test_plateaus_make_sessions_validate_after_each_epoch_of_the_last_day(tmp_path):
+    train = f"train --dataset-dir {write_days(tmp_path)} --days 8-9 --epochs 2 --lr-plateau-factor"
+    for factor, expected in ((1, [2, 4]), (0.5, [2, 3, 4])):
+        plan = open_plan(train_config(parse(f"{train} {factor}".split())), World.alone())
+        assert [*filter(plan.validates_after, range(1, 5))] == expected
+
+
 def test_reports_and_tensorboard_show_each_label_and_segment(lab, capsys, tmp_path):
     def table(*flags):
         assert main(["report", str(lab.own), str(lab.watched), "--format", "csv", *flags]) == 0

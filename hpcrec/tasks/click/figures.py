@@ -6,6 +6,7 @@ from hpcrec.metrics import GROUP_METRICS, METRICS, Metric
 from hpcrec.schema import Schema
 from hpcrec.tasks.click.evaluation import AT_THE_TOP
 from hpcrec.text_table import aligned
+from hpcrec.training.config import split_watch
 from hpcrec.training.stopping import Watch
 from hpcrec.training.task import Metrics
 
@@ -14,12 +15,11 @@ _MOST_SEGMENTS_SHOWN = 12
 
 def choose_watch(given: str | None, schema: Schema) -> Watch:
     """Takes METRIC or METRIC:LABEL."""
-    written, _, label = (given or "auroc").partition(":")
-    name, known = written.strip().lower().replace("-", "_"), METRICS | GROUP_METRICS
+    (name, label), known = split_watch(given or "auroc"), METRICS | GROUP_METRICS
     if name not in known or (rises := known[name].higher_is_better) is None:
         choices = (name for name, one in known.items() if one.higher_is_better is not None)
         raise InputError(
-            f"--watch cannot follow {written}. Give one of {', '.join(choices)}, and for another "
+            f"--watch cannot follow {name}. Give one of {', '.join(choices)}, and for another "
             "label than the first add it, as in auroc:bought."
         )
     if name in GROUP_METRICS and not schema.has_groups:
@@ -41,7 +41,7 @@ def result_lines(split: str, figures: Metrics) -> list[str]:
     shown = {name: one for name, one in (METRICS | GROUP_METRICS).items() if name in first}
     in_a_table = len(labels) > 1 or "segments" in first
     lines = [
-        f"{one.title} over {split} set: {_in_words(name, first[name])}."
+        f"{one.title} over {split} set: {_in_words(name, first)}."
         for name, one in shown.items()
         if name in AT_THE_TOP or not in_a_table
     ]
@@ -63,6 +63,9 @@ def _table(labels: dict[str, Metrics], shown: dict[str, Metric]) -> list[str]:
     return [*aligned(rows), *[note] * (most > _MOST_SEGMENTS_SHOWN)]
 
 
-def _in_words(name: str, figure: float | None) -> str:
-    where = " within each group" * (name in GROUP_METRICS)
-    return f"undefined, as all labels are the same{where}" if figure is None else f"{figure:.6f}"
+def _in_words(name: str, figures: Metrics) -> str:
+    if figures[name] is not None:
+        return f"{figures[name]:.6f}"
+    if figures["log_loss"] is None:
+        return "undefined, as each row lacks the label or has the weight 0"
+    return "undefined, as all labels are the same" + " within each group" * (name in GROUP_METRICS)

@@ -76,12 +76,11 @@ class ClickTrainingPlan:
 
     def identity(self) -> RunFingerprint:
         dataset, watch = self._dataset, self.watch
-        is_steered = self.run.keeps_best or self._config.schedule.follows_plateaus
         watched = ":".join(filter(None, (watch.metric, watch.label)))
         unusual = {
             **self._outputs_and_histories(),
             "label_weights": self._label_weights and list(self._label_weights),
-            "watch": watched if is_steered and watched != "auroc" else None,
+            "watch": watched if self._config.is_steered and watched != "auroc" else None,
             "unseen_rate": (self.vocabularies and self._config.dataset.unseen_rate) or None,
             "logit_offset": self._config.dataset.logit_offset or None,
         }
@@ -115,12 +114,19 @@ class ClickTrainingPlan:
         config, splits = self._config, self._dataset.splits
         if not splits["train"].group_rows.sum() and config.reader.limit_train_batches != 0:
             raise InputError(f"{config.dataset.location} has no training rows. Check its files.")
-        is_steered = config.run.keeps_best or config.schedule.follows_plateaus
-        if is_steered and not self._readers["validation"].rows:
+        if config.is_steered and not self._readers["validation"].rows:
             needy = "--early-stopping-patience" if config.run.keeps_best else "--lr-plateau-factor"
             raise InputError(
                 f"{needy} needs validation rows, and there are none. Check "
                 "--limit-val-batches, or prepare the dataset with a --split that has some."
+            )
+        labels, weights = self.schema.labels, self._label_weights
+        watched = self.watch.label or labels[0]
+        if config.is_steered and weights and not weights[labels.index(watched)]:
+            trained = labels[weights.index(max(weights))]
+            raise InputError(
+                f"--label-weights leaves {watched} untrained, and the run would follow its "
+                f"figures. Watch another label, as in --watch {self.watch.metric}:{trained}."
             )
 
     @contextmanager
@@ -179,7 +185,7 @@ class ClickTrainingPlan:
             f"Data: {dataset.location or 'random (no --dataset-dir)'}{name}: {rows} rows",
             f"Model: {task.describe()}",
             f"Tables: {self._features.describe()}, "
-            + overview.held(self.sizing.config, self.table_rows),
+            + overview.held(self.sizing.config, self.tables),
             *self.sizing.lines,
             *overview.update_lines(self._config, self.total_steps, self._world.size),
             *overview.idle_lines(self._config),

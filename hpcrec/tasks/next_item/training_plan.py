@@ -116,16 +116,14 @@ class SessionTrainingPlan:
     def identity(self) -> RunFingerprint:
         training = of_training(self._config, self._world.size)
         training.pop("max_steps", None)  # It does not shorten a day's schedule.
-        is_steered = self.run.keeps_best or self._config.schedule.follows_plateaus
+        is_unusual = self._config.is_steered and self.watch.metric != _WATCHED
         return {
             "task": self._config.task,
             **self._model_identity(),
             **self._encoder.settings(),
             **{name: getattr(self._config.sessions, name) for name in _TRAINING_ONLY},
             **training,
-            **(
-                {"watch": self.watch.metric} if is_steered and self.watch.metric != _WATCHED else {}
-            ),
+            **({"watch": self.watch.metric} if is_unusual else {}),
             "epochs": self._epochs,
             "exclude_seen": self._config.days.exclude_seen,
             "days": [stage.day for stage in self._days.stages if stage.day is not None],
@@ -153,9 +151,10 @@ class SessionTrainingPlan:
                 "to recommend. Prepare it again with a lower --freq-threshold or a higher "
                 "--max-size."
             )
-        if self.run.keeps_best and not self.reader("validation", self.watch.first_epoch).rows:
+        if self._config.is_steered and not self.reader("validation", self.watch.first_epoch).rows:
+            needy = "--early-stopping-patience" if self.run.keeps_best else "--lr-plateau-factor"
             raise InputError(
-                "--early-stopping-patience needs validation sessions after the last day, and "
+                f"{needy} needs validation sessions after the last day, and "
                 "there are none. Check --days and --limit-val-batches."
             )
 
@@ -202,7 +201,7 @@ class SessionTrainingPlan:
         return self._config.schedule.factor(step - first, last - first)
 
     def validates_after(self, epoch: int) -> bool:
-        is_watched = self.run.keeps_best and epoch >= self.watch.first_epoch
+        is_watched = self._config.is_steered and epoch >= self.watch.first_epoch
         return is_watched or epoch % self._epochs == 0
 
     def evaluation(self, split: str, epoch: int, predictions: Path | None) -> Evaluation:
@@ -240,7 +239,7 @@ class SessionTrainingPlan:
             *(f"Warning: {doubt}" for doubt in self._days.doubts),
             f"Model: {task.describe()}",
             f"Tables: {self.table_rows:,} rows of dimension {task.width}, "
-            + overview.held(self.sizing.config, self.table_rows),
+            + overview.held(self.sizing.config, self.tables),
             *self.sizing.lines,
             *overview.update_lines(config, self._borders[1], self._world.size),
             f"{schedule} scored against all items{' but those seen' * config.days.exclude_seen}.",

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from hpcrec.tools.report.runs import Json, Run, dig
+from hpcrec.training.config import split_watch
 
 TITLES = {
     "auroc": "AUROC",
@@ -45,7 +46,7 @@ def figures_by_title(runs: list[Run]) -> Iterator[tuple[str, Callable[[Run], Any
         return of_label(split_figures(run, split), label, len(labels) == 1).get(metric)
 
     labels = label_names(runs)
-    watched = {str(run.fact("identity", "watch")).partition(":")[0] for run in runs}
+    watched = {split_watch(run.settings["watch"])[0] for run in runs}
     shown = {"val": {*_OF_VALIDATION, *watched}, "test": {*TITLES, *watched}}
     for label in labels:
         for split, metrics in shown.items():

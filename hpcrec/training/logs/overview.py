@@ -1,10 +1,11 @@
 """What a run says about itself at its start and its end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
 from hpcrec.comm.world import World
 from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.embedding.table import Table, replicating
 from hpcrec.options import flag, values_of
 from hpcrec.runtime.device import Device
 from hpcrec.runtime.meter import Load, MeterReading, Phase, Traffic
@@ -14,8 +15,10 @@ from hpcrec.training.setup.machine import peak_memory_bytes
 from hpcrec.training.stopping import Ending, Position
 
 
-def held(config: TrainConfig, table_rows: int) -> str:
-    cache = config.cache
+def held(config: TrainConfig, tables: Sequence[Table]) -> str:
+    cache, table_rows = config.cache, sum(table.rows for table in tables)
+    if tables and all(one.replicated for one in replicating(tables, config.tables.replicate_below)):
+        return "all replicated"
     if cache.no_cache:
         return "all on the device"
     others = f", the others in {cache.store_dir}" if cache.store_dir else ""

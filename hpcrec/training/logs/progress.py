@@ -117,7 +117,7 @@ class Progress:
             for totals in (self.run, self.epoch, self._recent, self._launched, *timed):
                 totals.add(step)
             # Rank 0's own hit rate, which saves a collective on every step.
-            text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]) or 0)
+            text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]))
             self._console.bar(step.number / self._total_steps, text)
             if step.number % self._log_every == 0 and step.number != next_validation:
                 self._log(epoch)
@@ -142,7 +142,7 @@ class Progress:
     def _log(self, epoch: int, **more: Metrics) -> None:
         recent, self._recent = self._recent, Totals()
         hit_rate = recent.hit_rate(self._world)
-        self._console.log(self._describe(epoch, recent, hit_rate or 0))
+        self._console.log(self._describe(epoch, recent, hit_rate))
         self._folder.log(
             {
                 "step": self.run.steps,
@@ -155,8 +155,9 @@ class Progress:
             }
         )
 
-    def _describe(self, epoch: int, recent: Totals, hit_rate: float) -> str:
+    def _describe(self, epoch: int, recent: Totals, hit_rate: float | None) -> str:
+        hits = "" if hit_rate is None else f" hit rate {hit_rate:.1%}"
         return (
             f"epoch {epoch} step {self.run.steps}/{self._total_steps} loss {recent.loss:.4f} "
-            f"{recent.samples_per_second:,.0f} samples/s hit rate {hit_rate:.1%}"
+            f"{recent.samples_per_second:,.0f} samples/s{hits}"
         )

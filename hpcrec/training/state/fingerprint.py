@@ -42,14 +42,13 @@ def of_training(config: TrainConfig, ranks: int) -> RunFingerprint:
     validation = {"eval_every": run.eval_every, "limit_val_batches": reader.limit_val_batches}
     # These move all rows of a replicated table in each step, and else only those in use.
     moves_all = config.optimizer.kind in ("adam", "adamw") or config.optimizer.embedding_l2
-    is_steered = run.keeps_best or config.schedule.follows_plateaus
     length = {"epochs": config.pinned(ranks).run.epochs, "max_steps": run.max_steps}
     return {
         **config.optimizer.identity(),
         **config.schedule.identity(),
         **(length if config.schedule.lr_decay_to_end else {}),
         "early_stopping": run.keeps_best,
-        **(validation if is_steered else {}),  # They decide the best step, and the plateaus.
+        **(validation if config.is_steered else {}),  # They decide the best step and plateaus.
         **({"replicate_below": config.tables.replicate_below} if moves_all else {}),
         "seed": run.seed,
         "global_batch_size": reader.global_batch(ranks),
