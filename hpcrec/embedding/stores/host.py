@@ -1,5 +1,6 @@
 """A store in host memory."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,8 @@ from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.embedding.stores.team import Team, in_parts
 from hpcrec.jit import kernel
+
+_SECONDS_BETWEEN_BURSTS, _MOST_PAGES_AHEAD = 0.2, 64
 
 
 class HostStore:
@@ -28,6 +31,7 @@ class HostStore:
         self._index = MemoryIndex(self._team)
         self._rows = GrowingArray(np.float32, self._packing.words)
         self._mapped_pages = 0
+        self._last_burst = 0.0, 0  # Its period, and the pages in use then.
 
     def __len__(self) -> int:
         return len(self._index)
@@ -40,8 +44,7 @@ class HostStore:
     def write(self, keys: Array, rows: Array) -> None:
         places = self._index.place(keys)
         self._rows.reserve(len(self))
-        if self._team.threads > 1:
-            self._map_pages()
+        self._map_pages()
         self._packing.put(rows, self._rows.array, places)
 
     def items(self) -> Iterator[tuple[Array, Array]]:
@@ -53,13 +56,20 @@ class HostStore:
         self._team.close()
 
     def _map_pages(self) -> None:
-        """A step fills about one huge page, so threads can only share the faults of later ones."""
-        record, first = 4 * self._packing.words, self._mapped_pages
+        """Faults pages in ahead of need, in bursts that the team's threads share.
+
+        The bursts follow the clock, so all ranks have theirs in the same step. Otherwise each
+        would also wait for the others' faults.
+        """
+        record, period = 4 * self._packing.words, time.time() // _SECONDS_BETWEEN_BURSTS
         needed = -(-len(self) * record // HUGE_PAGE)
-        if needed > first:
-            self._mapped_pages = needed + min((first - needed) % self._team.threads, needed // 8)
-            self._rows.reserve((self._mapped_pages - 1) * HUGE_PAGE // record + 1)
-            _touch(self._team.state, self._rows.array, first, self._mapped_pages)
+        if period != self._last_burst[0]:
+            grown, self._last_burst = needed - self._last_burst[1], (period, needed)
+            needed += min(grown + 1, needed // 2, _MOST_PAGES_AHEAD)
+        if needed > self._mapped_pages:
+            self._rows.reserve((needed - 1) * HUGE_PAGE // record + 1)
+            _touch(self._team.state, self._rows.array, self._mapped_pages, needed)
+            self._mapped_pages = needed
 
 
 @kernel
