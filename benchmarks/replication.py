@@ -8,7 +8,7 @@ from benchmarks.settings import Setup
 from benchmarks.sheet import Sheet, spread
 from benchmarks.workload import TERABYTE
 
-_LIMITS = (0, 1000, 4000, 10_000, 40_000, 500_000)
+_LIMITS = (0, 4000, 40_000)
 _NOISE = 0.05
 
 

@@ -184,7 +184,10 @@ def test_each_trained_row_is_saved_once_and_no_other(lab, three, name):
     record = [("key", "<i8"), ("row", "<f4", 16)]
     files = checkpoints(lab.folder / name)[-1].glob("rows_*.bin")
     keys = np.concatenate([np.fromfile(path, record)["key"] for path in files])
-    assert np.array_equal(np.sort(keys), np.unique(ids + (np.arange(26) << 40)))
+    # Some values that occur once train the row for unseen values, id 1, in place of their own.
+    known, counts = np.unique(ids + (np.arange(26) << 40), return_counts=True)
+    assert len(set(keys)) == len(keys)
+    assert set(known[counts > 1]) < set(keys) <= {*known, *(1 + (np.arange(26) << 40))}
 
 
 @pytest.mark.parametrize("name", ["on one", "on three", *DAMAGE])

@@ -119,7 +119,7 @@ def test_a_learning_rate_alone_means_sgd(flags, kind, rate):
         ("train --cache-ration 1", "Did you mean --cache-ratio?"),
         ("train --cache-ratio 1.5", "--cache-ratio takes a number from 0 to 1, not 1.5"),
         ("train --learning-rate nan", "--learning-rate takes a number"),
-        ("train --batch-size 0", "--batch-size takes a number from 1 up"),
+        ("train --batch-size 0", "--batch-size takes a number from 1 to"),
         ("train --batch-size 2k", "'2k' is not a whole number"),
         ("train --dataset-dir=", "'' is not a path"),
         ("train --batch-size 1 --global-batch-size 2", "exclude each other"),

@@ -133,7 +133,7 @@ def halve(path):
 
 
 def raise_version(path):
-    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 3}))
+    path.write_text(json.dumps({**json.loads(path.read_text()), "version": 99}))
 
 
 def interrupt(path):
@@ -149,7 +149,7 @@ def interrupt(path):
         ("test/part_0.parquet", lambda p: pq.write_table(pq.read_table(p)[:9], p), "has 9 rows"),
         ("vocabulary/cat_3.parquet", halve, "cat_3.parquet is truncated"),
         ("manifest.json", halve, "manifest.json is truncated"),
-        ("manifest.json", raise_version, "version 3.*Upgrade"),
+        ("manifest.json", raise_version, "version 99.*Upgrade"),
         ("manifest.json", interrupt, "half prepared"),
     ],
 )

@@ -55,6 +55,6 @@ def test_a_read_only_dataset_is_counted_all_the_same(encoded, count, monkeypatch
     def refuse(*_):
         raise PermissionError
 
-    monkeypatch.setattr(pq, "write_table", refuse)  # Root could write despite any file mode.
+    monkeypatch.setattr(frequencies, "write_parquet", refuse)  # No file mode would stop root.
     assert count() == true_counts(encoded)
     assert sorted(path.name for path in encoded.iterdir()) == ["test", "train", "validation"]

@@ -172,7 +172,7 @@ def test_a_recipe_gives_all_but_its_model_and_flags_add_to_its_arguments(tmp_pat
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--dropout 0.4", "--dropout is for sessions, and .* has click data. Leave it out.$"),
+        ("--negatives 4", "--negatives is for sessions, and .* has click data. Leave it out.$"),
         ("--model xlnet", "--model xlnet is for sessions"),
         (f"--model {DEEPFM} --dropout 0.3", "given as --model-args dropout=0.3"),
         (f"--model {DEEPFM} --interaction dcn", "--interaction is for --model dlrm"),

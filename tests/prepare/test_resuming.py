@@ -12,6 +12,7 @@ from hpcrec.data.clicks.manifest import read_manifest
 from hpcrec.errors import InputError
 from hpcrec.prepare import work
 from hpcrec.prepare.clicks import chunks
+from hpcrec.prepare.destination import Destination
 from tests.launch import HPCREC, assert_one_error, environment, run
 from tests.prepare.checking import contents, prepare_to
 
@@ -65,7 +66,7 @@ def test_other_flags_or_inputs_take_nothing_stale(raw_log, prepared, tmp_path, m
     (log := tmp_path / "log").write_text(raw_log.read_text().replace("0\t", "1\t"))
     out = tmp_path / "out"
     for flags in ([], ["--max-size", 5]):
-        with killed_after(monkeypatch, Path, "rename", 0):
+        with killed_after(monkeypatch, Destination, "_publish", 0):
             prepare_to(out, log, *FLAGS[:2], *flags)
         log.write_bytes(raw_log.read_bytes())
     assert prepare_to(out, log, *FLAGS[:2]) == 0

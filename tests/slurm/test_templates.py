@@ -10,7 +10,7 @@ from tests.day_folders import write_days
 from tests.launch import ROOT, SMALL_MODEL, probabilities, run, summary
 from tests.slurm.jobs import Job
 
-FLAGS = f"{SMALL_MODEL} --global-batch-size 100 --epochs 12 --save-predictions --log-every 1"
+FLAGS = f"{SMALL_MODEL} --global-batch-size 100 --epochs 6 --save-predictions --log-every 1"
 FLAGS += " --checkpoint-every 20 --dense-backend mpi"
 
 

@@ -14,7 +14,8 @@ BATCH, STEPS, UNTIMED = 100, 32, 10
 
 @pytest.fixture(scope="module")
 def runs(prepared, tmp_path_factory):
-    folder, common = tmp_path_factory.mktemp("runs"), f"{SMALL_MODEL} --global-batch-size {BATCH}"
+    folder = tmp_path_factory.mktemp("runs")
+    common = f"{SMALL_MODEL} --global-batch-size {BATCH} --unseen-rate 0"
     flags = {
         "in turn": f"{common} --no-overlap --cache-rows 3000 --warmup-ratio 0 "
         f"--profile-dir {folder}/traces",

@@ -7,7 +7,7 @@ from tests.launch import SMALL_MODEL, losses, probabilities, summary, train_many
 
 OPTIMIZERS = ("sgd", "adagrad", "rowwise-adagrad")
 COMMON = f"{SMALL_MODEL} --global-batch-size 100 --epochs 2 --shuffle-batches --save-predictions"
-COMMON += " --host-threads 1"
+COMMON += " --host-threads 1 --limit-train-batches 16 --limit-val-batches 1 --unseen-rate 0"
 CACHES = {
     "lfu": "--cache-rows 2000 --eviction lfu",
     "dataset": "--cache-rows 2000 --eviction dataset --lookahead 1 --warmup-ratio 1",

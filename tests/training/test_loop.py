@@ -209,8 +209,9 @@ def test_early_stopping_keeps_and_scores_the_best_step(lab):
     scored = json.loads((lab.folder / "patient/evaluation.json").read_text())
     assert scored["steps"] == figures["best_step"]
     for split in ("val", "test"):
-        assert figures[split] == pytest.approx(at_best[split], abs=1e-3)
-        assert figures[split] == pytest.approx(scored[split], abs=1e-4)
+        ours, *others = (run[split]["labels"]["label"] for run in (figures, at_best, scored))
+        assert ours == pytest.approx(others[0], abs=1e-3)
+        assert ours == pytest.approx(others[1], abs=1e-4)
     for name, count in (("patient", 3), ("patient pieces", 1)):
         kept = sorted((lab.folder / name / "checkpoints").iterdir())
         assert (len(kept), kept[0].name[4:]) == (count, f"_step_{figures['best_step']}")

@@ -11,6 +11,7 @@ from tests.training.plain_bags import BATCH, RATE, SMALLER, train_plainly, write
 from tests.training.test_second_device import launch, same, seen
 
 PLAIN = f"--global-batch-size {BATCH} --learning-rate {RATE} --dense-backend mpi --cache-rows 150"
+PLAIN += " --unseen-rate 0"
 SMALL = f"{PLAIN} {SMALLER} --epochs 2"
 FIRST_EPOCH = f"{PLAIN} {SMALLER} --sharding column --device cuda"
 
