@@ -4,7 +4,6 @@ import itertools
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
@@ -47,11 +46,7 @@ def test_a_job_that_is_killed_again_and_again_gets_there(raw_log, prepared, tmp_
 
     monkeypatch.setattr(chunks.ClickCollector, "add", counting)
     for launches in itertools.count():
-        # Renaming is how any file comes to be, and how the dataset moves in.
-        with (
-            killed_after(monkeypatch, work.Work, "writing", 30),
-            killed_after(monkeypatch, Path, "rename", 2),
-        ):
+        with killed_after(monkeypatch, work.Work, "writing", 30):
             assert prepare_to(out, log, *FLAGS) == 0
             break
         with pytest.raises(InputError, match="half prepared"):

@@ -92,7 +92,8 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
     changed -= {name for name in _KEPT_UNLESS_GIVEN if wanted.get(name) is None}
     if wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None:
-        changed -= {"cache_ratio", "cache_rows"}  # The recipes had numbers before there was auto.
+        # The first release's recipes had numbers for the cache, and replicated no table.
+        changed -= {"cache_ratio", "cache_rows", "replicate_below"}
     if others := sorted(changed - _LENGTHEN):
         name = others[0]
         raise InputError(

@@ -93,6 +93,10 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
         raise InputError("--init-from leaves its run as it is. Give another folder as --out.")
     own = _own_identity(out, overwrite, world) if out else {}
     config = dataclasses.replace(config, dataset=config.dataset.settled(own))
+    if own.get("optimizer") in ("adam", "adamw") and "replicate_below" not in own:
+        # The first release replicated nothing, whatever its recipes say today.
+        tables = dataclasses.replace(config.tables, replicate_below=0)
+        config = dataclasses.replace(config, tables=tables)
     is_file = world.from_root(lambda: source is not None and source.is_file())
     parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
     mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)

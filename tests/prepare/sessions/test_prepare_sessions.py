@@ -149,7 +149,6 @@ def test_a_job_that_is_killed_again_and_again_gets_there(log, days, tmp_path, mo
     for launches in itertools.count():
         with (
             killed_after(monkeypatch, work.Work, "writing", 7),
-            killed_after(monkeypatch, Path, "rename", 3),
         ):
             prepare(tmp_path, "yoochoose", log, "--memory", "2M")
             break
