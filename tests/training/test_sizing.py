@@ -45,8 +45,8 @@ def test_a_model_that_nearly_fills_the_gpu_still_gets_the_default_cache():
 
 
 def test_a_cache_is_no_larger_than_the_dataset_can_fill():
-    found = sized(sizes=(10**9,) * 20 + (10,) * 6, samples=10**6)
-    assert (found.config.cache.cache_rows, found.sized_by) == (20 * 10**6 + 60, "dataset")
+    found = sized(sizes=(10**9,) * 20 + (10,) * 6, samples=10**6)  # The six are replicated.
+    assert (found.config.cache.cache_rows, found.sized_by) == (20 * 10**6, "dataset")
 
 
 def test_bookkeeping_takes_a_quarter_of_a_node_at_most_and_spares_a_store_that_fits():
