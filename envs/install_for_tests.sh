@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Puts packages in folders of VENV where only tests look: the references, and petastorm with the
 # old pyarrow and numpy that it needs. The environment's own packages stay as they are.
+# Also builds the one library that the tests preload.
 set -euo pipefail
 
 envs=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
@@ -23,3 +24,4 @@ install() {
 
 install references --prefix
 install petastorm --no-deps --target
+"${CC:-cc}" -shared -fPIC -o "$venv/sleeping_yield.so" "$envs/../tests/sleeping_yield.c"

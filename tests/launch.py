@@ -24,6 +24,8 @@ QUICK_MPIRUN = {
     "OMPI_MCA_hwloc_base_binding_policy": "none",  # Or all jobs would start on the first core.
     "OMPI_MCA_odls_base_sigkill_timeout": "0",  # Ends a failed job without pauses.
 }
+if (SLEEPING_YIELD := Path(sys.prefix, "sleeping_yield.so")).exists():  # `make test` builds it.
+    QUICK_MPIRUN["LD_PRELOAD"] = f"{SLEEPING_YIELD} {os.environ.get('LD_PRELOAD', '')}".strip()
 
 
 def environment(**extra):
