@@ -200,7 +200,7 @@ def test_memory_stays_within_its_bounds(tmp_path):
     temporaries = 3 * MIB
     assert 6 * MIB < limited < 8 * MIB + temporaries
     assert unused < temporaries
-    assert host < 1_710_000 * (16 + 20) + temporaries
+    assert host < 1_710_000 * (16 * 9 / 8 + 20) + temporaries  # An eighth is mapped ahead.
 
 
 def test_a_write_cut_short_by_the_file_size_limit_says_what_to_do(tmp_path):

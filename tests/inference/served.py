@@ -93,5 +93,6 @@ def lines(folder):
     small = "--embedding-dim 8 --model-width 8 --epochs 1 --no-baselines --negatives 50"
     for place, name in enumerate(ENCODERS):
         yield f"served_{name} --model {name} {small} {_SESSIONS[place % len(_SESSIONS)]}"
-    by_inner_product = "--session-items false --exclude-seen false --max-session-length 3"
+    by_inner_product = "--session-items false --exclude-seen false --successor-boost 0"
+    by_inner_product += " --max-session-length 3"
     yield f"served_gru --model {ROOT / GRU} {small} --path ratings_data {by_inner_product}"

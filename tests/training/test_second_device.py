@@ -90,7 +90,9 @@ def alone(prepared, tmp_path_factory):
     runs["cpu resumed"] = "--device cpu --epochs 2", {"start": "cpu"}
     for name in ("cached", "uncached"):
         runs[f"{name} resumed"] = f"{ONE_RANK[name]} --epochs 2", {"start": name}
-    runs |= {"auto": ("--device cuda", {}), "tight auto": (f"{TIGHT} 0.0028", {})}
+    runs["auto"] = "--device cuda", {}
+    # First, since it counts the memory that earlier runs of the process have left in use.
+    runs = {"tight auto": (f"{TIGHT} 0.0028", {})} | runs
     runs["auto resumed"] = f"{TIGHT} 0.0028 --epochs 2", {"start": "auto"}
     runs["full"] = f"{CACHED} --memory-fraction 0.0004", {"may_fail": True}
     for fault in FAULTS:

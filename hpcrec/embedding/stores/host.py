@@ -65,7 +65,7 @@ class HostStore:
         needed = -(-len(self) * record // HUGE_PAGE)
         if period != self._last_burst[0]:
             grown, self._last_burst = needed - self._last_burst[1], (period, needed)
-            needed += min(grown + 1, needed // 2, _MOST_PAGES_AHEAD)
+            needed += min(grown + 1, needed // 8, _MOST_PAGES_AHEAD)
         if needed > self._mapped_pages:
             self._rows.reserve((needed - 1) * HUGE_PAGE // record + 1)
             _touch(self._team.state, self._rows.array, self._mapped_pages, needed)
