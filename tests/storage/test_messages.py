@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 import shlex
 import shutil
@@ -33,10 +32,7 @@ EVALUATE = "evaluate run --dense-backend mpi"
 
 
 @pytest.mark.parametrize("start", ["s3:10:30 %20[*]#", os.fsdecode(b"caf\xe9")])
-def test_a_path_stays_a_path(project, capfd, monkeypatch, start):
-    # pytest would keep the log, and cannot send such bytes from one of its workers.
-    monkeypatch.setattr(logging.getLogger("hpcrec"), "propagate", False)
-
+def test_a_path_stays_a_path(project, capfd, start):
     def odd(name):
         return shlex.quote(start + name)
 
@@ -64,7 +60,6 @@ def test_a_path_stays_a_path(project, capfd, monkeypatch, start):
         hpcrec(line)
     assert files(project / f"{start}data") == files(project / "data")
     assert files(project / f"{start}days") == files(project / "days")
-    capfd.readouterr()
 
 
 def test_the_longest_name_can_be_written(project):
