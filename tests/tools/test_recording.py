@@ -64,7 +64,7 @@ def test_launches_add_up(run):
 def test_a_fresh_start_forgets_earlier_launches_unless_it_is_a_requeue(tmp_path, monkeypatch):
     def start(job, restarts):
         monkeypatch.setenv("SLURM_RESTART_COUNT", restarts)
-        Launches(tmp_path / "launches.json", {"first_step": 0, "slurm_job": job})
+        Launches(tmp_path, {"first_step": 0, "slurm_job": job})
         return len(json.loads((tmp_path / "launches.json").read_text())["launches"])
 
     assert [start("7", "0"), start("7", "0"), start("7", "1"), start("8", "1")] == [1, 1, 2, 1]
@@ -85,6 +85,6 @@ def test_bins_are_of_equal_size_where_clicks_are_rare():
     random, details = np.random.default_rng(0), ClickDetails()
     logits = np.append(random.normal(-4, 0.5, 20_000), [-1e30, 1e30])
     for piece in np.array_split(logits, 7):
-        details.add(piece, piece > -3)
+        details.add(piece, piece > -3, None)
     sizes = [one["samples"] for one in details.for_summary()["test_calibration"]]
     assert sizes == pytest.approx([2000] * 10, rel=0.05)

@@ -11,6 +11,7 @@ from hpcrec.cli.grids import make_trials, read_axes
 from hpcrec.cli.main import main
 from hpcrec.cli.parser import parse
 from hpcrec.cli.settings import train_config
+from tests.day_folders import write_days
 from tests.launch import HPCREC, ROOT, SMALL_MODEL, TIMEOUT_SECONDS, environment, run, summary
 
 # Stands for mpirun: it notes when it ran, and stops like `train` when it is warned.
@@ -86,6 +87,7 @@ def test_failures_do_not_stop_the_rest_and_finished_runs_stay(prepared, tmp_path
     out = tmp_path / "my sweep"
     command = ["sweep", "--out", str(out), "--dataset-dir", str(prepared), *SMALL_MODEL.split()]
     command += ["--one-at-a-time", "--dense-backend", "mpi", "--vary", "ranks", "2"]
+    command += ["--unseen-rate", "0"]  # So that every row is trained, as the estimate assumes.
 
     assert main([*command, "--dry-run"]) == 0
     listed = capsys.readouterr().out
@@ -160,14 +162,13 @@ def test_defaults_that_a_release_spelled_out_do_not_make_another_run(tmp_path, c
     assert "finished with --num-workers 1" in capsys.readouterr().err
 
 
-def test_session_jobs_are_listed_without_a_size(tmp_path, capsys):
-    (tmp_path / "days/1").mkdir(parents=True)
-    (tmp_path / "days/1/train.parquet").touch()
+def test_session_jobs_are_listed_with_their_size(tmp_path, capsys):
+    write_days(tmp_path / "days")
     command = ["sweep", "--out", str(tmp_path / "sweep"), "--path", str(tmp_path / "days")]
     command += ["--vary", "ranks", "6", "--slurm", "--dry-run"]
     assert main([*command, "--sbatch", "mem=9G", "cpus-per-task=8"]) == 0
     wanted = "--nodes=2 --ntasks=6 --ntasks-per-node=3 --cpus-per-task=8 --gres=gpu:3 --mem=9G\n"
-    assert f"not estimated {wanted}" in capsys.readouterr().out
+    assert f" GB {wanted}" in capsys.readouterr().out
 
 
 def test_a_failure_is_not_blamed_on_an_earlier_try(tmp_path, capsys):
