@@ -86,6 +86,7 @@ def torchrec(case: Case, lookup_only: bool = False) -> Summary:
     module = ["--master-addr", "127.0.0.1", "-m", "benchmarks.programs.torchrec_baseline"]
     part = "lookup" if lookup_only else "step"
     summary = run([*launcher, *module, part, *case.flags()], case.out, case.device)
+    (case.out / "summary.json").unlink()  # `train` would not replace another program's file.
     summary["launch_seconds"] -= summary["reading_seconds"]  # We made it read everything first.
     return summary
 
