@@ -13,10 +13,14 @@ ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	HPCREC_SHARE_GPUS=1
 
-.PHONY: install demo test torture lint bench gpu
+.PHONY: install image demo test torture lint bench gpu
 
 install:
 	@envs/install.sh
+
+# DEVICE, IMAGE and BASE reach envs/build_image.sh, which describes them.
+image:
+	@envs/build_image.sh $(ARGS)
 
 demo: install
 	@mkdir -p demo

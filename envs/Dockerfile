@@ -8,6 +8,7 @@ ARG DEVICE=cuda
 
 COPY envs /opt/hpcrec/envs
 COPY hpcrec /opt/hpcrec/hpcrec
+COPY slurm /opt/hpcrec/slurm
 COPY wrappers /opt/hpcrec/wrappers
 COPY README.md pyproject.toml setup.cfg /opt/hpcrec/
 RUN /opt/hpcrec/envs/install_in_image.sh "${DEVICE}"

@@ -3,6 +3,7 @@
 #
 #   VENV=DIR           the environment (default: .venv in the repository)
 #   HOROVOD_CACHE=DIR  where built wheels are kept (default: ~/.cache/hpcrec/horovod)
+#   HOROVOD_GPU_OPERATIONS=NCCL  beside a CUDA torch, fail rather than build without NCCL
 set -euo pipefail
 
 readonly HOROVOD_VERSION=0.28.1
@@ -28,13 +29,15 @@ check_build_tools() {
         fail "the MPI has no mpicxx. Install its development files (Debian: libopenmpi-dev)."
 }
 
-# Prints the nvcc to build with, or nothing.
+# Prints an nvcc of torch's major version of CUDA, or nothing.
 find_nvcc() {
-    local candidate
-    for candidate in "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" nvcc /usr/local/cuda/bin/nvcc; do
-        command -v "$candidate" && return
+    local candidate release major=${torch_cuda%%.*}
+    for candidate in "${CUDA_HOME:+$CUDA_HOME/bin/nvcc}" nvcc /usr/local/cuda{,"-$major"*}/bin/nvcc; do
+        candidate=$(command -v "$candidate") || continue
+        release=$("$candidate" --version | sed -nE 's/.*release ([0-9.]+).*/\1/p')
+        if [[ $release == "$major".* ]]; then echo "$candidate"; return; fi
+        say "$candidate is of CUDA $release, but torch is built for $torch_cuda."
     done
-    return 0
 }
 
 # Everything that a built wheel depends on, as a folder name.
@@ -49,7 +52,7 @@ cache_key() {
 from mpi4py import MPI; print(MPI.Get_library_version())'
         # The packaged MPI is the same in every environment; a machine's is known by its place.
         has_packaged_mpi || command -v mpicxx
-        [[ $tensors == host ]] || "$nvcc" --version
+        [[ $tensors == host ]] || { "$nvcc" --version; echo "${HOROVOD_BUILD_CUDA_CC_LIST:-}"; }
     } 2>&1 | sha256sum)
     echo "torch-$torch_version-$tensors-${digest:0:16}"
 }
@@ -88,17 +91,19 @@ END
 }
 
 configure_for_nccl() {
-    local nvidia toolkit_bin
+    local nvidia toolkit_bin headers
     nvidia=$("$python" -c 'import nvidia; print(nvidia.__path__[0])')
     # The nvcc on PATH may be a script outside the toolkit.
     toolkit_bin=$("$nvcc" --dryrun -c any.cu 2>&1 | sed -n 's/^#. _HERE_=//p')
     export CUDA_HOME=${toolkit_bin%/bin} HOROVOD_CUDA_HOME=${toolkit_bin%/bin}
-    export PATH=$PATH:$toolkit_bin
+    export PATH=$PATH:$toolkit_bin CUDACXX=$toolkit_bin/nvcc
     sed -i 's/CMAKE_CUDA_STANDARD 11/CMAKE_CUDA_STANDARD 17/' horovod/common/ops/cuda/CMakeLists.txt
     # A driver need not bring libcuda.so, and the toolkit's is a stub.
     sed -i 's/dlopen("libcuda.so"/dlopen("libcuda.so.1"/' horovod/torch/cuda_util.cc
     # torch's headers include cuBLAS's and others, which a small toolkit lacks and torch brings.
-    ln -s "$nvidia/cu${torch_cuda%%.*}/include" torch_cuda_headers
+    # CUDA 13's packages share one folder, and those of CUDA 12 have one each.
+    mkdir torch_cuda_headers
+    for headers in "$nvidia"/*/include; do cp -rsf "$headers/." torch_cuda_headers; done
     export CXXFLAGS="-idirafter $PWD/torch_cuda_headers ${CXXFLAGS:-}"
     # torch's own NCCL, so that a process loads only one. Its wheel has no libnccl.so.
     sed -i 's/NCCL_LIBNAME "nccl"/NCCL_LIBNAME "libnccl.so.2"/' cmake/Modules/FindNCCL.cmake
@@ -171,6 +176,8 @@ wheel=
 if [[ -n $torch_cuda ]]; then
     nvcc=$(find_nvcc)
     [[ -z $nvcc ]] || obtain_wheel nccl
+    [[ -n $wheel || ${HOROVOD_GPU_OPERATIONS:-} != NCCL ]] ||
+        fail "not built with NCCL, which needs the nvcc of CUDA $torch_cuda. See above."
     [[ -n $wheel ]] || say "no NCCL support, so torch.distributed will sum the dense gradients." \
         "For NCCL, put the nvcc of CUDA $torch_cuda on PATH and run $script."
 fi

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SHELL_TOOLS = "bash cat dirname grep mkdir realpath rm rmdir sha256sum stat uname"
+SHELL_TOOLS = "bash cat dirname grep mkdir mv realpath rm rmdir sha256sum stat uname"
 RECORDING_PYTHON = """
 site=$VENV/lib/python3.11/site-packages
 case "$*" in
@@ -18,7 +18,10 @@ if [[ $2 == pip ]]; then echo "$*" >>"$VENV/pip.log"; fi
 """
 HOROVOD_BUILDS = 'mkdir -p "$VENV/lib/python3.11/site-packages/horovod-1.dist-info"'
 HOROVOD_FAILS = "echo 'no compiler' >&2; exit 1"
-ONE_GPU = "echo 'GPU 0: NVIDIA H100 (UUID: GPU-0f3a)'"
+NVIDIA_SMI = """case $1 in
+    *=driver_version) printf '%s\\n' {driver} {driver} ;;
+    *=compute_cap) printf '%s\\n' {capability} {capability} ;;
+esac"""
 
 
 def write_script(path: Path, body: str) -> None:
@@ -61,6 +64,10 @@ class Machine:
         assert result.returncode == 0, result.stderr
         return log.read_text()
 
+    def add_gpus(self, driver: str, capability: str) -> None:
+        script = NVIDIA_SMI.format(driver=driver, capability=capability)
+        write_script(self.bin / "nvidia-smi", script)
+
     def has(self, package: str) -> bool:
         return any(self.venv.glob(f"lib/*/site-packages/{package}-*"))
 
@@ -82,7 +89,7 @@ def test_second_run_installs_nothing_until_a_pin_changes(machine):
     [({}, "cuda"), ({"CUDA_VISIBLE_DEVICES": ""}, "cpu"), ({"DEVICE": "cpu"}, "cpu")],
 )
 def test_device_on_a_machine_with_a_gpu(machine, variables, device):
-    write_script(machine.bin / "nvidia-smi", ONE_GPU)
+    machine.add_gpus("580.65.06", "9.0")
     assert f"requirements-{device}.txt" in machine.install(**variables)
 
 
@@ -90,6 +97,57 @@ def test_cuda_stack_stays_on_a_login_node_until_another_is_asked_for(machine):
     assert "requirements-cuda.txt" in machine.install(DEVICE="cuda")
     assert machine.install() == ""
     assert "requirements-cpu.txt" in machine.install(DEVICE="cpu")
+
+
+@pytest.mark.parametrize(
+    ("driver", "capability", "requirements"),
+    [
+        ("580.65.06", "7.5", "cuda.txt"),
+        ("590.44", "12.0", "cuda.txt"),
+        ("575.57.08", "9.0", "cuda12.txt"),
+        ("525.60.13", "8.0", "cuda12.txt"),
+        ("580.65.06", "7.0", "cuda12.txt"),
+    ],
+)
+def test_cuda_version_follows_the_driver_and_the_gpu(machine, driver, capability, requirements):
+    machine.add_gpus(driver, capability)
+    commands = machine.install()
+    assert f"requirements-{requirements}" in commands
+    assert ("torch==2.13.0+cu126 fbgemm-gpu==1.8.0+cu126" in commands) == ("12" in requirements)
+
+
+@pytest.mark.parametrize(("driver", "capability"), [("470.82.01", "Unknown"), ("570.86", "10.0")])
+def test_a_driver_that_no_build_fits_is_named(machine, driver, capability):
+    machine.add_gpus(driver, capability)
+    refused = machine.run(DEVICE="cuda")
+    assert refused.returncode == 1
+    assert f"driver {driver} is too old" in refused.stderr
+    assert "requirements-cpu.txt" in machine.install()
+    assert "requirements-cuda12.txt" in machine.install(DEVICE="cuda12")
+
+
+def test_changing_the_cuda_version_removes_the_others_libraries(machine):
+    machine.install(DEVICE="cuda")
+    (machine.venv / "hpcrec-device").write_text("cuda\n")  # As earlier versions wrote it.
+    site = machine.venv / "lib/python3.11/site-packages"
+    for package in ("nvidia_nccl_cu13", "fbgemm_gpu"):
+        (site / f"{package}-1.dist-info").mkdir()
+    assert machine.install() == ""
+
+    machine.install(DEVICE="cuda12")
+    assert not machine.has("nvidia_nccl_cu13")
+    assert not machine.has("fbgemm_gpu")
+    assert machine.install(DEVICE="cuda") == "", "a login node's lack of a driver undid the choice"
+
+
+def test_a_login_node_without_an_mpi_module_is_told_so_first(machine):
+    write_script(machine.bin / "sbatch", "exit 1")
+    result = machine.run()
+    assert result.returncode == 0
+    assert "no MPI module is loaded" in result.stderr.splitlines()[0]
+
+    write_script(machine.bin / "mpirun", "echo 'mpirun (Open MPI) 4.1.4'")
+    assert "MPI module" not in machine.run().stderr
 
 
 def test_unknown_device_is_refused(machine):
