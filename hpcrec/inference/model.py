@@ -20,6 +20,7 @@ from hpcrec.inference.description import COPY_AGAIN, read_description
 from hpcrec.inference.predict import inputs
 from hpcrec.inference.scorer import SKIP_ADVICE, PredictJob, Scorer, UnseenCounts
 from hpcrec.models.factory import ModelFactory, UsersClass
+from hpcrec.runtime.gpu_support import gpu_is_usable, why_no_gpu
 from hpcrec.storage.watching import WatchedFiles
 from hpcrec.tasks.registry import TASKS, TaskSpec
 
@@ -119,9 +120,9 @@ def load(
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
         raise InputError(f'device is "cpu", "cuda" or "auto", not {device!r}.')
     if str(device) == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if str(device).startswith("cuda") and not torch.cuda.is_available():
-        raise InputError('there is no usable GPU. Give device="cpu".')
+        device = "cuda" if gpu_is_usable() else "cpu"
+    if str(device).startswith("cuda") and not gpu_is_usable():
+        raise InputError(f'there is no usable GPU. {why_no_gpu()} Or give device="cpu".')
     return Model(Path(folder).expanduser().absolute(), torch.device(device), model)
 
 

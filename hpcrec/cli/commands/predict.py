@@ -27,14 +27,13 @@ def _add_arguments(parser: Parser) -> None:
 def _run(values: Values) -> None:
     configs = build(PredictConfig, values), build(SpellingConfig, values)
     with heavy_imports():
-        import torch
-
         from hpcrec.comm.job import mpi_job
         from hpcrec.comm.world import World
         from hpcrec.inference.predict.driver import predict
+        from hpcrec.runtime.gpu_support import gpu_is_usable
         from hpcrec.training.setup.determinism import deterministic
 
-    on_gpu = configs[0].device != "cpu" and torch.cuda.is_available()
+    on_gpu = configs[0].device != "cpu" and gpu_is_usable()
     with (
         mpi_job() if launcher.launched_size() > 1 else nullcontext(World.alone()) as world,
         deterministic(on_gpu and not values["nondeterministic"]),

@@ -1,6 +1,7 @@
 """Fits a rank to the CPUs, memory and GPU that it was given."""
 
 import ctypes
+import logging
 import os
 import platform
 import resource
@@ -14,17 +15,25 @@ from hpcrec.comm.job import any_thread_may_call_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
+from hpcrec.runtime.gpu_support import gpu_is_usable, gpu_was_given, why_no_gpu
 from hpcrec.training.config import DeviceConfig
+
+logger = logging.getLogger(__name__)
 
 
 def choose_device(wanted: str, world: World) -> torch.device:
     """Collective. The wrapper leaves each rank one visible GPU."""
-    has_gpu = wanted != "cpu" and torch.cuda.is_available()
+    has_gpu = wanted != "cpu" and gpu_is_usable()
     gpus = world.allgather(has_gpu)
-    if not all(gpus) and (wanted == "cuda" or any(gpus)):
-        raise InputError(
-            f"rank {gpus.index(False)} has no usable GPU. Ask the scheduler for one for each rank "
-            "and install with `make install DEVICE=cuda`, or give --device cpu."
+    required = wanted == "cuda" or any(gpus)
+    missed = not has_gpu and (required or (wanted == "auto" and gpu_was_given()))
+    own = f"rank {world.rank} has no usable GPU. {why_no_gpu()}" if missed else None
+    if problem := world.first_problem(own):
+        if required:
+            raise InputError(f"{problem} Or give --device cpu.")
+        logger.warning(
+            f"THE GPUS STAY IDLE, and this job runs on CPUs: {problem} If CPUs are what you want, "
+            "give --device cpu."
         )
     device = torch.device("cuda", 0) if has_gpu else torch.device("cpu")
     if ranks_share_a_gpu(device, world) and not gpus_may_be_shared():
@@ -55,7 +64,7 @@ def size_thread_pool(world: World) -> int:
 def host_threads(config: DeviceConfig, world: World) -> int:
     """Collective. The CPUs for the training thread and for all that work ahead of it."""
     cpus = _own_cpus(world)
-    if config.device == "cpu" or (config.device == "auto" and not torch.cuda.is_available()):
+    if config.device == "cpu" or (config.device == "auto" and not gpu_is_usable()):
         cpus -= _torch_threads(cpus) - 1  # The model's own threads keep theirs busy.
     if world.size > 1 and not any_thread_may_call_mpi():
         if (config.host_threads or 1) > 1:

@@ -7,6 +7,7 @@ import platform
 import shutil
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,11 @@ from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
 from hpcrec.comm.job import describe_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
 from hpcrec.comm.world import World
-from hpcrec.tools.collectives import time_collectives
+from hpcrec.runtime.gpu_support import driver_version, gpu_is_usable, gpu_was_given, why_no_gpu
+from hpcrec.tools.doctor.collectives import time_collectives
+from hpcrec.tools.doctor.matrix_product import try_product
+from hpcrec.tools.doctor.network import TCP, TransportWatch, infiniband_device
+from hpcrec.tools.doctor.run_folder import try_run_folder
 from hpcrec.training.setup import machine
 from hpcrec.training.setup.channels import SHARED_GPU, try_group
 from hpcrec.training.setup.determinism import deterministic
@@ -31,12 +36,13 @@ class Rank(NamedTuple):
     host: str
     cpus: frozenset[int]
     gpu: str | None  # What tells it from the others.
-    gpu_name: str
+    device: str
     gpu_offered: bool
+    why_no_gpu: str
     versions: dict[str, str]
 
 
-def doctor(world: World) -> int:
+def doctor(world: World, folder: Path | None) -> int:
     """Returns the exit status."""
     ranks, (library, threaded) = world.allgather(_own_facts()), describe_mpi()
     versions = ", ".join(f"{name} {version}" for name, version in ranks[0].versions.items())
@@ -44,36 +50,38 @@ def doctor(world: World) -> int:
     logger.info(f"MPI: {library}, {'with' if threaded else 'without'} MPI_THREAD_MULTIPLE")
     for number, rank in enumerate(ranks):
         cpus = ",".join(map(str, sorted(rank.cpus)))
-        logger.info(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.gpu_name}")
+        logger.info(f"Rank {number}: host {rank.host}, CPUs {cpus}, device {rank.device}")
 
-    on_cluster = bool(shutil.which("sbatch")) or "SLURM_JOB_ID" in os.environ
-    problems = list(find_problems(ranks, threaded, on_cluster))
+    problems = list(find_problems(ranks, threaded))
+    if shutil.which("sbatch") or "SLURM_JOB_ID" in os.environ:
+        for advice in _packaged_mpi(ranks):
+            if advice not in problems:  # On one node it does no harm yet.
+                logger.warning(advice)
     on_gpus = all(rank.gpu for rank in ranks)
-    device = torch.device("cuda" if on_gpus else "cpu")
     with deterministic(on_gpus):  # As in a run, since it changes NCCL's algorithm.
-        _check_paths(device, world, problems)
+        multiplies = _check_products(on_gpus, world, problems)
+        _check_paths(torch.device("cuda" if on_gpus and multiplies else "cpu"), world, problems)
+    if folder is None:
+        logger.info("Run folder: not tried. To try one, give its path.")
+    elif problem := try_run_folder(folder, world):
+        problems.append(problem)
+    else:
+        logger.info(f"Run folder: locking and renaming in {folder} work from every rank")
     logger.info("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found.")
     return int(bool(problems))
 
 
-def find_problems(ranks: list[Rank], threaded: bool, on_cluster: bool) -> Iterator[str]:
+def find_problems(ranks: list[Rank], threaded: bool) -> Iterator[str]:
     hosts, gpus = {rank.host for rank in ranks}, [rank.gpu for rank in ranks if rank.gpu]
     if not threaded:
         yield "Horovod and --stall-timeout need MPI_THREAD_MULTIPLE. Load an MPI that has it."
-    for name in sorted({"openmpi", "mpich"} & ranks[0].versions.keys()):
-        if on_cluster or len(hosts) > 1:
-            yield (
-                f"The {name} package shadows this cluster's MPI and its fast network. Run `pip "
-                f"uninstall {name}`, load the MPI module, and run `make install` again."
-            )
+    if len(hosts) > 1:
+        yield from _packaged_mpi(ranks)
     if any(rank.versions != ranks[0].versions for rank in ranks):
         yield "The ranks have different packages. Put one environment on a disk that all share."
     without = [n for n, rank in enumerate(ranks) if not rank.gpu and (rank.gpu_offered or gpus)]
     if without:
-        yield (
-            f"Rank {without[0]} cannot use a GPU. Ask the scheduler for one for each rank, and "
-            "install with `make install DEVICE=cuda`."
-        )
+        yield f"Rank {without[0]} cannot use a GPU. {ranks[without[0]].why_no_gpu}"
     if len(set(gpus)) < len(gpus) and not gpus_may_be_shared():
         yield "Several ranks have the same GPU. Put rank_to_device.sh between mpirun and hpcrec."
     for host in sorted(hosts):
@@ -82,16 +90,42 @@ def find_problems(ranks: list[Rank], threaded: bool, on_cluster: bool) -> Iterat
             yield f"{host} has {len(here)} ranks on {cpus} CPUs. Start fewer, or ask for more CPUs."
 
 
+def _packaged_mpi(ranks: list[Rank]) -> Iterator[str]:
+    for name in sorted({"openmpi", "mpich"} & ranks[0].versions.keys()):
+        yield (
+            f"The {name} package shadows this cluster's MPI and its fast network. Run `pip "
+            f"uninstall {name}`, load the MPI module, and run `make install` again."
+        )
+
+
 def _own_facts() -> Rank:
-    has_gpu, visible = torch.cuda.is_available(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    has_gpu, driver = gpu_is_usable(), driver_version()
+    device = torch.cuda.get_device_name() if has_gpu else "cpu"
     return Rank(
         socket.gethostname(),
         frozenset(os.sched_getaffinity(0)),
         machine.gpu_identity() if has_gpu else None,
-        torch.cuda.get_device_name() if has_gpu else "cpu",
-        bool(visible) and not str(visible).startswith("-"),
+        f"{device}, NVIDIA driver {driver}" if driver else device,
+        gpu_was_given(),
+        "" if has_gpu else why_no_gpu(),
         package_versions(),
     )
+
+
+def _check_products(on_gpus: bool, world: World, problems: list[str]) -> bool:
+    """A rank that is alone tries every GPU that it sees."""
+    count = torch.cuda.device_count() if on_gpus and world.size == 1 else 1
+    devices = [torch.device("cuda", n) if on_gpus else torch.device("cpu") for n in range(count)]
+    own = (
+        f"Rank {world.rank} cannot multiply matrices on {device}: {fault}"
+        for device in devices
+        if (fault := try_product(device))
+    )
+    if problem := world.first_problem(next(own, None)):
+        problems.append(problem)
+    else:
+        logger.info(f"Matrix products: correct on every {'GPU' if on_gpus else 'rank'}")
+    return problem is None
 
 
 def _check_paths(device: torch.device, world: World, problems: list[str]) -> None:
@@ -101,13 +135,22 @@ def _check_paths(device: torch.device, world: World, problems: list[str]) -> Non
     installed = any(map(importlib.util.find_spec, ("triton", "fbgemm_gpu")))
     notice = problems.append if any(world.allgather(installed)) else logger.info
     logger.info(f"Kernels: {try_kernels(device, world, notice)}")
+    watch, over_tcp = TransportWatch(world), []
     for name, speed in time_collectives(horovod, group, device, world):
+        transport = watch.latest()
         if speed is None:
             problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
         else:
-            logger.info(
-                f"The {name} is correct" + (f", at {speed / 1e9:.2f} GB/s" if speed else "")
-            )
+            measured = f", at {speed / 1e9:.2f} GB/s over {transport}" if speed else ""
+            logger.info(f"The {name} is correct{measured}")
+        if transport == TCP and not name.startswith("gloo"):  # gloo knows nothing else.
+            over_tcp.append(name)
+    if watch.spans_nodes and over_tcp and (card := infiniband_device(world)):
+        logger.warning(
+            f"The nodes have InfiniBand ({card}), but TCP carried the {', the '.join(over_tcp)}. "
+            "Load an MPI whose UCX is built for threads (`ucx_info -v` shows --enable-mt), and "
+            "unset any OMPI_MCA_pml, OMPI_MCA_btl, UCX_TLS and NCCL_IB_DISABLE."
+        )
 
 
 def _check_group(device: torch.device, world: World, problems: list[str]) -> Group | None:
