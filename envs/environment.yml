@@ -11,4 +11,5 @@ channels:
 dependencies:
   - python=3.11
   - cxx-compiler
+  - gxx=13 # The newest that the nvcc of CUDA 12.6 accepts.
   - make
