@@ -1,10 +1,14 @@
+import os
 import sys
 import sysconfig
+from contextlib import ExitStack
 
 import pytest
 
 from hpcrec.cli.main import main
 from tests.encoded import write_dataset
+from tests.forks import servers
+from tests.launch import environment
 
 # See envs/requirements-references.txt.
 sys.path.append(sysconfig.get_path("purelib", vars={"base": f"{sys.prefix}/references"}))
@@ -17,6 +21,13 @@ LONGEST = (
     "tests/training/",
     "tests/comm/",
 )
+
+
+def pytest_configure(config):
+    if servers.VARIABLE not in os.environ:  # pytest's workers share those of their parent.
+        serving = ExitStack()
+        serving.enter_context(servers.serving(environment()))
+        config.add_cleanup(serving.close)
 
 
 def pytest_collection_modifyitems(items):

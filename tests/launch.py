@@ -1,5 +1,6 @@
 """Runs hpcrec and rank scripts as users do: in processes of their own, under real mpirun."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -8,6 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+
+from tests.forks.client import TURN
+from tests.forks.servers import forking_python
 
 ROOT = Path(__file__).parent.parent
 HPCREC = [sys.executable, "-m", "hpcrec"]
@@ -26,6 +30,7 @@ QUICK_MPIRUN = {
 }
 if (SLEEPING_YIELD := Path(sys.prefix, "sleeping_yield.so")).exists():  # `make test` builds it.
     QUICK_MPIRUN["LD_PRELOAD"] = f"{SLEEPING_YIELD} {os.environ.get('LD_PRELOAD', '')}".strip()
+_launches = itertools.count()
 
 
 def environment(**extra):
@@ -35,6 +40,7 @@ def environment(**extra):
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
         "PYTHONDONTWRITEBYTECODE": "",  # Or each launch would compile hpcrec again.
+        TURN: str(next(_launches)),
         **MPIRUN_ON_ANY_MACHINE,
         **QUICK_MPIRUN,
         **extra,
@@ -45,7 +51,13 @@ def under_mpirun(ranks, command):
     return ["mpirun", "-np", ranks, ROOT / "wrappers/rank_to_device.sh", *command]
 
 
-def run(command, ranks=None, cwd=None, check=True, **extra_environment):
+def run(command, ranks=None, cwd=None, check=True, cold=False, **extra_environment):
+    """Python starts as a fork with torch imported (see tests/forks), unless `cold` is set.
+
+    Set it to test what is imported, how much memory that takes, or who a process's parent is.
+    """
+    if command[0] == sys.executable and not cold:
+        command = [forking_python(), *command[1:]]
     command = [str(part) for part in (under_mpirun(ranks, command) if ranks else command)]
     with subprocess.Popen(
         command,
@@ -65,10 +77,10 @@ def run(command, ranks=None, cwd=None, check=True, **extra_environment):
     return subprocess.CompletedProcess(command, process.returncode, out, err)
 
 
-def train_many(ranks, dataset, folder, runs, prelude="os", **extra_environment):
+def train_many(ranks, dataset, folder, runs, prelude="os", **options):
     """One launch for many runs, given as {name: flags}. Returns {name: its folder}.
 
-    Each rank first imports the module `prelude`.
+    Each rank first imports the module `prelude`. The options are those of `run`.
     """
     commands = [
         ["train", "--dataset-dir", str(dataset), "--out", str(folder / name), *flags.split()]
@@ -76,7 +88,7 @@ def train_many(ranks, dataset, folder, runs, prelude="os", **extra_environment):
     ]
     script = f"import json, sys, {prelude}, hpcrec.cli.main as cli\n"
     script += "sys.exit(any(cli.main(command) for command in json.loads(sys.argv[1])))"
-    run([sys.executable, "-c", script, json.dumps(commands)], ranks, **extra_environment)
+    run([sys.executable, "-c", script, json.dumps(commands)], ranks, **options)
     return {name: folder / name for name in runs}
 
 

@@ -21,7 +21,7 @@ assert not {"tensorboard", "torch._dynamo", "torchmetrics"} & set(sys.modules)
 
 
 def test_only_the_rank_that_reports_needs_the_slow_imports():
-    run([sys.executable, "-c", SCORING])
+    run([sys.executable, "-c", SCORING], cold=True)
 
 
 def test_garbage_is_still_collected_when_nothing_was_left_to_import():

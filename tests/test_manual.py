@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.forks.servers import forking_python
 from tests.launch import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,7 +63,7 @@ def test_the_quick_start_leads_from_a_csv_to_scores(tmp_path):
     # Stands for the installed command, so that this checkout is what runs.
     command = tmp_path / "bin/hpcrec"
     command.parent.mkdir()
-    command.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m hpcrec "$@"\n')
+    command.write_text(f'#!/bin/sh\nexec "{forking_python()}" -m hpcrec "$@"\n')
     command.chmod(0o755)
     path = os.pathsep.join([str(command.parent), str(ROOT / "wrappers"), os.environ["PATH"]])
     interpreters = {"sh": ["bash", "-e"], "python": [sys.executable]}

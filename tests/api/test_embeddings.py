@@ -45,7 +45,7 @@ def train(model, optimizer, batches):
 
 def test_import_is_light_and_every_public_name_exists():
     script = "import sys, hpcrec; assert not {'torch', 'numpy', 'mpi4py'} & set(sys.modules)"
-    run([sys.executable, "-c", script])
+    run([sys.executable, "-c", script], cold=True)
     page = (ROOT / "docs/own_model.md").read_text()
     for name in set(hpcrec.__all__) - {"__version__"}:
         assert getattr(hpcrec, name).__doc__ and f"hpcrec.{name}" in page

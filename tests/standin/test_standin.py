@@ -1,6 +1,7 @@
-import subprocess
 import sys
 from pathlib import Path
+
+from tests.launch import ROOT, run
 
 
 def test_the_device_catches_hazards_and_matches_the_cpu():
@@ -8,5 +9,4 @@ def test_the_device_catches_hazards_and_matches_the_cpu():
     here = Path(__file__).parent
     checks = sorted(here.glob("check_*.py"))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *checks]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert result.returncode == 0, result.stdout + result.stderr
+    run(command, cwd=ROOT)

@@ -27,7 +27,7 @@ def dataset(tmp_path_factory):
 def test_the_plan_foretells_a_run(dataset, tmp_path, capsys):
     figure = planned(capsys, f"--dataset-dir {dataset} {FLAGS} --ranks 2")
     assert sorted(path.name for path in dataset.iterdir()) == ["test", "train", "validation"]
-    run = train_many(2, dataset, tmp_path, {"run": FLAGS})["run"]
+    run = train_many(2, dataset, tmp_path, {"run": FLAGS}, cold=True)["run"]
     cache = summary(run)["cache"]
     assert cache["rows_needed"] <= int(figure("--cache-rows")) < 1.3 * cache["rows_needed"]
     assert int(figure("hit rate")) == pytest.approx(100 * cache["hit_rate"], abs=10)
