@@ -9,6 +9,7 @@ import torch
 
 from hpcrec.models.inputs import Features, inputs_of, tensors_of
 from hpcrec.models.layers import fusion
+from hpcrec.models.ranking.cross_kernels import cross_network
 from hpcrec.models.ranking.deepfm import DeepFm
 from tests.models.ranking_cases import CASES, NAMES, build, results
 
@@ -44,3 +45,17 @@ def test_each_label_of_deepfm_starts_as_a_deepfm_of_its_own():
     }
     both.load_state_dict(state | {"term_weights": both.term_weights})
     torch.testing.assert_close(both(inputs)[:, 1], alone(inputs))
+
+
+@pytest.mark.parametrize("width", [13, 16])
+def test_the_compiled_cross_layers_have_autograds_gradients(width):
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList(torch.nn.Linear(width, width) for _ in range(3))
+    plain = first = torch.randn(5, width, requires_grad=True)
+    for layer in layers:
+        plain = plain + first * layer(plain)
+    compiled, upstream = cross_network(first, list(layers)), torch.randn(5, width)
+    torch.testing.assert_close(compiled, plain)
+    leaves = [first, *layers.parameters()]
+    gradients = [torch.autograd.grad(one, leaves, upstream) for one in (compiled, plain)]
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
