@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -98,6 +98,10 @@ class CheckpointManager:
         self.world = world
         self._damaged: list[Path] = []
 
+    def for_world(self, world: World) -> "CheckpointManager":
+        """One of the same folder, whose collectives are that world's."""
+        return CheckpointManager(self._folder.parent, world)
+
     def newest_manifest(self) -> Manifest | None:
         """Of those that can be read. Quick, as it checks no other file."""
 
@@ -141,8 +145,9 @@ class CheckpointManager:
         state: dict[str, Any],
         tensors: Mapping[str, Array],
         rows: Rows,
+        check_lock: Callable[[], None] = lambda: None,
     ) -> Checkpoint:
-        """All but the rows are taken from rank 0. Rows of one width should come together."""
+        """All but the rows are taken from rank 0. The check comes just before it appears."""
         world = self.world
         folder = world.from_root(lambda: self._folder / f"{_UNFINISHED}{uuid.uuid4().hex[:8]}")
         self._on_all(folder, lambda: folder.mkdir(parents=True) if world.is_root else None)
@@ -155,6 +160,7 @@ class CheckpointManager:
             manifest = Manifest(identity, state, layouts, tensor_part, columns, row_parts)
             manifest.write(folder)
             sync_folder(folder)
+            check_lock()
             number = max(map(_number, self._list()), default=0) + 1
             published = folder.rename(self._folder / f"{number:04d}_step_{step}")
             sync_folder(self._folder)
@@ -201,17 +207,15 @@ class CheckpointManager:
         return world.first_problem(checkpoint.verify_file(world)) or checkpoint
 
     def _write_rows(self, folder: Path, rows: Rows) -> list[tuple[int, parts.RowFile]]:
-        """A file for each width, with its columns."""
-        files: list[tuple[int, parts.RowFile]] = []
+        def path_of(number: int) -> Path:
+            return folder / f"rows_{self.world.rank}{f'_{number}' if number else ''}.bin"
+
         pieces = self._beating(rows)
         try:
-            for columns, alike in groupby(pieces, lambda piece: piece[1].shape[1]):
-                name = f"rows_{self.world.rank}" + (f"_{len(files)}" if files else "")
-                files.append((columns, parts.write_rows(folder / f"{name}.bin", alike)))
+            return parts.write_rows(path_of, pieces)
         except OSError:
             deque(pieces, maxlen=0)  # The other ranks may need this one to make their rows.
             raise
-        return files
 
     def _beating(self, rows: Rows) -> Rows:
         for piece in rows:

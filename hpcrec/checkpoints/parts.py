@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -31,13 +32,19 @@ def _record(columns: int) -> np.dtype[Any]:
     return np.dtype([("key", "<i8"), ("row", "<f4", (columns,))])
 
 
-def write_rows(path: Path, pieces: Iterable[tuple[Array, Array]]) -> RowFile:
-    def records(keys: Array, rows: Array) -> Array:
-        piece = np.empty(len(keys), _record(rows.shape[1]))
-        piece["key"], piece["row"] = keys, rows
-        return piece
-
-    return _write(path, (records(keys, rows) for keys, rows in pieces))
+def write_rows(
+    path_of: Callable[[int], Path], pieces: Iterable[tuple[Array, Array]]
+) -> list[tuple[int, RowFile]]:
+    """A file for each width, at the path of its number. Returns their columns with them."""
+    with ExitStack() as stack:
+        writers: dict[int, _Writer] = {}
+        for keys, rows in pieces:
+            if (columns := rows.shape[1]) not in writers:
+                writers[columns] = _Writer(stack.enter_context(path_of(len(writers)).open("wb")))
+            records = np.empty(len(keys), _record(columns))
+            records["key"], records["row"] = keys, rows
+            writers[columns].write(records)
+        return [(columns, writer.finish()) for columns, writer in writers.items()]
 
 
 def read_rows(file: BinaryIO, columns: int) -> Iterator[tuple[Array, Array]]:
@@ -49,8 +56,11 @@ def read_rows(file: BinaryIO, columns: int) -> Iterator[tuple[Array, Array]]:
 
 def write_tensors(path: Path, tensors: Mapping[str, Array]) -> RowFile:
     """One after another. `layouts_of` them goes in the manifest."""
-    ordered = (np.ascontiguousarray(v, v.dtype.newbyteorder("<")) for v in tensors.values())
-    return _write(path, ordered)
+    with path.open("wb") as file:
+        writer = _Writer(file)
+        for values in tensors.values():
+            writer.write(np.ascontiguousarray(values, values.dtype.newbyteorder("<")))
+        return writer.finish()
 
 
 def layouts_of(tensors: Mapping[str, Array]) -> list[TensorLayout]:
@@ -75,19 +85,21 @@ def verify_file(file: BinaryIO, part: RowFile, on_progress: Callable[[], None]) 
     return None if crc32 == part.crc32 else f"{part.name} fails its checksum"
 
 
-def _write(path: Path, pieces: Iterable[Array]) -> RowFile:
-    size = crc32 = 0
-    with path.open("wb") as file:
-        for piece in pieces:
-            content = piece.reshape(-1).view(np.uint8).data
-            size, crc32 = size + file.write(content), zlib.crc32(content, crc32)
-            if size % _SYNC_BYTES < len(
-                content
-            ):  # One long wait at the end would look like a stall.
-                os.fsync(file.fileno())
-        file.flush()
-        os.fsync(file.fileno())
-    return RowFile(path.name, size, crc32)
+class _Writer:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._size, self._crc32 = file, 0, 0
+
+    def write(self, piece: Array) -> None:
+        content = piece.reshape(-1).view(np.uint8).data
+        self._size += self._file.write(content)
+        self._crc32 = zlib.crc32(content, self._crc32)
+        if self._size % _SYNC_BYTES < len(content):
+            os.fsync(self._file.fileno())  # One long wait at the end would look like a stall.
+
+    def finish(self) -> RowFile:
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        return RowFile(Path(self._file.name).name, self._size, self._crc32)
 
 
 def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:

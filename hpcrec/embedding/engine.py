@@ -18,6 +18,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.embedding.cache.device_rows import Usage
+from hpcrec.embedding.cache.snapshot import Snapshot
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
 from hpcrec.embedding.kernels.differentiable import GatherRows
@@ -224,6 +225,21 @@ class EmbeddingEngine:
         holders: list[RowGroup | ReplicatedRows] = [*self._groups, *self._replicas]
         for holder in sorted(holders, key=lambda holder: -holder.layout.width):
             yield from holder.changed_rows()
+
+    def snapshot(self) -> Snapshot | None:
+        """Those rows, for another thread to read while steps go on. No lookup may be under way.
+
+        None where rows are cut into columns, since joining those takes all ranks.
+        """
+        if not all(group.holds_whole_rows for group in self._groups):
+            return None
+        self.workers.finish()
+        snapshot = Snapshot(self._device)
+        for rows in self._replicas:
+            snapshot.include_pieces(rows.changed_rows())
+        for group in self._groups:
+            group.rows.freeze(snapshot)
+        return snapshot
 
     def bytes_in_use(self) -> int:
         """Any thread may ask."""

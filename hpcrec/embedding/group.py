@@ -57,6 +57,7 @@ class RowGroup:
     ) -> None:
         self.layout = shards.layout
         self.rows = rows
+        self.holds_whole_rows = shards.copies == 1
         self._shards = shards
         self._transport = transport
         self._workers = workers
@@ -118,7 +119,7 @@ class RowGroup:
         return rows if places is None else rows[places]
 
     def changed_rows(self) -> Pieces:
-        if self._shards.copies == 1:
+        if self.holds_whole_rows:
             yield from self.rows.changed_rows()
             return
         # All ranks have changed the same keys, but need not hold them in the same order.

@@ -53,19 +53,21 @@ class ReplicatedRows:
         return device.collect(device.download(self._table.read(self._slots_of(keys)))).numpy()
 
     def changed_rows(self) -> Iterator[tuple[Array, Array]]:
-        """This rank's share of them."""
+        """This rank's share of them, as they are at this call."""
         own = self._keys[self._world.rank :: self._world.size]
-        for piece in item_pieces(len(own), self.layout.columns):
-            keys, rows = own[piece].copy(), self.read(own[piece])
-            changed = (rows != self._first.make(keys)).any(1)
-            if changed.any():
-                yield keys[changed], rows[changed]
+        pieces = (own[piece].copy() for piece in item_pieces(len(own), self.layout.columns))
+        return self._changed_among([(keys, self.read(keys)) for keys in pieces])
 
     def restore(self, keys: Array, rows: Array) -> None:
         """Collective. Takes rows from any one rank."""
         for sent_keys, sent_rows in self._world.allgather((keys, rows)):
             if len(sent_keys):
                 self._table.write(self._slots_of(sent_keys), self._device.put(sent_rows))
+
+    def _changed_among(self, pieces: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
+        for keys, rows in pieces:
+            if (changed := (rows != self._first.make(keys)).any(1)).any():
+                yield keys[changed], rows[changed]
 
     def _slots_of(self, keys: Array) -> torch.Tensor:
         ids = keys & ((1 << ID_BITS) - 1)

@@ -37,6 +37,7 @@ class StopCoordinator:
         save_seconds: Callable[[], float],
         memory_is_full: Callable[[], bool],
         world: World,
+        unsaved_seconds: Callable[[], float] = lambda: 0,
     ) -> None:
         self.reason = Pause.NONE
         self._config = config
@@ -45,16 +46,13 @@ class StopCoordinator:
         self._memory_is_full = memory_is_full
         self._world = world
         self._deadline = _deadline(config)
-        self._saved_at = time.time()
+        self._unsaved_seconds = unsaved_seconds
         self._batches = 0  # In this launch.
         self._pace = 0.0  # Seconds per batch.
 
     @property
     def stops(self) -> bool:
         return self.reason > Pause.SAVE
-
-    def saved(self) -> None:
-        self._saved_at = time.time()
 
     def due_now(self) -> Pause:
         """Collective. A single step between validations has no other place to pause."""
@@ -88,7 +86,7 @@ class StopCoordinator:
         return Pause.SAVE if saving and self._overdue() else Pause.NONE
 
     def _overdue(self) -> bool:
-        return 0 < 60 * self._config.checkpoint_minutes <= time.time() - self._saved_at
+        return self._unsaved_seconds() >= (60 * self._config.checkpoint_minutes or math.inf)
 
 
 def _deadline(config: CheckpointConfig) -> float:

@@ -1,7 +1,9 @@
 """One launch of a run: from where it stands to the end of training, or to a checkpoint."""
 
+import copy
 import dataclasses
 import logging
+from functools import partial
 from typing import Any
 
 from hpcrec import __version__
@@ -55,7 +57,7 @@ class TrainingJob:
             manager,
             console,
         )
-        self._newest = start
+        self._start = start
         world, run = trainer.world, config.run
         self._progress = Progress(
             plan.total_steps, run.log_every, trainer.update.rates, console, folder, world
@@ -69,17 +71,26 @@ class TrainingJob:
             self._progress.restore(state["progress"])
             self._restarts = state["restarts"] + 1
             trainer.update.count = state.get("updates", trainer.steps)
-        self._saver = Saver(manager, trainer, identity)
+        self._saved_position = start and resuming.position_in(start.manifest)[0]
+        self._saver = saver = Saver(manager, trainer, identity, folder.check_lock, console.log)
         grows = plan.sizing.store == "memory"
         watch = MemoryWatch(trainer.engine.bytes_in_use if grows else lambda: 0, world)
         self._pauses = StopCoordinator(
-            config.checkpoints, trainer.lookahead, self._saver.seconds_needed, watch.is_full, world
+            config.checkpoints,
+            trainer.lookahead,
+            saver.seconds_needed,
+            watch.is_full,
+            world,
+            saver.seconds_since_last,
         )
 
     def run(self, setup: dict[str, Any]) -> Trained | None:
         """Returns None if it stopped early, with a checkpoint."""
+        with self._saver.writing_in_background():
+            return self._run(setup | self._plan.sizing.choices())
+
+    def _run(self, setup: dict[str, Any]) -> Trained | None:
         config, trainer = self._config, self._trainer
-        setup = setup | self._plan.sizing.choices()
         self._begin(setup)
         epochs = Epochs(
             config,
@@ -89,7 +100,7 @@ class TrainingJob:
             self._progress,
             self._pauses,
             self._console,
-            self._save,
+            partial(self._save, in_background=True),
         )
         try:
             if PARENT in self._identity and not (self._old or trainer.steps):
@@ -104,6 +115,7 @@ class TrainingJob:
             best_step = self._best_step()
             if config.checkpoints.keep_checkpoints or best_step is not None:
                 self._save()
+            self._saver.finish()
             summary = self._summary(setup, ending, cache)
             trained = Trained(summary, self._progress.timed.reading, best_step)
             if best_step in (None, trainer.steps):
@@ -134,7 +146,7 @@ class TrainingJob:
     def _begin(self, setup: dict[str, Any]) -> None:
         """An earlier run's files stay until now, so that a mistyped flag costs nothing."""
         config, trainer = self._config, self._trainer
-        self._manager.tidy(keep=None if self._newest else 0)
+        self._manager.tidy(keep=None if self._start else 0)
         if config.model.code and trainer.world.is_root:
             config.model.code.keep(self._folder.path)
         recipe = format_recipe(config.pinned(trainer.world.size))
@@ -144,38 +156,38 @@ class TrainingJob:
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         logger.info(f"Run: {self._folder.path}, {', '.join(shown)}")
         logger.info("\n".join(self._plan.opening_lines(trainer.task)))
-        if self._newest:
-            logger.info(f"Resuming after step {trainer.steps}, from {self._newest.folder}.")
+        if self._start:
+            logger.info(f"Resuming after step {trainer.steps}, from {self._start.folder}.")
         elif STARTED_FROM in self._identity:
             self._save()  # From now on the run does not need its first weights' source.
 
     def _keep_data(self) -> None:
         run, config = self._folder.path, self._config
-        if self._newest is None:
+        if self._start is None:
             kept_data.drop_kept_data(run)
         leaves_weights = config.checkpoints.keep_checkpoints or config.run.keeps_best
         if leaves_weights and not kept_data.has_kept_data(run):
             kept_data.keep_data(run, self._plan.export_data(), self._trainer.world.meter.beat)
 
-    def _save(self) -> None:
-        saved = self._newest and resuming.position_in(self._newest.manifest)[0]
-        if self._position != saved:
-            self._folder.check_lock()
-            state = {
-                "position": dataclasses.asdict(self._position),
-                "updates": self._trainer.update.count,
-                "progress": self._progress.state(),
-                "restarts": self._restarts,
-                "slurm_job": resuming.slurm_job(),
-                **self._old,
-            }
-            self._newest = self._saver.save(state)
-            self._manager.tidy(self._config.checkpoints.kept_while_running, self._best_step())
-            self._console.log(f"Saved {self._newest.folder}.")
-        self._pauses.saved()
+    def _save(self, in_background: bool = False) -> None:
+        if self._position == self._saved_position:
+            self._saver.skip()
+            return
+        self._saved_position = copy.deepcopy(self._position)
+        state = {
+            "position": dataclasses.asdict(self._position),
+            "updates": self._trainer.update.count,
+            "progress": self._progress.state(),
+            "restarts": self._restarts,
+            "slurm_job": resuming.slurm_job(),
+            **self._old,
+        }
+        keep = self._config.checkpoints.kept_while_running
+        self._saver.save(state, keep, self._best_step(), in_background)
 
     def _stop(self) -> None:
         self._save()
+        self._saver.finish()
         if self._pauses.reason == Pause.MEMORY:
             raise JobError(
                 f"the rows in use have filled the memory, so the run was saved after step "

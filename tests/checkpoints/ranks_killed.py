@@ -16,7 +16,7 @@ from hpcrec.training.state.run_folder import RunFolder
 
 MOMENTS = {
     "update": (EmbeddingEngine, "update"),
-    "first rows": (SlotPlanner, "changed_in"),
+    "first rows": (SlotPlanner, "changed_keys"),
     "later rows": (HostStore, "items"),
     "tensors": (parts, "write_tensors"),
     "manifest": (manifest.Manifest, "write"),

@@ -11,11 +11,12 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.cache.planner import CachePlan, SlotPlanner
 from hpcrec.embedding.cache.policies import POLICIES
 from hpcrec.embedding.cache.resident import ResidentPlanner
+from hpcrec.embedding.cache.snapshot import GuardedStore, Snapshot
 from hpcrec.embedding.cache.transfers import Transfers
 from hpcrec.embedding.config import CacheConfig, RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import RowKernels, RowTable
-from hpcrec.embedding.stores.store import Store, item_pieces
+from hpcrec.embedding.stores.store import Store
 from hpcrec.errors import InputError
 from hpcrec.runtime.device import Device, Event
 from hpcrec.runtime.meter import Meter
@@ -63,7 +64,7 @@ class DeviceRows:
     ) -> None:
         self._config = config
         self.layout = first.layout
-        self._store = store
+        self._store = GuardedStore(store, first.layout.columns, device)
         self._workers = workers
         self.kernels = kernels
         self._device = device
@@ -75,7 +76,7 @@ class DeviceRows:
         else:
             self.table = self._allocate(slots)  # First, as this explains a size that cannot fit.
             self._planner = SlotPlanner(slots, POLICIES[config.eviction].make(slots))
-        self._transfers = Transfers(store, first, device, meter)
+        self._transfers = Transfers(self._store, first, device, meter)
         self._released = self._moved = device.mark()
 
     def warm_up(self, keys: Array, counts: Array) -> None:
@@ -113,13 +114,12 @@ class DeviceRows:
     def changed_rows(self) -> Iterator[tuple[Array, Array]]:
         """Every key that training has changed, once, with its row, in small pieces."""
         self._transfers.settle()
-        for piece in item_pieces(self._planner.allocated, self.layout.columns):
-            keys, slots = self._planner.changed_in(piece)
-            if len(keys):
-                yield keys, self._download(slots)
-        for keys, stored in self._store.items():
-            current = ~self._planner.holds_changed(keys)
-            yield keys[current], stored[current]
+        yield from self._store.rows_now(self.table, self._planner.changed_keys())
+
+    def freeze(self, snapshot: Snapshot) -> None:
+        """Adds what `changed_rows` would give now. No slot may be pinned."""
+        self._transfers.settle()
+        self._store.freeze(snapshot, self.table, self._planner.changed_keys())
 
     def peek(self, keys: Array) -> Array:
         """The keys' rows as they are now, wherever they are."""
@@ -162,6 +162,7 @@ class DeviceRows:
         read, written = store.bytes_read, store.bytes_written
         with self._device.side_stream(after=released):
             self._transfers.settle()
+            store.before_changing(plan.write_slots, plan.slots)
             self._transfers.write_back(self.table, plan.write_keys, plan.write_slots)
             self._transfers.load(self.table, plan.load_keys, plan.load_slots)
             self._moved = self._device.mark()

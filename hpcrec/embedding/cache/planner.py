@@ -74,14 +74,9 @@ class SlotPlanner:
         """Each key's slot, or -1."""
         return self._slots.find(keys)[0]
 
-    def changed_in(self, span: slice) -> tuple[Array, Array]:
-        """The keys and slots of the rows that are newer than the store's."""
-        slots = np.arange(span.start, span.stop)
-        changed, keys = self._slots.changed_among(slots)
-        return keys, slots[changed]
-
-    def holds_changed(self, keys: Array) -> Array:
-        return self._slots.changed_among(self.find(keys))[0]
+    def changed_keys(self) -> Array:
+        """A copy of each slot's key if its row is newer than the store's, and else -1."""
+        return self._slots.changed_keys()
 
     def _evict(self, count: int) -> tuple[Array, Array]:
         """Empties `count` slots. Returns the keys and slots of the rows to write back."""

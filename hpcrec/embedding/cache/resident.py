@@ -55,12 +55,10 @@ class ResidentPlanner:
         slots[held] = places
         return slots
 
-    def changed_in(self, span: slice) -> tuple[Array, Array]:
-        changed = np.flatnonzero(self._changed.array[span])
-        return self._slots.keys_at(span)[changed], span.start + changed
-
-    def holds_changed(self, keys: Array) -> Array:
-        return self._slots.find(keys)[0]
+    def changed_keys(self) -> Array:
+        keys = self._slots.keys_at(slice(None))
+        keys[~self._changed.array[: len(keys)]] = -1
+        return keys
 
 
 class _DirectIndex:

@@ -71,14 +71,9 @@ class Slots:
         """Returns how many lost their last pin."""
         return _unpin(self._records, self._queues, slots, changed)
 
-    def changed_among(self, slots: Array) -> tuple[Array, Array]:
-        """Which of these hold a changed row, and those rows' keys. -1 holds none."""
-        records = self._records[slots[slots >= 0]]
-        changed = np.zeros(len(slots), np.bool_)
-        changed[slots >= 0] = held = records["changed"] & (
-            records["queued"] | (records["pins"] > 0)
-        )
-        return changed, records["key"][held]
+    def changed_keys(self) -> Array:
+        """Each slot's key if it holds a changed row, and else -1."""
+        return _changed_keys(self._records)
 
     def evict(self, count: int) -> tuple[Array, Array, Array, Array]:
         """Empties unpinned slots, of which there must be `count`.
@@ -129,6 +124,16 @@ def _where(mask: Array) -> Array:
         places[count] = i
         count += np.uint64(mask[i])
     return places[:count]
+
+
+@kernel
+def _changed_keys(records: Array) -> Array:
+    keys = np.empty(len(records), np.int64)
+    for slot in range(len(records)):
+        record = records[slot]
+        is_held = record["queued"] | (record["pins"] > 0)
+        keys[slot] = record["key"] if record["changed"] & is_held else _NONE
+    return keys
 
 
 @kernel

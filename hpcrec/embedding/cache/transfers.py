@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.embedding.cache.snapshot import GuardedStore
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import RowTable
-from hpcrec.embedding.stores.store import Store
 from hpcrec.runtime.device import Device, Download
 from hpcrec.runtime.meter import Meter
 
@@ -20,7 +20,9 @@ class Transfers:
     A step's rows usually make one piece. This then waits only for an earlier step's copies.
     """
 
-    def __init__(self, store: Store, first: RowInitializer, device: Device, meter: Meter) -> None:
+    def __init__(
+        self, store: GuardedStore, first: RowInitializer, device: Device, meter: Meter
+    ) -> None:
         self._store = store
         self._first = first
         self._columns = columns = first.layout.columns

@@ -14,8 +14,10 @@ from hpcrec.embedding.stores.file_index import FileIndex, index_bytes
 from hpcrec.embedding.stores.growing import GrowingArray
 from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.record_file import RecordFile
+from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.embedding.stores.swept_file import MOST_SWEPT, SWEPT_RECORD_MEMORY, SweptFile
 from hpcrec.embedding.stores.team import Team
+from hpcrec.embedding.stores.unsaved import Unsaved
 from hpcrec.errors import InputError, JobError
 from hpcrec.jit.keymap import MISSING
 
@@ -98,12 +100,27 @@ class FileStore:
             for start in range(0, len(keys), _PIECE):
                 self._write_piece(keys[start : start + _PIECE], rows[start : start + _PIECE])
 
-    def items(self) -> Iterator[tuple[Array, Array]]:
+    def places_of(self, keys: Array) -> Array:
+        places = np.empty(len(keys), np.int64)
         with self._explaining_failures():
-            for places, records in self._row_file.scan(len(self)):
+            for start in range(0, len(keys), _PIECE):
+                places[start : start + _PIECE] = self._index.find(keys[start : start + _PIECE])
+        return places
+
+    def items(self, unsaved: Unsaved | None = None) -> Iterator[tuple[Array, Array]]:
+        unsaved = unsaved or Unsaved(len(self))
+        with self._explaining_failures():
+            for places, records in self._row_file.scan(unsaved.count):
+                if not (wanted := unsaved.take(places)).all():
+                    places, records = places[wanted], records[wanted]
                 if len(places):
                     self._rows.read_frames(places, records)
                     yield self._keys_at(places), self._packing.unpacked(records.view(np.float32))
+            # The scan misses swept rows that are only in memory, or that moved behind its back.
+            for piece in item_pieces(min(unsaved.count, self._swept_rows), self._words):
+                if len(places := unsaved.take_span(piece)):
+                    self._rows.read(places, records := np.empty((len(places), self._words), "f4"))
+                    yield self._keys_at(places), self._packing.unpacked(records)
 
     def close(self) -> None:
         for file in self._files:
@@ -130,9 +147,9 @@ class FileStore:
     def _keys_at(self, places: Array) -> Array:
         if places[0] < self._swept_rows:
             return self._swept_keys.array[places]
-        keys = np.empty(len(places), np.int64)
+        keys = np.empty(places[-1] + 1 - places[0], np.int64)
         self._key_file.read_span(int(places[0]) - self._swept_rows, keys)
-        return keys
+        return keys if len(keys) == len(places) else keys[places - places[0]]
 
     @contextmanager
     def _explaining_failures(self) -> Iterator[None]:

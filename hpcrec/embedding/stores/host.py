@@ -12,6 +12,7 @@ from hpcrec.embedding.stores.memory_index import MemoryIndex
 from hpcrec.embedding.stores.packing import Packing
 from hpcrec.embedding.stores.store import item_pieces
 from hpcrec.embedding.stores.team import Team, in_parts
+from hpcrec.embedding.stores.unsaved import Unsaved
 from hpcrec.jit import kernel
 
 _SECONDS_BETWEEN_BURSTS, _MOST_PAGES_AHEAD = 0.2, 64
@@ -47,9 +48,18 @@ class HostStore:
         self._map_pages()
         self._packing.put(rows, self._rows.array, places)
 
-    def items(self) -> Iterator[tuple[Array, Array]]:
-        for piece in item_pieces(len(self), self._columns):
-            yield self._index.keys_at(piece), self._packing.unpacked(self._rows.array[piece].copy())
+    def places_of(self, keys: Array) -> Array:
+        places, (written, found) = np.full(len(keys), -1), self._index.find(keys)
+        places[written] = found
+        return places
+
+    def items(self, unsaved: Unsaved | None = None) -> Iterator[tuple[Array, Array]]:
+        unsaved = unsaved or Unsaved(len(self))
+        for piece in item_pieces(unsaved.count, self._columns):
+            places = unsaved.take_span(piece)
+            rows = np.empty((len(places), self._columns), np.float32)
+            self._packing.take(self._rows.array, places, rows)
+            yield self._index.keys_at(piece)[places - piece.start], rows
 
     def close(self) -> None:
         """The memory goes with the object."""

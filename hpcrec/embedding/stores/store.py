@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from hpcrec.arrays import Array
+from hpcrec.embedding.stores.unsaved import Unsaved
 
 _ITEMS_PIECE_BYTES = 1 << 20
 
@@ -30,12 +31,18 @@ class Store(Protocol):
     def write(self, keys: Array, rows: Array) -> None:
         """The keys must be distinct."""
 
-    def items(self) -> Iterator[tuple[Array, Array]]:
-        """Every written key once, with its row, in small pieces."""
+    def places_of(self, keys: Array) -> Array:
+        """Keys have the places 0, 1, 2 and so on, in order of first write. Others have -1."""
+
+    def items(self, unsaved: Unsaved | None = None) -> Iterator[tuple[Array, Array]]:
+        """Every written key once, with its row, in small pieces.
+
+        With `unsaved`, only those whose places it can take. Writes may then come between pieces.
+        """
 
     def close(self) -> None: ...
 
 
 def item_pieces(count: int, columns: int) -> Iterator[slice]:
-    size = max(1, _ITEMS_PIECE_BYTES // (8 + 4 * columns))
+    size = max(1, _ITEMS_PIECE_BYTES // (24 + 4 * columns))  # With a key, a place and a frame.
     return (slice(start, min(start + size, count)) for start in range(0, count, size))

@@ -50,15 +50,14 @@ class SweptFile:
         self.fixed.write(high, buffer, high_slots)
 
     def scan(self, count: int) -> Iterator[tuple[Array, Array]]:
-        """All places below `count` in file order, and their records: zeros if never written."""
+        """The swept places in file order, and then the others below `count`, with their records.
+
+        Those of the others that were never written are zeros.
+        """
         for piece in item_pieces(self._end, self._words):
             places = self._place_at.array[piece].astype(np.int64) - 1
             yield places[places >= 0], self._read_span(self.swept, piece)[places >= 0]
         low = min(count, self._limit)
-        self._spot_of.reserve(low)
-        for piece in item_pieces(low, self._words):
-            places = piece.start + np.flatnonzero(self._spot_of.array[piece] == 0)
-            yield places, np.zeros((len(places), self._words), np.int32)
         for piece in item_pieces(count - low, self._words):
             yield low + np.arange(piece.start, piece.stop), self._read_span(self.fixed, piece)
 

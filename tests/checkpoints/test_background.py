@@ -1,0 +1,39 @@
+"""A checkpoint that is written beside training equals one for which training waits."""
+
+import json
+import sys
+
+import pytest
+
+from tests.launch import SMALL_MODEL, run
+from tests.torture.results import contents
+
+COMMON = (
+    f"{SMALL_MODEL} --kernels torch --global-batch-size 60 --limit-train-batches 11 "
+    "--limit-val-batches 1 --limit-test-batches 1 --checkpoint-every 4 --keep-checkpoints 9 "
+    "--optimizer adagrad --replicate-below 20 --mixed-dim-threshold 300 --dense-backend mpi"
+)
+
+
+@pytest.fixture(scope="module")
+def runs(prepared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("background")
+    in_a_file = f"--store-dir {folder}/store --host-memory 1M"
+    runs = {
+        "in turn": "--device cpu --cache-rows 900",
+        "cpu": f"--device cpu --cache-rows 900 --host-threads 4 {in_a_file}",
+        "device": "--device cuda --cache-rows 2200 --host-threads 4",
+        "borrowing device": "--device cuda --cache-rows 10 --buffer-size 100 --host-threads 1",
+        "uncached device": "--device cuda --no-cache --host-threads 2",
+    }
+    given = {str(folder / n): f"--dataset-dir {prepared} {COMMON} {f}" for n, f in runs.items()}
+    run([sys.executable, "-m", "tests.checkpoints.ranks_background", json.dumps(given)], 2)
+    return contents(folder)
+
+
+@pytest.mark.parametrize("name", ["cpu", "device", "borrowing device", "uncached device"])
+def test_the_same_rows_and_tensors_are_saved(runs, name):
+    assert f"{name}/overlapped" in runs and "in turn/overlapped" not in runs
+    for step in (4, 8, 11):
+        saved = f"checkpoints/step_{step}"
+        assert runs[f"{name}/{saved}"] == runs[f"in turn/{saved}"]
