@@ -6,6 +6,7 @@ The dataset grows in a staging folder beside its scratch files. An older one sta
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from hpcrec.storage.outputs import FolderFormat
 PARSED, SCRATCH = "parsed", "scratch"
 
 _IDENTITY = "identity"
+_REMOVING_THREADS = 8
 _SCRATCH_VERSION = 2  # Raise it when a scratch file changes, so that none is taken from before.
 
 
@@ -82,7 +84,10 @@ class Destination:
         """Can be killed and run again at any point."""
         check_lock()
         self._format.publish(self.out, scratch=(PARSED, SCRATCH, _IDENTITY))
-        for path in (self.staging / PARSED, self.staging / SCRATCH, self.staging):
+        folders = self.staging / PARSED, self.staging / SCRATCH
+        with ThreadPoolExecutor(_REMOVING_THREADS) as pool:  # All ranks wait, and so does the disk.
+            list(pool.map(remove, [path for folder in folders for path in folder.glob("*")]))
+        for path in (*folders, self.staging):
             remove(path)
 
 

@@ -6,9 +6,11 @@ So a killed job goes on where it stood, on any number of ranks.
 import heapq
 import logging
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from itertools import chain, groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 10
 _MOST_UNSYNCED_FILES = 8
+_MOST_RANKS_HELPED = 8
 
 
 class Stopped(Exception):
@@ -59,12 +62,12 @@ class Work:
             self._resumed = True
         total = sum(task.cost + 1 for task in tasks)
         to_do = share * sum(tasks[i].cost + 1 for i in left) / total if left else 0
-        own = _own_tasks([tasks[i] for i in left], self.world)
-        own_cost, end = sum(task.cost + 1 for task in own), self._done + to_do
+        own_cost = sum(tasks[i].cost + 1 for i in left) / self.world.size
+        end = self._done + to_do
         self._title, self._found, stopped = title, self._found + share - to_do, False
         try:
-            for task in own:
-                self._in_hand = to_do * (task.cost + 1) / own_cost
+            for task in self._claimed([tasks[i] for i in left]):
+                self._in_hand = min(to_do * (task.cost + 1) / own_cost, end - self._done)
                 self.advance(0)
                 task.make()
                 self._done += self._in_hand
@@ -112,6 +115,21 @@ class Work:
     def close(self) -> None:
         self._syncer.shutdown()
 
+    def _claimed(self, tasks: list[WorkItem]) -> Iterator[WorkItem]:
+        """This rank's tasks, and then the last ones of slower ranks. A file says who has which."""
+        world, shares = self.world, _shares(tasks, self.world.size)
+        if world.size == 1 or len(tasks) <= world.size:
+            yield from (tasks[number] for number in shares[world.rank])
+            return
+        stage = world.from_root(lambda: uuid.uuid4().hex[:8])
+        own, *others = shares[world.rank :] + shares[: world.rank]
+        for number in chain(own, *map(reversed, others[:_MOST_RANKS_HELPED])):
+            try:  # Hidden, so that the next launch removes it.
+                (self.folder / f".{stage}.{number}").touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            yield tasks[number]
+
     @staticmethod
     def _commit(file: ExitStack, earlier: list[Future[None]]) -> None:
         with file:
@@ -136,14 +154,21 @@ def _unfinished(tasks: Sequence[WorkItem]) -> list[int]:
     return [i for i, task in enumerate(tasks) if task.path not in there]
 
 
-def _own_tasks(tasks: list[WorkItem], world: World) -> list[WorkItem]:
-    """The largest first, each to the rank with the least to do."""
-    loads, own = [(0.0, rank) for rank in range(world.size)], []
-    for task in sorted(tasks, key=lambda task: -task.cost):
-        load, rank = loads[0]
-        heapq.heapreplace(loads, (load + task.cost + 1, rank))
-        own += [task] * (rank == world.rank)
-    return own
+def _shares(tasks: list[WorkItem], ranks: int) -> list[list[int]]:
+    """The numbers of each rank's tasks: the largest first, each to the rank with the least to do.
+
+    Of equal tasks a rank gets neighbours, since those often need the same files.
+    """
+    loads, shares = [(0.0, rank) for rank in range(ranks)], [list[int]() for _ in range(ranks)]
+    by_cost = sorted(range(len(tasks)), key=lambda number: -tasks[number].cost)
+    for cost, equals in groupby(by_cost, lambda number: tasks[number].cost):
+        numbers = list(equals)
+        owners = [
+            heapq.heapreplace(loads, (loads[0][0] + cost + 1, loads[0][1]))[1] for _ in numbers
+        ]
+        for rank, number in zip(sorted(owners), numbers, strict=True):
+            shares[rank].append(number)
+    return shares
 
 
 def _spoken(seconds: float) -> str:
