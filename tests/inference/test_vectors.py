@@ -89,6 +89,7 @@ def test_an_empty_session_has_no_vector(runs, model_of):
         ("own", "vectors {} --table user --out x.csv", "must end in .parquet"),
         ("hashed", "vectors {} --table user --out x.parquet", "were hashed"),
         ("own", "predict {} {}/own.csv --vectors --out x.parquet", "is for session models"),
+        ("own", "predict {} {}/own.csv --out x.csv --exclude-seen", "--exclude-seen is for"),
     ],
 )
 def test_refusals(name, line, words, runs, model_of, capsys, tmp_path, monkeypatch):

@@ -131,6 +131,11 @@ def test_other_regularizers_make_another_run(data, tmp_path, capsys):
         assert f"--{name} was" in refusal(capsys, *train, f"--{name} 0.5")
 
 
+def test_batch_norm_needs_more_than_one_sample(data, tmp_path, capsys):
+    train = "train --dataset-dir", data, "--out", tmp_path, SMALLER, "--global-batch-size 1"
+    assert "Raise --global-batch-size" in refusal(capsys, *train)
+
+
 @pytest.mark.parametrize(("eval_every", "plateaus"), [(0, 2), (5, 3)])
 def test_a_validation_that_only_max_steps_caused_is_no_plateau(eval_every, plateaus):
     figures = [(10, 1, 0.7), (13, 2, 0.9), (20, 2, 0.7), (30, 3, 0.8), (40, 4, 0.6), (45, 5, 0.5)]

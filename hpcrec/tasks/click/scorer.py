@@ -24,7 +24,7 @@ from hpcrec.inference.sparse import SPARSE, SparseTables
 from hpcrec.inference.tables import MappedTables, id_ranges
 from hpcrec.metrics import Auroc, probabilities_of
 from hpcrec.models.factory import ModelFactory
-from hpcrec.options import from_json
+from hpcrec.options import flag, from_json
 from hpcrec.schema import PROBABILITY, WEIGHT, Schema, columns_by_label
 from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
 from hpcrec.tasks.click.feature_tables import FeatureTables
@@ -156,9 +156,11 @@ class ClickJob:
     def __init__(
         self, scorer: ClickScorer, config: PredictConfig, spelling: SpellingConfig
     ) -> None:
-        if config.top_k is not None or config.vectors:
-            given = "--vectors" if config.vectors else "--top-k"
-            raise InputError(f"{given} is for session models, and this one scores clicks. Drop it.")
+        for name in ("vectors", "top_k", "exclude_seen"):
+            if getattr(config, name):
+                raise InputError(
+                    f"{flag(name)} is for session models, and this one scores clicks. Drop it."
+                )
         self._scorer, self._config = scorer, config
         names = columns_by_label(PROBABILITY, scorer.schema.labels)
         self.columns = pa.schema(dict.fromkeys(names, pa.float64()))

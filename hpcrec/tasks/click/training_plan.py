@@ -17,6 +17,7 @@ from hpcrec.data.loader.reader import Reader
 from hpcrec.data.unseen import ChangedSource, KnownIds
 from hpcrec.embedding.keys import deduplicate
 from hpcrec.errors import InputError
+from hpcrec.models.config import DropoutConfig
 from hpcrec.models.factory import ModelFactory
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.click.demand import click_demand
@@ -119,6 +120,12 @@ class ClickTrainingPlan:
             raise InputError(
                 f"{needy} needs validation rows, and there are none. Check "
                 "--limit-val-batches, or prepare the dataset with a --split that has some."
+            )
+        normalizes = isinstance(config.model, DropoutConfig) and config.model.batch_norm
+        if normalizes and config.reader.global_batch(self._world.size) == 1:
+            raise InputError(
+                "--batch-norm turns a batch of one sample into zeros, so the model would learn "
+                "nothing from its features. Raise --global-batch-size, or leave --batch-norm out."
             )
         labels, weights = self.schema.labels, self._label_weights
         watched = self.watch.label or labels[0]
