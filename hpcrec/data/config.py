@@ -94,12 +94,12 @@ class DatasetConfig(Options):
         return math.log(rate) if rate and self.correct_undersampling is not False else 0.0
 
     def settled(self, resumed: Mapping[str, Any]) -> "DatasetConfig":
-        """Fills in the defaults. A run that is resumed, given by its identity, keeps its own."""
+        """Fills in the defaults. A run that is resumed, given by its identity, keeps its rate."""
         rate, corrects = self.unseen_rate, self.correct_undersampling
         if rate is None:
-            rate = resumed.get("unseen_rate", 0.0) if resumed else DEFAULT_UNSEEN_RATE
+            rate = resumed.get("unseen_rate", DEFAULT_UNSEEN_RATE)
         if corrects is None and self.logit_offset:
-            corrects = not resumed or "logit_offset" in resumed
+            corrects = True
         return replace(self, unseen_rate=rate, correct_undersampling=corrects)
 
     def table_sizes(self, features: int) -> tuple[int, ...] | None:

@@ -13,6 +13,7 @@ DEFAULT_CACHE_RATIO = 0.01
 DEFAULT_HOST_MEMORY = 1 << 30
 LEAST_HOST_MEMORY = 1 << 20
 ADAGRAD_EPSILON = 1e-8  # Adam's too.
+ADAMS = ("adam", "adamw")
 ADAM_BETAS = (0.9, 0.999)
 FBGEMM_WIDTH_STEP = 4
 
@@ -144,7 +145,7 @@ class RowLayout:
 
     @property
     def is_adam(self) -> bool:
-        return self.optimizer in ("adam", "adamw")
+        return self.optimizer in ADAMS
 
     @property
     def columns(self) -> int:

@@ -9,6 +9,7 @@ from hpcrec.errors import InputError
 from hpcrec.models.code import file_in, with_file
 from hpcrec.options import values_of
 from hpcrec.training.config import SECTIONS, TrainConfig, settings_of
+from hpcrec.training.state.old_defaults import old_values
 
 _VERSION_KEY, _VERSION = "format_version", 2
 
@@ -39,22 +40,14 @@ def read_recipe(path: Path) -> dict[str, Any]:
             f"--recipe {path} cannot be read ({error}). Give a TOML file like a run's config.toml."
         ) from error
     if (version := settings.pop(_VERSION_KEY, _VERSION)) == 1:
-        return _defaults_of_version_1(settings) | settings
+        given = {key.replace("-", "_"): value for key, value in settings.items()}
+        return {name: v for name, v in old_values(given).items() if name not in given} | settings
     if version != _VERSION:
         raise InputError(
             f"{path} has format version {version}, and this hpcrec reads up to {_VERSION}. "
             "Upgrade hpcrec."
         )
     return settings
-
-
-def _defaults_of_version_1(settings: dict[str, Any]) -> dict[str, Any]:
-    """Those that have changed since, so that such a file still repeats its run."""
-    given = {key.replace("-", "_") for key in settings}
-    old: dict[str, Any] = {"unseen_rate": 0.0}
-    if "undersampling_rate" in given:
-        old["correct_undersampling"] = False
-    return {name: value for name, value in old.items() if name not in given}
 
 
 def found_beside(model: str, recipe: Path) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from hpcrec.embedding.config import TableConfig
+from hpcrec.embedding.config import ADAMS, TableConfig
 from hpcrec.errors import InputError
 from hpcrec.models.code import FOLDER
 from hpcrec.models.registry import ARGUMENTS, CODE, NAME, default_model
@@ -41,7 +41,7 @@ def of_training(config: TrainConfig, ranks: int) -> RunFingerprint:
     run, reader = config.run, config.reader
     validation = {"eval_every": run.eval_every, "limit_val_batches": reader.limit_val_batches}
     # These move all rows of a replicated table in each step, and else only those in use.
-    moves_all = config.optimizer.kind in ("adam", "adamw") or config.optimizer.embedding_l2
+    moves_all = config.optimizer.kind in ADAMS or config.optimizer.embedding_l2
     length = {"epochs": config.pinned(ranks).run.epochs, "max_steps": run.max_steps}
     return {
         **config.optimizer.identity(),

@@ -30,6 +30,7 @@ from hpcrec.training.optim.config import dense_partner
 from hpcrec.training.replica import BUFFERS, WEIGHTS
 from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
+from hpcrec.training.state.old_defaults import as_resumed
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.training_plan import TrainingPlan
 from hpcrec.training.warm_start.lineage import check_lineage, known_ids
@@ -92,11 +93,8 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
     if source and out and source.resolve() == out.resolve():
         raise InputError("--init-from leaves its run as it is. Give another folder as --out.")
     own = _own_identity(out, overwrite, world) if out else {}
+    config = as_resumed(config, own) if own else config
     config = dataclasses.replace(config, dataset=config.dataset.settled(own))
-    if own.get("optimizer") in ("adam", "adamw") and "replicate_below" not in own:
-        # The first release replicated nothing, whatever its recipes say today.
-        tables = dataclasses.replace(config.tables, replicate_below=0)
-        config = dataclasses.replace(config, tables=tables)
     is_file = world.from_root(lambda: source is not None and source.is_file())
     parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
     mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)

@@ -1,0 +1,64 @@
+"""Settings whose defaults have changed since the first release, whose runs keep what they had."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from hpcrec.embedding.config import ADAMS
+from hpcrec.training.config import SECTIONS, TrainConfig
+
+Settings = Mapping[str, Any]
+
+
+class OldDefault(NamedTuple):
+    """One without a `value` changes no result, so that a run may go on with today's."""
+
+    value: Any = None
+    marker: str = ""  # A run that has the newer behaviour has this key in its identity.
+    matters: Callable[[Settings], bool] = lambda settings: True
+    in_recipes: bool = False  # Recipes have today's value, so it looks like one that was given.
+
+
+OLD_DEFAULTS = {
+    "unseen_rate": OldDefault(0.0, "unseen_rate"),
+    "correct_undersampling": OldDefault(
+        False, "logit_offset", lambda settings: settings.get("undersampling_rate") not in (None, 1)
+    ),
+    "replicate_below": OldDefault(
+        0, "replicate_below", lambda settings: settings.get("optimizer") in ADAMS, in_recipes=True
+    ),
+    "cache_ratio": OldDefault(in_recipes=True),
+    "cache_rows": OldDefault(in_recipes=True),
+    "num_workers": OldDefault(),
+    "row_transport": OldDefault(),
+}
+
+
+def old_values(settings: Settings) -> dict[str, Any]:
+    """Those that a run of the first release with these settings had, where none was given."""
+    return {
+        name: old.value
+        for name, old in OLD_DEFAULTS.items()
+        if old.value is not None and old.matters(settings)
+    }
+
+
+def as_resumed(config: TrainConfig, identity: Settings) -> TrainConfig:
+    """For the run with this identity."""
+    sections = {name: getattr(config, name) for name in SECTIONS}
+    settings = {name: v for section in sections.values() for name, v in vars(section).items()}
+    for name, value in old_values({**settings, **identity}).items():
+        old = OLD_DEFAULTS[name]
+        if old.marker not in identity and (old.in_recipes or settings[name] is None):
+            home = next(key for key, section in sections.items() if name in vars(section))
+            sections[home] = replace(sections[home], **{name: value})
+    return replace(config, **sections)
+
+
+def left_to_the_run(wanted: Settings, recipe_is_newer: bool) -> set[str]:
+    """Settings in which a finished run may differ from those wanted, and be the same run."""
+    return {
+        name
+        for name, old in OLD_DEFAULTS.items()
+        if (recipe_is_newer if old.in_recipes else wanted.get(name) is None)
+    }
