@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks import sequences
@@ -19,7 +20,7 @@ from benchmarks.prepare import measure_prepare
 from benchmarks.replication import measure_replication
 from benchmarks.sessions import measure_catalogue, measure_sessions
 from benchmarks.settings import Setup
-from benchmarks.shapes import measure_batches, measure_terabyte
+from benchmarks.shapes import measure_batches, measure_terabyte, measure_whole_terabyte
 from benchmarks.sharding import measure_sharding
 from benchmarks.sheet import Sheet
 from benchmarks.sides import has
@@ -39,6 +40,7 @@ _PARTS = {
     "larger-tables": measure_larger_tables,
     "growth": measure_growth,
     "terabyte": measure_terabyte,
+    "whole-terabyte": measure_whole_terabyte,
     "batches": measure_batches,
     "memory": measure_memory,
     "host": measure_host,
@@ -59,25 +61,44 @@ _PARTS = {
     "yoochoose": sequences.measure_yoochoose,
     "rectools": sequences.measure_rectools,
 }
+# The default: the README's figures and the feed, sized for 15 minutes on two cores.
+_HEADLINE = {
+    "step": {"rounds": 2, "steps": 100},
+    "lookup": {"rounds": 2},
+    "prepare": {"rounds": 1},
+    "feed": {"rounds": 1},
+    "small-cache": {"steps": 100},
+    "whole-terabyte": {"steps": 150},
+}
 
 
 def main() -> int:
     parser = Parser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}")
+    choices = f"all, or some of {', '.join(_PARTS)}"
+    default = f"{', '.join(_HEADLINE)}, with fewer rounds and steps"
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{choices} (default: {default})")
     add_flags(parser, Setup)
     values = vars(parser.parse_args(with_dashes(sys.argv[1:])))
-    if unknown := set(values["parts"]) - set(_PARTS):
+    if unknown := set(values["parts"]) - {"all", *_PARTS}:
         parser.error(f"there is no part {unknown.pop()}")
-    setup, sheet = build(Setup, values), Sheet()
+    named = _PARTS if "all" in values["parts"] else values["parts"]
+    sizes = {part: {} for part in named} or _HEADLINE
+    setups, sheet = {part: build(Setup, size, values) for part, size in sizes.items()}, Sheet()
     for package, effect in (
         ("torchrec", "nothing is compared with it"),
         ("horovod", "MPI or NCCL sums"),
     ):
         if not has(package):
             sheet.note(f"{package} is not installed, so {effect}.")
-    for part in values["parts"] or _PARTS:
+    for part, setup in setups.items():
+        started = time.monotonic()
         with tempfile.TemporaryDirectory(dir=setup.scratch) as scratch:
-            _PARTS[part](dataclasses.replace(setup, scratch=Path(scratch)), sheet)
+            try:
+                _PARTS[part](dataclasses.replace(setup, scratch=Path(scratch)), sheet)
+            except JobError as error:  # The other parts may still work.
+                print(describe(error)[0], file=sys.stderr, flush=True)
+                sheet.require(f"{part} runs to its end", False)
+        sheet.note(f"The part {part} took {time.monotonic() - started:.0f} s.")
     if sheet.unchecked:
         sheet.note(f"Not checked: {'; '.join(sheet.unchecked)}.")
     sheet.note(f"Missed: {'; '.join(sheet.missed)}." if sheet.missed else "No target was missed.")

@@ -1,6 +1,7 @@
 """Other models and batch sizes, against TorchRec. These have no targets."""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 
 from benchmarks.settings import Setup
@@ -17,15 +18,20 @@ _BATCH_SIZES = (1024, 8192, 32768)
 _FEWEST_TIMED_STEPS = 10
 
 
-def measure_terabyte(setup: Setup, sheet: Sheet) -> None:
-    def case(sizes: list[int]) -> Case:
-        steps = max(setup.steps // 5, UNTIMED_STEPS + _FEWEST_TIMED_STEPS)
-        return dataclasses.replace(setup.case(steps, sizes), model=TERABYTE_MODEL)
+def _terabyte_case(setup: Setup, sizes: Sequence[int]) -> Case:
+    steps = max(setup.steps // 5, UNTIMED_STEPS + _FEWEST_TIMED_STEPS)
+    return dataclasses.replace(setup.case(steps, sizes), model=TERABYTE_MODEL)
 
+
+def measure_terabyte(setup: Setup, sheet: Sheet) -> None:
     sheet.comparisons("The Terabyte model")
-    capped = case([min(size, _CAPPED_TABLE) for size in TERABYTE])
+    capped = _terabyte_case(setup, [min(size, _CAPPED_TABLE) for size in TERABYTE])
     _compare(f"Samples/s, tables capped at {_CAPPED_TABLE:,} rows", capped, setup, sheet)
-    whole = hpcrec(case(list(TERABYTE)), *_IN_A_FILE, "--store-dir", setup.folder())
+
+
+def measure_whole_terabyte(setup: Setup, sheet: Sheet) -> None:
+    sheet.comparisons("The whole Terabyte model")
+    whole = hpcrec(_terabyte_case(setup, TERABYTE), *_IN_A_FILE, "--store-dir", setup.folder())
     written = whole["bytes_moved"]["store_written"] / 1e9
     name = f"Samples/s, all 91 GB, in {gigabytes(whole):.1f} GB with {written:.2f} GB sent to disk"
     sheet.compare(name, [speed(whole)], [])
