@@ -1,22 +1,19 @@
 # shellcheck shell=bash
-# What the templates share. docs/reference.md lists the variables.
-
-# A warning may come before there is anything to pass it on to.
-warned=0 cancelled=0
-trap 'warned=1' USR1
+# What the templates share, with the jobs of `hpcrec sweep`. A script sources this file, and calls
+# `train`, `prepare` or `run`. docs/reference.md lists the variables.
 
 repository=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-readonly STOPPED_EARLY=75
+template_arguments=("$@")
+hpcrec=(hpcrec)
 
 say() { echo "${SLURM_JOB_NAME:-${0##*/}}: $*" >&2; }
 refuse() { say "$@"; exit 2; }
 
+# shellcheck source=slurm/launch.sh
+source "$repository/slurm/launch.sh"
 # shellcheck source=slurm/site.sh
-source "$repository/slurm/site.sh"
+source "${hpcrec_site:-$repository/slurm/site.sh}"
 PATH=${VENV:-$repository/.venv}/bin:$PATH
-template_arguments=("$@")
-# One task of an array has the array's own id, which would mean all of them.
-job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
 
 # The path, or else the nearest folder above it that exists.
 existing_part() {
@@ -26,8 +23,15 @@ existing_part() {
     echo "$path"
 }
 
-check_mpirun() {
-    command -v mpirun >/dev/null || refuse "there is no mpirun. Load its module in slurm/site.sh."
+# Takes a flag and arguments. Prints the flag's last value.
+value_of() {
+    local argument previous='' value=''
+    for argument in "${@:2}"; do
+        [[ $previous != "$1" ]] || value=$argument
+        [[ $argument != "$1"=* ]] || value=${argument#*=}
+        previous=$argument
+    done
+    echo "$value"
 }
 
 is_dataset() {
@@ -36,84 +40,73 @@ is_dataset() {
     return 1
 }
 
-# Outside a job, the checks have cost no time in the queue, and the template submits itself.
+check_run_folder() {
+    [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
+}
+
+# Takes the program. Outside a job, the checks have cost no time in the queue, and the template
+# submits itself.
 check_and_submit() {
+    choose_launcher
     if [[ -n ${IMAGE:-} ]]; then
         [[ -e $IMAGE ]] || refuse "IMAGE=$IMAGE does not exist. docs/install.md says how to build one."
         runtime=$(command -v apptainer || command -v singularity) ||
             refuse "there is neither apptainer nor singularity. Load its module in slurm/site.sh."
-    else
-        command -v hpcrec >/dev/null || refuse "hpcrec is not installed. Run \`make install\`, or set VENV."
+    elif ! command -v "$1" >/dev/null; then
+        [[ $1 == hpcrec ]] || refuse "there is no program $1. Give its path, or set VENV."
+        refuse "hpcrec is not installed. Run \`make install\`, or set VENV."
     fi
-    [[ -z ${SLURM_JOB_ID:-} ]] || return 0
-    HPCREC_HOME=$repository exec sbatch "$0" "${template_arguments[@]}"
+    if [[ -z ${SLURM_JOB_ID:-} ]]; then
+        HPCREC_HOME=$repository exec sbatch "$0" "${template_arguments[@]}"
+    fi
 }
 
-# Sets $hpcrec to the command, which in a container sees the given paths.
-choose_command() {
-    local path options
-    hpcrec=(hpcrec)
+# Sets $container to what goes before a command. It sees the paths among the given words.
+choose_container() {
+    local word path options
+    container=()
     [[ -n ${IMAGE:-} ]] || return 0
     read -ra options <<<"${IMAGE_OPTIONS:-}"
     [[ -z ${CUDA_VISIBLE_DEVICES:-} ]] || options+=(--nv)
-    # MPI keeps its own files in TMPDIR.
-    for path in "$PWD" "$repository" "${TMPDIR:-/tmp}" "$@"; do
-        path=$(existing_part "$path")
-        options+=(--bind "$(realpath "$path"):$path")
-    done
-    hpcrec=("$runtime" exec "${options[@]}" "$IMAGE" hpcrec)
+    while read -r path; do
+        [[ $path == / ]] || options+=(--bind "$(realpath "$path"):$path")
+    done < <(
+        # MPI keeps its own files in TMPDIR.
+        for word in "$PWD" "$repository" "${TMPDIR:-/tmp}" "$@"; do
+            [[ $word != --*=* ]] || word=${word#*=}
+            path=$(existing_part "$word")
+            # A path that is missing here is an output, or else lies in the image.
+            [[ ! -e $word && ! -w $path ]] || echo "$path"
+        done | sort -u
+    )
+    # UCX before 1.16 cannot otherwise share memory between user namespaces.
+    export UCX_POSIX_USE_PROC_LINK=${UCX_POSIX_USE_PROC_LINK:-n}
+    container=("$runtime" exec "${options[@]}" "$IMAGE")
 }
 
-# Prints nothing if there is no limit.
-time_left() {
-    squeue --noheader --jobs "$job" --format %L 2>/dev/null | grep -m 1 -x '[0-9:-]\+' || true
+# Takes a command, and runs it with one GPU for each rank. It saves in $RUN/checkpoints.
+run_with_devices() {
+    choose_container "$RUN" ${DATA:+"$DATA"} "${@:2}"
+    run_on_all_tasks "$RUN" checkpoints "$advice" \
+        "$BASH" "$repository/wrappers/rank_to_device.sh" "${container[@]}" "$@"
 }
 
-# Runs a command that gets Slurm's warning, and sets $status, $warned and $cancelled.
-run_with_warning() {
-    local launcher
-    "$@" &
-    launcher=$!
-    trap 'warned=1; kill -USR1 "$launcher" 2>/dev/null' USR1
-    trap 'cancelled=1' TERM
-    # Each signal ends the wait early.
-    while kill -0 "$launcher" 2>/dev/null; do wait "$launcher"; done
-    wait "$launcher"
-    status=$?
-}
-
-requeue() {
-    local advice=$1 restarts=${SLURM_RESTART_COUNT:-0} most=${MAX_REQUEUES:-20}
-    if ((restarts >= most)); then
-        say "not requeued, after $restarts restarts. $advice"
-    else
-        say "requeuing, to go on from what was saved."
-        scontrol requeue "$job" || say "Slurm refused. $advice"
-    fi
-}
-
-# Takes the advice for a job that cannot be requeued, and the command. Ends the script.
-run_on_all_tasks() {
-    local advice=$1 ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * SLURM_NTASKS_PER_NODE))}
-    # Unbound, since Open MPI would give each rank a single core.
-    run_with_warning mpirun -np "$ranks" --bind-to none "${@:2}"
-    # A warning that comes before the ranks can catch it kills them.
-    if ((!cancelled && (status == STOPPED_EARLY || (warned && status > 128)))); then
-        requeue "$advice"
-    fi
-    exit "$status"
+# Takes flags of `hpcrec train`, with --out. Tells it how much time the job has left.
+train_until_the_limit() {
+    local left
+    [[ -z ${IMAGE:-} ]] || hpcrec=(hpcrec)
+    check_and_submit "${hpcrec[0]}"
+    RUN=$(value_of --out "$@")
+    left=$(squeue --noheader --jobs "$job" --format %L 2>/dev/null | grep -m 1 -x '[0-9:-]\+')
+    run_with_devices "${hpcrec[@]}" train ${left:+"--time-limit=$left"} "$@"
 }
 
 # Takes flags. If their last --model names a file, sets $kept_model to a flag that names a copy of
 # it, which later edits leave alone.
 keep_model() {
-    local argument previous='' model='' file copy
+    local model file copy
     kept_model=()
-    for argument in "$@"; do
-        [[ $previous != --model ]] || model=$argument
-        [[ $argument != --model=* ]] || model=${argument#--model=}
-        previous=$argument
-    done
+    model=$(value_of --model "$@")
     file=${model%:*}
     [[ $model == *.py:* ]] || return 0
     # A requeued job has the run's own copy.
@@ -125,32 +118,35 @@ keep_model() {
 
 # Takes flags of `hpcrec train`. A later one overrides an earlier one.
 train() {
+    local scratch=${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
     [[ -n ${DATA:-} ]] || refuse "set DATA to a dataset: DATA=/path/to/dataset sbatch ..."
     is_dataset "$DATA" ||
         refuse "DATA=$DATA has no train folder, .npy files or days. \`hpcrec prepare\` makes a dataset."
-    check_mpirun
-    [[ -w $(existing_part "${RUN:-runs}") ]] || refuse "${RUN:-runs} cannot be written. Set RUN."
+    check_run_folder
     keep_model "$@"
     template_arguments+=("${kept_model[@]}")
-    check_and_submit
-
-    local left flags scratch
-    RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
-    scratch=${LOCAL_SCRATCH:-${SLURM_TMPDIR:-${TMPDIR:-/tmp}}}
-    choose_command "$DATA" "$RUN" "$scratch"
-    flags=(--dataset-dir "$DATA" --out "$RUN" --store-dir "$scratch" --host-memory auto)
-    left=$(time_left)
-    [[ -z $left ]] || flags+=(--time-limit "$left")
-    run_on_all_tasks "To go on, submit again with RUN=$RUN and without --overwrite." \
-        "$repository/wrappers/rank_to_device.sh" "${hpcrec[@]}" train "${flags[@]}" "$@" "${kept_model[@]}"
+    set -- --dataset-dir "$DATA" --out "${RUN:-runs/${SLURM_JOB_NAME:-}-$job}" \
+        --store-dir "$scratch" --host-memory auto "$@" "${kept_model[@]}"
+    advice="To go on, submit again with RUN=$(value_of --out "$@") and without --overwrite."
+    train_until_the_limit "$@"
 }
 
 # Takes the layout, the logs, and flags of `hpcrec prepare`.
 prepare() {
     [[ -n ${DATA:-} ]] || refuse "set DATA to the folder for the dataset."
     [[ -e ${2:-} ]] || refuse "the first argument must be a raw log, and '${2:-}' does not exist."
-    check_mpirun
-    check_and_submit
-    choose_command "$DATA" "${@:2}"
-    run_on_all_tasks "To go on, submit the same again." "${hpcrec[@]}" prepare "$@" --out "$DATA"
+    check_and_submit hpcrec
+    choose_container "$DATA" "${@:2}"
+    run_on_all_tasks "$DATA" .preparing "To go on, submit the same again." \
+        "${container[@]}" hpcrec prepare "$@" --out "$DATA"
+}
+
+# Takes any command, which finds its folder in $RUN.
+run() {
+    (($#)) || refuse "give a command after the template, such as: python my_training.py"
+    check_run_folder
+    check_and_submit "$1"
+    export RUN=${RUN:-runs/$SLURM_JOB_NAME-$job}
+    advice="To go on, submit again with RUN=$RUN."
+    run_with_devices "$@"
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Your cluster's settings, for all templates. Remove the # from the lines that you need.
+# Your cluster's settings, for all templates and sweeps. Remove the # from the lines that you need.
 
 # These reach sbatch when you submit with `bash slurm/NAME.sbatch`, or source this file first.
 # export SBATCH_ACCOUNT=my-project
@@ -7,6 +7,9 @@
 
 # The modules that `make install` ran with.
 # module load python openmpi cuda
+
+# What starts the ranks. The default is mpirun, or srun if there is none.
+# LAUNCHER="srun --mpi=pmix"
 
 # A container in place of .venv, and options for its `exec`.
 # IMAGE=/path/to/hpcrec.sif

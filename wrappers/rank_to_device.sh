@@ -52,7 +52,7 @@ fi
 ((${#gpus[@]})) || exec "$@"
 
 if ((local_rank >= ${#gpus[@]})) && [[ ${HPCREC_SHARE_GPUS:-} != 1 ]]; then
-    refuse "local rank $local_rank has no GPU of its own: $HOSTNAME offers ${#gpus[@]}." \
+    refuse "local rank $local_rank has no GPU of its own: $(uname -n) offers ${#gpus[@]}." \
         "Start at most ${#gpus[@]} per node, ask for more GPUs, or set HPCREC_SHARE_GPUS=1."
 fi
 export CUDA_VISIBLE_DEVICES=${gpus[local_rank % ${#gpus[@]}]}

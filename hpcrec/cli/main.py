@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpcrec.cli.commands import COMMANDS
 from hpcrec.cli.parser import parse
-from hpcrec.comm import launcher
+from hpcrec.comm import launcher, notes
 from hpcrec.errors import JobError, describe
 from hpcrec.storage.atomic import blaming
 
@@ -32,6 +32,7 @@ def main(arguments: list[str] | None = None) -> int:
             return command.run(values) or 0
     except (Exception, KeyboardInterrupt) as error:
         message, status = describe(error)
+        notes.note_failure(status, notes.may_not_recur(error))
         if isinstance(error, JobError) and launcher.launched_rank() > 0:
             # Every rank has this error. Leaving first would get rank 0 killed before it reports.
             time.sleep(_WAIT_FOR_RANK_0_SECONDS)

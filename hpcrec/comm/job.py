@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from hpcrec.comm import launcher
+from hpcrec.comm import launcher, notes
 from hpcrec.comm.world import World
 from hpcrec.errors import JobError, describe
 
@@ -43,13 +43,14 @@ def mpi_job() -> Iterator[World]:
     if not world.is_root:  # Under a launcher that we do not know, only MPI tells the ranks apart.
         logging.getLogger("hpcrec").setLevel(logging.ERROR)
     _notices.append(MPI.COMM_WORLD.Dup())
-    try:
-        yield world
-        world.comm.Barrier()  # No rank reports success while another may still fail.
-    except BaseException as error:
-        if world.size == 1:
-            raise
-        fail_job(error)
+    with notes.noting_every_failure():
+        try:
+            yield world
+            world.comm.Barrier()  # No rank reports success while another may still fail.
+        except BaseException as error:
+            if world.size == 1:
+                raise
+            fail_job(error)
 
 
 def describe_mpi() -> tuple[str, bool]:
@@ -66,11 +67,12 @@ def any_thread_may_call_mpi() -> bool:
     return MPI.Query_thread() >= MPI.THREAD_MULTIPLE
 
 
-def end_job(message: str, status: int) -> NoReturn:
+def end_job(message: str, status: int, try_again: bool = False) -> NoReturn:
     """Says why, and ends every rank. Any thread may call it."""
     from mpi4py import MPI
 
     try:
+        notes.note_failure(status, try_again)
         print(message, file=sys.stderr, flush=True)
         time.sleep(_OUTPUT_SECONDS)
     finally:
@@ -91,7 +93,7 @@ def fail_job(error: BaseException) -> NoReturn:
         if not _elected_to_report(notices):
             time.sleep(SPEAKER_SECONDS)
     finally:
-        end_job(message, status)
+        end_job(message, status, notes.may_not_recur(error))
 
 
 def _elected_to_report(notices: "MPI.Intracomm") -> bool:

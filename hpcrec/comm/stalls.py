@@ -65,7 +65,8 @@ class _Watch:
                 if self._world.rank != min(answers):
                     self._answer_for(SPEAKER_SECONDS)
                 if self._stalled():
-                    end_job(_report(answers, self._timeout, self._world.size), status=1)
+                    report = _report(answers, self._timeout, self._world.size)
+                    end_job(report, status=1, try_again=True)
         faulthandler.cancel_dump_traceback_later()
 
     def _stalled(self) -> bool:

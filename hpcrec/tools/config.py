@@ -29,7 +29,11 @@ class SweepConfig(Options):
     max_jobs: int | None = option(
         None, "most runs at once (default: 1, or no limit with --slurm)", at_least=1
     )
-    launcher: str = option("mpirun --bind-to none", "what starts several ranks; -n N is added")
+    launcher: str | None = option(
+        None,
+        "what starts several ranks; -n N is added (default: mpirun --bind-to none, or with --slurm "
+        "the templates' LAUNCHER)",
+    )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Follows a job on the Slurm of the `slurm` fixture."""
+"""Follows a job on a `Cluster`."""
 
 import time
 
@@ -9,10 +9,12 @@ def wait_for(condition, explain):
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < deadline, explain()
-        time.sleep(0.25)
+        time.sleep(0.5)
 
 
 class Job:
+    """Submits a command that ends by printing a job's id."""
+
     def __init__(self, slurm, folder, *command, **variables):
         self.call = lambda *command, **more: slurm(*command, cwd=folder, **more)
         self.id = self.call(*command, **variables).stdout.split()[-1]
@@ -26,13 +28,19 @@ class Job:
         return next(word.partition("=")[2] for word in words if word.startswith(f"{name}="))
 
     def wait_for_line(self, text, times=1):
-        wait_for(lambda: self.log().count(text) >= times, lambda: self.field("Reason") + self.log())
+        def is_there():
+            has_ended = self.field("JobState") in ("COMPLETED", "FAILED")
+            return self.log().count(text) >= times or has_ended
+
+        wait_for(is_there, lambda: self.field("Reason") + self.log())
+        assert self.log().count(text) >= times, self.log()
 
     def wait_for_state(self, *states):
-        wait_for(lambda: self.field("JobState") in (*states, "FAILED"), self.log)
+        wait_for(lambda: self.field("JobState") in (*states, "COMPLETED", "FAILED"), self.log)
         assert self.field("JobState") in states, self.log()
 
     def start_again(self):
         self.wait_for_state("PENDING")
         time.sleep(2)  # A start within the second of the requeue can find its credential revoked.
-        self.call("scontrol", "update", f"jobid={self.id}", "StartTime=now")
+        # The job may have started by itself in the meantime.
+        self.call("scontrol", "update", f"jobid={self.id}", "StartTime=now", check=False)

@@ -2,14 +2,15 @@
 
 import re
 
+from hpcrec.cli.main import main
 from tests.launch import HPCREC, SMALL_MODEL, summary
 from tests.slurm.jobs import wait_for
 
 # Stands for mpirun, in the runs on several ranks: one stops early once, and then both fail.
 LAUNCHER = """#!/bin/sh
-echo "launch ${SLURM_RESTART_COUNT:-0} on $SLURM_NTASKS tasks: $*"
+echo "launch ${SLURM_RESTART_COUNT:-0} on $SLURM_NTASKS tasks of $CLUSTER_NAME: $*"
 [ "$2 ${SLURM_RESTART_COUNT:-0}" != "2 0" ] || exit 75
-until [ -e "$0.may_fail" ]; do sleep 0.2; done
+until [ -e "$0.may_fail" ]; do sleep 1; done
 exit 1
 """
 
@@ -20,12 +21,14 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
     (folder / "data").symlink_to(prepared)
     (tmp_path / "launcher").write_text(LAUNCHER)
     (tmp_path / "launcher").chmod(0o755)
+    assert main(["templates", str(folder)]) == 0
+    (folder / "slurm/site.sh").write_text("export SBATCH_TIMELIMIT=30 CLUSTER_NAME=ours")
     command = [*HPCREC, "sweep", "--slurm", "--out", "sweep", "--dataset-dir", "data"]
-    command += ["--vary", "ranks", "2", "3", "1", "--max-jobs", "1", "--sbatch", "time=30"]
+    command += ["--vary", "ranks", "2", "3", "1", "--max-jobs", "1"]
     command += ["--launcher", tmp_path / "launcher", "--device", "cpu", *SMALL_MODEL.split()]
 
     def call(*words):
-        return slurm(*words, cwd=folder).stdout
+        return slurm(*words, cwd=folder, HPCREC_HOME="").stdout
 
     def log(ranks):
         path = folder / f"sweep/jobs/ranks={ranks}.log"
@@ -39,7 +42,7 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
 
     (tmp_path / "launcher.may_fail").touch()
     wait_for(lambda: not call("squeue", "--noheader", "--jobs", ",".join(jobs)), lambda: log(1))
-    assert re.findall(r"launch (\d) on (\d)", log(2) + log(3)) == [
+    assert re.findall(r"launch (\d) on (\d) tasks of ours", log(2) + log(3)) == [
         ("0", "2"),
         ("1", "2"),
         ("0", "3"),

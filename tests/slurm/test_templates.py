@@ -1,80 +1,148 @@
 """The unedited templates on a real Slurm, with small data and CPU ranks."""
 
 import os
+import re
 import shutil
 import sys
 
 import pytest
 
-from tests.day_folders import write_days
-from tests.launch import ROOT, SMALL_MODEL, probabilities, run, summary
-from tests.slurm.jobs import Job
+from hpcrec.cli.main import main
+from tests.launch import ROOT, probabilities, run, summary
+from tests.slurm.cluster import Cluster
+from tests.slurm.jobs import Job, wait_for
 
-FLAGS = f"{SMALL_MODEL} --global-batch-size 100 --epochs 6 --save-predictions --log-every 1"
-FLAGS += " --checkpoint-every 20 --dense-backend mpi"
+# In each try it waits at its twelfth training step until the test lets it go on.
+MODEL = """
+import os, pathlib, time, torch
+
+class Net(torch.nn.Module):
+    def __init__(self, features):
+        super().__init__()
+        self.linear = torch.nn.Linear(features.dense + len(features.names) * 8, 1)
+
+    def forward(self, inputs):
+        STEPS.extend([1] * self.training)
+        attempt = os.environ.get("SLURM_RESTART_COUNT", "0")
+        if len(STEPS) == 12:
+            pathlib.Path(f"waiting {attempt}").touch()
+            while not os.path.exists(f"go on {attempt}"):
+                time.sleep(0.2)
+        return self.linear(torch.cat([inputs.dense, inputs.embeddings.flatten(1)], 1)).squeeze(1)
+
+STEPS = []
+"""
+FLAGS = "--model net.py:Net --embedding-dim 8 --learning-rate 0.05 --global-batch-size 100"
+FLAGS += " --epochs 2 --cache-ratio 0.3 --replicate-below 100 --checkpoint-every 5"
+FLAGS += " --save-predictions --dense-backend mpi"
 
 
-def test_requeues_with_and_without_warning_change_nothing(slurm, prepared, tmp_path):
+def test_warnings_and_lost_nodes_change_nothing(needs_slurm, prepared, tmp_path):
     data = shutil.copytree(prepared, tmp_path / "my data")
 
-    def submit(name):
-        template, run = ROOT / "slurm/terabyte_4gpu.sbatch", str(tmp_path / name)
-        settings = {"DATA": str(data), "RUN": run, "DEVICE": "cpu", "LOCAL_SCRATCH": str(tmp_path)}
-        return Job(slurm, tmp_path, "sbatch", template, *FLAGS.split(), **settings)
+    def submit(name, going_on, **variables):
+        (folder := tmp_path / name).mkdir()
+        (folder / "net.py").write_text(MODEL)
+        (folder / f"go on {going_on}").touch()
+        command = ["sbatch", "--ntasks=3", "--ntasks-per-node=2"]
+        command += [ROOT / "slurm/terabyte_multinode.sbatch", *FLAGS.split()]
+        return Job(slurm, folder, *command, DATA=data, RUN="my run", DEVICE="cpu", **variables)
 
-    submit("whole run").wait_for_state("COMPLETED")
-    job = submit("requeued run")
-    job.wait_for_line("step 5/")
-    job.call("scancel", "--batch", "--signal", "USR1", job.id)
-    job.start_again()
-    assert "Stopped for a signal" in job.log()
-    job.wait_for_line("Saved", times=job.log().count("Saved") + 1)
-    job.call("scontrol", "requeue", job.id)
-    job.start_again()
+    def hold(attempt):
+        waits = (job.folder / f"waiting {attempt}").exists
+        wait_for(lambda: waits() or job.field("JobState") == "FAILED", job.log)
+        assert waits(), job.log()
+
+    with Cluster(tmp_path, timeout=30) as slurm:
+        submit("whole", going_on=0, LAUNCHER="srun").wait_for_state("COMPLETED")
+        job = submit("disturbed", going_on=3)
+
+        hold(0)
+        job.call("scancel", "--batch", "--signal", "USR1", job.id)
+        (orders,) = job.folder.glob("my run/.job-*/orders")
+        wait_for(lambda: "stop" in orders.read_text(), job.log)
+        slurm("sleep", "3")  # The ranks look once a second.
+        (job.folder / "go on 0").touch()
+        job.start_again()
+        assert "Stopped for a signal" in job.log()
+
+        hold(1)
+        slurm.node("kill", "node2")
+        job.wait_for_line("requeuing, as a node does not answer")
+        slurm.node("restore", "node2")
+        job.start_again()
+
+        hold(2)
+        slurm.node("cut", job.field("BatchHost"))  # Rank 0 lives on there, and holds the lock.
+        job.start_again()
+        job.wait_for_state("COMPLETED")
+        assert job.log().count("Resuming") == int(job.field("Restarts")) == 3
+
+    whole, disturbed = tmp_path / "whole/my run", tmp_path / "disturbed/my run"
+    assert summary(disturbed)["ranks"] == 3
+    assert probabilities(disturbed).tobytes() == probabilities(whole).tobytes()
+
+
+def test_copied_templates_prepare_and_a_missing_gpu_is_not_requeued(slurm, raw_log, tmp_path):
+    assert main(["templates", str(tmp_path)]) == 0
+    settings = {"DATA": "data", "HPCREC_HOME": "", "VENV": "", "PATH": os.defpath}
+    two_nodes = ["sbatch", "--nodes=2", "--ntasks-per-node=1"]
+    job = Job(slurm, tmp_path, *two_nodes, "slurm/prepare_criteo.sbatch", raw_log, **settings)
     job.wait_for_state("COMPLETED")
+    assert not list(tmp_path.glob("data/.*"))
 
-    assert job.log().count("Resuming") == int(job.field("Restarts")) == 2
-    whole, requeued = tmp_path / "whole run", tmp_path / "requeued run"
-    assert summary(requeued)["ranks"] == 4
-    assert probabilities(requeued).tobytes() == probabilities(whole).tobytes()
-
-
-def test_requeues_are_bounded_and_a_missing_gpu_fails_at_once(slurm, raw_log, tmp_path):
-    data = {"DATA": str(tmp_path / "data")}
-    template = ROOT / "slurm/prepare_criteo.sbatch"
-    command = ["sbatch", "--ntasks-per-node=2", template, raw_log]
-    Job(slurm, tmp_path, *command, **data).wait_for_state("COMPLETED")
-
-    template = ROOT / "slurm/try_cpu.sbatch"
-    job = Job(slurm, tmp_path, "bash", template, "--time-limit", "1s", MAX_REQUEUES="0", **data)
-    job.wait_for_state("FAILED")
-    assert job.field("ExitCode") == "75:0"
-    assert f"RUN=runs/try_cpu-{job.id}" in job.log()
-
-    job = Job(slurm, tmp_path, "sbatch", ROOT / "slurm/kaggle_1gpu.sbatch", **data)
+    template = "slurm/terabyte_multinode.sbatch"
+    job = Job(slurm, tmp_path, *two_nodes, template, LAUNCHER="srun", **settings)
     job.wait_for_state("FAILED")
     assert "no usable GPU" in job.log()
+    assert (job.field("ExitCode"), job.field("Restarts")) == ("2:0", "0")
 
 
-def test_the_session_template_trains_day_by_day(slurm, tmp_path):
-    days, out = write_days(tmp_path / "days"), tmp_path / "run"
-    command = ["sbatch", ROOT / "slurm/yoochoose_2gpu.sbatch", "--epochs", "1"]
-    job = Job(slurm, tmp_path, *command, DATA=str(days), RUN=str(out), DEVICE="cpu")
-    job.wait_for_state("COMPLETED")
-    assert summary(out)["ranks"] == 2
-    assert len(summary(out)["days"]) == len(list(days.iterdir())) - 1
+def test_copying_again_keeps_the_users_edits(tmp_path, capsys):
+    command = ["templates", str(tmp_path)]
+    assert main(command) == 0
+    site, template = tmp_path / "slurm/site.sh", tmp_path / "slurm/try_cpu.sbatch"
+    site.write_text("mine")
+    assert main(command) == 0
+    template.write_text("edited")
+    assert main(command) == 2
+    assert "try_cpu.sbatch differs" in capsys.readouterr().err
+    assert template.read_text() == "edited"
+    assert main([*command, "--overwrite"]) == 0
+    assert site.read_text() == "mine"
+    assert template.read_text() == (ROOT / "slurm/try_cpu.sbatch").read_text()
+
+
+def fake_programs(folder, *names):
+    """Each prints its arguments, one a line."""
+    for name in names:
+        (folder / name).write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
+        (folder / name).chmod(0o755)
+    path = f"{folder}:{os.environ['PATH']}"
+    return {"PATH": path, "HPCREC_HOME": str(ROOT), "VENV": sys.prefix}
 
 
 def test_a_job_is_submitted_with_a_copy_of_the_users_model(prepared, tmp_path):
-    (sbatch := tmp_path / "sbatch").write_text('#!/bin/sh\nprintf "%s\\n" "$@"')
-    sbatch.chmod(0o755)
     (file := tmp_path / "my net.py").write_text("as submitted")
     command = ["bash", ROOT / "slurm/try_cpu.sbatch", "--model", f"{file}:Net", "--epochs", "2"]
-    settings = {"DATA": str(prepared), "HPCREC_HOME": str(ROOT), "VENV": sys.prefix}
-    said = run(command, cwd=tmp_path, PATH=f"{tmp_path}:{os.environ['PATH']}", **settings).stdout
+    said = run(command, cwd=tmp_path, DATA=str(prepared), **fake_programs(tmp_path, "sbatch"))
     file.write_text("edited")
-    copy, _, name = said.splitlines()[-1].removeprefix("--model=").rpartition(":")
+    copy, _, name = said.stdout.splitlines()[-1].removeprefix("--model=").rpartition(":")
     assert ((tmp_path / copy).read_text(), name) == ("as submitted", "Net")
+
+
+def test_a_container_sees_the_paths_in_the_command(prepared, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    (earlier := tmp_path / "earlier run").mkdir()
+    (runs := tmp_path / "runs").mkdir()
+    job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "try", "SLURM_NTASKS": "1", "LAUNCHER": "env"}
+    job |= {"DATA": str(prepared), "RUN": str(runs / "new"), "IMAGE": str(tmp_path)}
+    command = ["bash", ROOT / "slurm/try_cpu.sbatch", f"--init-from={earlier}"]
+    said = run(command, cwd=work, **job, **fake_programs(tmp_path, "apptainer", "squeue")).stdout
+    bound = re.findall(r"--bind\n.*:(.*)", said)
+    assert {*map(str, (work, earlier, runs, prepared))} <= {*bound}
+    assert len(bound) == len({*bound})
+    assert f"\n{tmp_path}\nhpcrec\ntrain\n" in said
 
 
 @pytest.mark.parametrize(
@@ -83,4 +151,4 @@ def test_a_job_is_submitted_with_a_copy_of_the_users_model(prepared, tmp_path):
 def test_bad_inputs_are_refused_before_the_queue(template, tmp_path):
     result = run(["bash", template, "absent.tsv"], cwd=ROOT, check=False, DATA=str(tmp_path))
     assert result.returncode == 2
-    assert "has no train folder" in result.stderr or "does not exist" in result.stderr
+    assert re.search("has no train folder|does not exist|no program absent.tsv", result.stderr)

@@ -10,6 +10,7 @@ from hpcrec.cli.commands import (
     report,
     sweep,
     synth,
+    templates,
     train,
     vectors,
     verify,
@@ -17,5 +18,6 @@ from hpcrec.cli.commands import (
 
 _MODULES = (
     synth, prepare, train, plan, doctor, evaluate, export, predict, vectors, sweep, report, verify,
+    templates,
 )  # fmt: skip
 COMMANDS = {module.COMMAND.name: module.COMMAND for module in _MODULES}

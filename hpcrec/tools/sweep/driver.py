@@ -18,7 +18,7 @@ from hpcrec.tools.report.formats import shown
 from hpcrec.tools.report.runs import read_run, with_defaults
 from hpcrec.tools.sweep import slurm
 from hpcrec.tools.sweep.local import run_here
-from hpcrec.tools.sweep.trial import Trial
+from hpcrec.tools.sweep.trial import HPCREC, Trial
 from hpcrec.training.config import CheckpointConfig
 from hpcrec.training.state.records import DamagedSummary
 
@@ -129,7 +129,10 @@ def _list(
         asked |= {option.partition("=")[0]: option for option in options}
         words += [f"--{option}" for option in asked.values()]
         print(f"{trial.name}: {' '.join(words)}")
-        print("  " + shlex.join(trial.program(config.launcher) + trial.flags(out)), flush=True)
+        # A job finds its launcher when it starts, unless it is given one.
+        is_open = config.slurm and not config.launcher
+        program = [*HPCREC, "train"] if is_open else trial.program(config.launcher)
+        print("  " + shlex.join(program + trial.flags(out)), flush=True)
     at_once = config.max_jobs or (len(trials) if config.slurm else 1)
     disk = sum(lasting) + sum(sorted(passing, reverse=True)[:at_once])
     free = shutil.disk_usage(next(path for path in (out, *out.parents) if path.exists())).free

@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.1
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # The second is mpirun's way to say it.
 
 
-def run_here(trials: list[Trial], out: Path, launcher: str, at_once: int) -> dict[str, int]:
+def run_here(trials: list[Trial], out: Path, launcher: str | None, at_once: int) -> dict[str, int]:
     """Each one's exit status. A signal makes those that are running save, and starts no more."""
     waiting = deque((trial, trial.program(launcher) + trial.flags(out)) for trial in trials)
     statuses = dict.fromkeys((trial.name for trial in trials), STOPPED_EARLY)

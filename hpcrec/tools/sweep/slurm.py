@@ -1,4 +1,4 @@
-"""Runs a sweep's trials as Slurm jobs, which need nothing but this environment."""
+"""Runs a sweep's trials as Slurm jobs, through the script that the templates use."""
 
 import hashlib
 import os
@@ -6,26 +6,25 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from hpcrec.errors import STOPPED_EARLY, InputError, JobError
+from hpcrec.errors import InputError, JobError
 from hpcrec.storage.atomic import write_text
 from hpcrec.storage.outputs import starts_with_mark
-from hpcrec.tools.sweep.trial import Trial
+from hpcrec.tools.sweep.trial import HPCREC, Trial, launcher_command
+from hpcrec.tools.templates import PACKAGED, own_environment, site_file
 
-_MOST_REQUEUES = 20
+_NOT_FOUND = 127  # The shell's exit status.
 _SCRIPT = """#!/usr/bin/env bash
 {requests}
 #SBATCH --requeue
 #SBATCH --open-mode=append
 
 cd {folder} || exit
-left=$(squeue --noheader --jobs "$SLURM_JOB_ID" --format %L | grep -m 1 -x '[0-9:-]\\+')
-{program} ${{left:+"--time-limit=$left"}} \\
+{settings}
+source {job} || exit
+{commands}
+advice="To go on, run the same sweep again."
+train_until_the_limit \\
     {flags}
-status=$?
-if ((status == {stopped} && ${{SLURM_RESTART_COUNT:-0}} < {most})); then
-    scontrol requeue "$SLURM_JOB_ID"
-fi
-exit "$status"
 """
 
 
@@ -50,14 +49,21 @@ def queued(trials: list[Trial], out: Path) -> set[str]:
     return {trial.name for trial in trials if _mark(out / trial.name) in jobs}
 
 
-def job_script(trial: Trial, out: Path, launcher: str, requests: dict[str, object]) -> str:
+def job_script(trial: Trial, out: Path, launcher: str | None, requests: dict[str, object]) -> str:
+    """Without `launcher`, the job chooses one as the templates do."""
+    settings = {"hpcrec_site": str(site_file()), "VENV": own_environment()}
+    commands = {"hpcrec": HPCREC}
+    if trial.ranks == 1:
+        commands["launcher"] = ["env"]
+    elif launcher:
+        commands["launcher"] = launcher_command(launcher)
     return _SCRIPT.format(
         requests="\n".join(f"#SBATCH --{name}={value}" for name, value in requests.items()),
         folder=shlex.quote(str(Path.cwd())),
-        program=shlex.join(trial.program(launcher)),
+        settings="\n".join(f"{name}={shlex.quote(to)}" for name, to in settings.items() if to),
+        job=shlex.quote(str((PACKAGED / "slurm/job.sh").resolve())),
+        commands="\n".join(f"{name}=({shlex.join(words)})" for name, words in commands.items()),
         flags=" \\\n    ".join(map(shlex.quote, trial.flags(out))),
-        stopped=STOPPED_EARLY,
-        most=_MOST_REQUEUES,
     )
 
 
@@ -89,12 +95,13 @@ def _literal(path: Path) -> str:
 
 
 def _call(*command: str) -> str:
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except FileNotFoundError as error:
+    """After the site's file, which may load Slurm's module, and name an account and a partition."""
+    shell = ["bash", "-c", 'source "$0" >&2; exec "$@"', str(site_file())]
+    result = subprocess.run([*shell, *command], capture_output=True, text=True, errors="replace")
+    if result.returncode == _NOT_FOUND:
         raise InputError(
             f"there is no {command[0]} here. Go to a login node, or leave --slurm out."
-        ) from error
+        )
     if result.returncode:
         raise JobError(f"{command[0]} refused: {' '.join(result.stderr.split())}.")
     return result.stdout

@@ -10,8 +10,11 @@ from pathlib import Path
 
 from hpcrec.errors import InputError
 from hpcrec.models.code import file_in
+from hpcrec.tools.templates import PACKAGED
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.state.config_file import format_recipe
+
+HPCREC = [sys.executable, "-m", "hpcrec"]
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,12 @@ class Trial:
     def log(self, sweep: Path) -> Path:
         return sweep / "jobs" / f"{self.name}.log"
 
-    def program(self, launcher: str) -> list[str]:
-        train = [sys.executable, "-m", "hpcrec", "train"]
+    def program(self, launcher: str | None) -> list[str]:
+        """Without Slurm."""
         if self.ranks == 1:
-            return train
-        try:
-            name, *options = shlex.split(launcher)
-        except ValueError as error:
-            raise InputError(f"--launcher {launcher!r} is not a command ({error}).") from error
-        return [_find(name), *options, "-n", str(self.ranks), _find("rank_to_device.sh"), *train]
+            return [*HPCREC, "train"]
+        start = launcher_command(launcher or "mpirun --bind-to none")
+        return [*start, "-n", str(self.ranks), _find("rank_to_device.sh"), *HPCREC, "train"]
 
     def flags(self, sweep: Path) -> list[str]:
         """A user's file is taken from the sweep's copy, which a dry run does not make."""
@@ -57,9 +57,17 @@ class Trial:
         return [f"--out={sweep / self.name}", *arguments, *kept]
 
 
+def launcher_command(launcher: str) -> list[str]:
+    try:
+        name, *options = shlex.split(launcher)
+    except ValueError as error:
+        raise InputError(f"--launcher {launcher!r} is not a command ({error}).") from error
+    return [_find(name), *options]
+
+
 def _find(program: str) -> str:
     """In this environment, which need not be active, then on PATH, then in a clone."""
-    clone = Path(__file__).parents[3] / "wrappers"
+    clone = (PACKAGED / "wrappers").resolve()
     folders = [sysconfig.get_path("scripts"), *os.get_exec_path(), str(clone)]
     if found := shutil.which(program, path=os.pathsep.join(folders)):
         return found

@@ -1,0 +1,191 @@
+"""When the job script requeues, on a real Slurm. The ranks are shell scripts, which start at once.
+
+Most of the time goes on waiting, so all cases run side by side, each on a cluster of its own.
+"""
+
+import os
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from tests.launch import ROOT
+from tests.slurm.cluster import Cluster
+from tests.slurm.jobs import Job, wait_for
+
+pytestmark = pytest.mark.usefixtures("needs_slurm")
+
+PREAMBLE = """
+rank=${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID} try=${SLURM_RESTART_COUNT:-0}
+echo "try $try: rank $rank on $(uname -n) under ${OMPI_COMM_WORLD_RANK:+mpirun}"
+"""
+# In the first try it stays, and rank 0 holds a lock, as `train` does.
+STAYS = """
+((rank)) || { exec 9>"$RUN/lock"; flock --nonblock 9 || exit 2; }
+((try)) && exit
+echo ready
+until [[ -e fail ]]; do sleep 1; done
+exit 1
+"""
+LAUNCHERS = ("mpirun", "srun")
+
+
+def submit(slurm, folder, script, *options, **variables):
+    (folder / "program").write_text(PREAMBLE + script)
+    command = ["sbatch", "--nodes=2", "--ntasks-per-node=1", *options]
+    command += [ROOT / "slurm/own_program.sbatch", "bash", "program"]
+    return Job(slurm, folder, *command, RUN=folder / "my run", **variables)
+
+
+def processes(slurm, node, command):
+    listing = slurm.node("run", node, "ps", "-eo", "pid,args").stdout
+    return re.findall(rf"^ *(\d+) {command}", listing, re.MULTILINE)
+
+
+def assert_ends(job, status, restarts):
+    job.wait_for_state("FAILED" if status else "COMPLETED")
+    found = job.field("ExitCode"), int(job.field("Restarts"))
+    assert found == (f"{status}:0", restarts), job.log()
+    assert not list(job.folder.glob("my run/.job-*"))
+
+
+def a_users_fault_never_requeues(slurm, folder, launcher):
+    job = submit(slurm, folder, "((rank)) && exit 3; sleep 600", LAUNCHER=launcher)
+    assert_ends(job, 3, restarts=0)
+    assert ("under mpirun" in job.log()) == (launcher == "mpirun")
+    assert not (folder / "my run").exists()
+
+    job = submit(slurm, folder, "", LAUNCHER=f"{launcher} --no-such-option")
+    job.wait_for_state("FAILED")
+    assert job.field("Restarts") == "0"
+
+
+def a_crash_requeues_until_it_repeats(slurm, folder, launcher):
+    script = """
+    ((rank)) || exec sleep 600
+    mkdir -p "$RUN/checkpoints/.unfinished"
+    touch "$RUN/checkpoints/.unfinished/$try"
+    ((try != 1)) || touch "$RUN/checkpoints/first"
+    kill -KILL $$
+    """
+    job = submit(slurm, folder, script, LAUNCHER=launcher)
+    for attempt in (0, 1):
+        job.wait_for_line("requeuing, as it crashed", times=attempt + 1)
+        job.start_again()
+    assert_ends(job, 137, restarts=2)
+    assert "has saved nothing since its last crash" in job.log()
+
+
+def the_warning_reaches_each_rank_alone_once_it_can_be_caught(slurm, folder, launcher):
+    script = """
+    ((try)) && exit
+    sleep 600 & helper=$!
+    echo ready
+    until [[ -e warned ]]; do sleep 1; done
+    sleep 3
+    trap 'sleep $((1 + 3 * rank)); kill $helper; wait $helper; echo "helper: $?"; exit 75' USR1
+    wait
+    """
+    job = submit(slurm, folder, script, LAUNCHER=launcher)
+    job.wait_for_line("ready", times=2)
+    job.call("scancel", "--batch", "--signal", "USR1", job.id)
+    (folder / "warned").touch()
+    job.start_again()
+    assert_ends(job, 0, restarts=1)
+    assert job.log().count("helper: 143") == 2  # Ended by its rank's TERM, not by USR1.
+
+
+def mpi_notices_a_killed_node_first(slurm, folder, launcher):
+    job = submit(slurm, folder, STAYS, LAUNCHER=launcher)
+    job.wait_for_line("ready", times=2)
+    slurm.node("kill", "node2")
+    (folder / "fail").touch()  # The other rank's error looks like a user's.
+    job.wait_for_line("requeuing, as a node does not answer")
+    slurm.node("restore", "node2")
+    job.start_again()
+    assert_ends(job, 0, restarts=1)
+
+
+def slurm_notices_first(slurm, folder, launcher, action, node):
+    job = submit(slurm, folder, STAYS, LAUNCHER=launcher)
+    job.wait_for_line("ready", times=2)
+    assert job.field("BatchHost") == "node1"
+    slurm.node(action, node)
+    job.start_again()
+    assert_ends(job, 0, restarts=1)
+    assert node not in re.findall(r"try 1: rank \d on (\w+)", job.log())
+    if action == "cut":
+        wait_for(lambda: not processes(slurm, node, "bash program"), job.log)
+
+
+def a_batch_host_that_comes_back_requeues(slurm, folder):
+    job = submit(slurm, folder, STAYS)
+    job.wait_for_line("ready", times=2)
+    slurm.node("cut", "node1")
+    slurm.node("run", "node1", "sh", "-c", f"kill -KILL {processes(slurm, 'node1', 'mpirun')[0]}")
+    slurm.node("run", "node1", "sh", "-c", "scontrol ping || true")  # Takes until it gives up.
+    slurm.node("restore", "node1")
+    job.start_again()
+    assert_ends(job, 0, restarts=1)
+
+
+def requeues_are_bounded_and_a_cancelled_job_stays_so(slurm, folder):
+    job = submit(slurm, folder, "exit 75", MAX_REQUEUES="0")
+    assert_ends(job, 75, restarts=0)
+    assert f"submit again with RUN={folder}/my run" in job.log()
+
+    job = submit(slurm, folder, "trap 'exit 75' TERM; echo ready; sleep 600 & wait")
+    job.wait_for_line("ready", times=2)
+    job.call("scancel", job.id)
+    job.wait_for_state("CANCELLED")
+    assert "requeuing" not in job.log()
+
+
+def srun_is_chosen_where_there_is_no_mpirun(slurm, folder):
+    (programs := folder / "bin").mkdir()
+    for path in Path(shutil.which("srun")).parent.iterdir():
+        if path.name != "mpirun":
+            (programs / path.name).symlink_to(path)
+    (folder / "program").write_text(PREAMBLE + 'echo "GPU $CUDA_VISIBLE_DEVICES, $PMIX_RANK"')
+    command = ["bash", ROOT / "slurm/own_program.sbatch", "bash", "program"]
+    job = Job(slurm, folder, "env", f"PATH={programs}", *command, VENV=os.devnull)
+    assert_ends(job, 0, restarts=0)
+    assert "under mpirun" not in job.log()
+    assert all(f"GPU {rank}, {rank}" in job.log() for rank in range(4))
+
+
+WITH_EACH_LAUNCHER = (
+    a_users_fault_never_requeues,
+    a_crash_requeues_until_it_repeats,
+    the_warning_reaches_each_rank_alone_once_it_can_be_caught,
+    mpi_notices_a_killed_node_first,
+)
+CASES = [
+    (slurm_notices_first, "mpirun", "kill", "node1"),
+    (slurm_notices_first, "mpirun", "cut", "node2"),
+    (slurm_notices_first, "srun", "cut", "node1"),
+    (a_batch_host_that_comes_back_requeues,),
+    *((case, launcher) for case in WITH_EACH_LAUNCHER for launcher in LAUNCHERS),
+    (requeues_are_bounded_and_a_cancelled_job_stays_so,),
+    (srun_is_chosen_where_there_is_no_mpirun,),
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, tmp_path_factory):
+    def run(folder, case, *arguments):
+        with Cluster(folder, timeout=20 if case is slurm_notices_first else 600) as slurm:
+            case(slurm, folder, *arguments)
+
+    chosen = [
+        item.callspec.params["case"] for item in request.session.items if item.path == request.path
+    ]
+    with ThreadPoolExecutor(len(chosen)) as pool:
+        yield {case: pool.submit(run, tmp_path_factory.mktemp("job"), *case) for case in chosen}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join([case[0].__name__, *case[1:]]))
+def test_that(case, outcomes):
+    outcomes[case].result()
