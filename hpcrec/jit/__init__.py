@@ -5,6 +5,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from hpcrec.jit.disk_cache import name_files_by_key
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -17,6 +19,8 @@ def kernel(function: Function) -> Function:
     """
     options = {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(Function, numba.njit(function, cache=True, **options))
+        compiled = numba.njit(function, cache=True, **options)
     except RuntimeError:  # Neither the package's folder nor home is writable.
         return cast(Function, numba.njit(function, **options))
+    name_files_by_key(compiled)
+    return cast(Function, compiled)

@@ -1,0 +1,51 @@
+"""Compiled kernels on a disk that several nodes share."""
+
+import runpy
+from pathlib import Path
+
+import numba
+import pytest
+
+SOURCE = """
+from hpcrec.jit import kernel
+
+@kernel
+def grow(number):
+    return number * {factor}
+"""
+
+
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "", raising=False)
+    (path := tmp_path / "kernels.py").write_text(SOURCE.format(factor=2))
+    return path
+
+
+def on_a_new_node(source):
+    return runpy.run_path(str(source), run_name=__name__)["grow"]
+
+
+def test_nodes_that_compile_at_once_do_not_get_each_others_code(source):
+    first = on_a_new_node(source)
+    assert first(3) == 6
+    folder = Path(first.stats.cache_path)
+    # The second node sees nothing of the first yet, and the first one's index arrives last.
+    indexes = {path: path.read_bytes() for path in folder.glob("*.nbi")}
+    for path in indexes:
+        path.unlink()
+    assert on_a_new_node(source)(0.25) == 0.5
+    for path, content in indexes.items():
+        path.write_bytes(content)
+
+    later = on_a_new_node(source)
+    assert (later(3), later(0.25)) == (6, 0.5)
+    assert [signature[0].name for signature in later.signatures] == ["int64", "float64"]
+    assert later.stats.cache_hits.total() == 2
+
+
+def test_an_edited_kernel_is_compiled_again(source):
+    assert on_a_new_node(source)(3) == 6
+    source.write_text(SOURCE.format(factor=10))
+    assert on_a_new_node(source)(3) == 30
