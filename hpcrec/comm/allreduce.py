@@ -46,6 +46,20 @@ class Allreduce:
                 return lambda: None
         return meter.phase("allreduce")(finish)
 
+    def total(self, number: torch.Tensor) -> torch.Tensor:
+        """Of one number from each rank. Only the group spares the host a wait for the device."""
+        world, device = self._world, self._device
+        if world.size == 1:
+            return number
+        if isinstance(self._channel, Group):
+            terms = number.new_zeros(world.size)
+            terms[world.rank] = number
+            self._channel.sum(terms)  # Adding zeros is exact in any order.
+            return terms.sum()
+        own = float(device.collect(device.download(number.reshape(1))))
+        with world.meter.phase("allreduce"):
+            return number.new_full((), sum(world.allgather(own)))
+
     def _start(self, buffer: torch.Tensor) -> Wait:
         channel = self._channel
         if isinstance(channel, Group):

@@ -1,9 +1,11 @@
 """Runs of `train` in one process, given as {folder: flags}. One that fails does not stop the next.
 
 With --slow, updates and loads are held back on their streams, and hidden synchronizations fail.
+With --apart, ranks that share a GPU pass for ranks on several hosts, which NCCL joins over loopback.
 """
 
 import json
+import os
 import sys
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -11,8 +13,10 @@ from unittest.mock import patch
 import torch
 
 from hpcrec.cli.main import main
+from hpcrec.comm.launcher import launched_rank
 from hpcrec.embedding.cache.transfers import Transfers
 from hpcrec.embedding.engine import EmbeddingEngine
+from hpcrec.training.setup import machine
 from hpcrec.training.trainer import Trainer
 
 CYCLES = 50_000_000
@@ -49,4 +53,8 @@ for folder, flags in json.loads(sys.argv[1]).items():
     with ExitStack() as patches:
         for owner, name, wrap in SLOW if "--slow" in flags else ():
             patches.enter_context(patch.object(owner, name, wrap(getattr(owner, name))))
-        main(["train", "--out", folder, *(flag for flag in flags if flag != "--slow")])
+        if "--apart" in flags:
+            os.environ |= {"NCCL_HOSTID": f"host {launched_rank()}", "NCCL_NET": "Socket"}
+            patches.enter_context(patch.object(machine, "ranks_share_a_gpu", return_value=False))
+        given = (flag for flag in flags if flag not in ("--slow", "--apart"))
+        main(["train", "--out", folder, *given])

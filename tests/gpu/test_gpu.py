@@ -15,7 +15,7 @@ from tests.launch import HPCREC, assert_one_error, headline, losses, probabiliti
 
 GPUS = torch.cuda.device_count()
 VISIBLE = {
-    "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1" if GPUS > 1 else "0"),
+    "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", ",".join("012"[:GPUS])),
     "HPCREC_SHARE_GPUS": "1",
 }
 COMMON = "--learning-rate 0.3 --global-batch-size 60 --log-every 1 --save-predictions"
@@ -66,6 +66,15 @@ PAIRS = {
         for graphs in ("--cuda-graphs", "")
     ],
 }
+# On three ranks, where the order of a sum matters.
+NCCL = f"{'--apart' * (GPUS < 3)} --row-transport nccl --dense-backend nccl --max-steps 12"
+OVER_NCCL = {
+    "cpu": "--device cpu --max-steps 12",
+    "uncached": f"{NCCL} {UNCACHED}",
+    "cached": f"{NCCL} --cache-rows 2000",
+    "replicated": f"{NCCL} {CACHED} --replicate-below 200",
+    "nondeterministic": f"{NCCL} {CACHED} --nondeterministic",
+}
 
 
 def lack(name, ranks):
@@ -103,7 +112,7 @@ class Launch:
 
 @pytest.fixture(scope="module")
 def launches(prepared, tmp_path_factory):
-    folders = [tmp_path_factory.mktemp("gpu") for _ in range(3)]
+    folders = [tmp_path_factory.mktemp("gpu") for _ in range(4)]
     pairs = {f"{name} {at}": both[at] for name, both in PAIRS.items() for at in (0, 1)}
     traced = {"traced": f"{CACHED} --profile-dir {folders[0]}"}
     with ThreadPoolExecutor() as pool:
@@ -111,6 +120,7 @@ def launches(prepared, tmp_path_factory):
             "one rank": Launch(pool, 1, WHOLE | traced, prepared, folders[0]),
             "two ranks": Launch(pool, 2, WHOLE, prepared, folders[1]),
             "pairs": Launch(pool, 1, pairs, prepared, folders[2]),
+            "three ranks": Launch(pool, 3, OVER_NCCL, prepared, folders[3]),
         }
 
 
@@ -142,6 +152,16 @@ def test_other_settings_repeat_bit_for_bit(launches, name):
     first, second = (launches["pairs"][f"{name} {at}"] for at in (0, 1))
     assert summary(first)["cache"]["evictions"] > 0
     np.testing.assert_array_equal(probabilities(first), probabilities(second))
+
+
+def test_three_ranks_over_nccl(launches):
+    runs = {name: launches["three ranks"][name] for name in OVER_NCCL}
+    expected = losses(runs.pop("cpu"))
+    for out in runs.values():
+        assert summary(out)["row_transport"] == summary(out)["dense_backend"] == "nccl"
+        np.testing.assert_allclose(losses(out), expected, atol=1e-4)
+    assert summary(runs["cached"])["cache"]["evictions"] > 0
+    np.testing.assert_array_equal(probabilities(runs["cached"]), probabilities(runs["uncached"]))
 
 
 def test_the_fast_paths_are_the_default(runs):

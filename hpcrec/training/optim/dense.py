@@ -41,7 +41,7 @@ class DenseOptimizer:
         self._means = torch.zeros_like(self._weights) if kind in ("adam", "adamw") else None
         self._epsilon = config.eps
         self._decay = config.decay if kind == "adamw" else 0.0
-        self._allreduce = allreduce
+        self.allreduce = allreduce
         # The weights and mean squares of the parameters that may never have had a gradient.
         self._unused: list[tuple[torch.Tensor, torch.Tensor]] = []
         if spares_unused and self._decay and self._squares is not None:
@@ -51,7 +51,7 @@ class DenseOptimizer:
 
     def start_sum(self, loss: torch.Tensor) -> Wait:
         self._loss.copy_(loss)
-        return self._allreduce.start(self._buffer)
+        return self.allreduce.start(self._buffer)
 
     def summed_loss(self) -> torch.Tensor:
         """A view, which the next step overwrites."""

@@ -1,6 +1,5 @@
 """From a step's summed gradients to new weights: unscaling, clipping and both optimizers."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -73,11 +72,10 @@ class Update:
         if world.is_root:  # One rank's rounding, so that the copies of the weights stay equal.
             with world.meter.phase("dense"):
                 squares = squares + gradients.square().sum()
-        own = self._read(squares)
-        with world.meter.phase("allreduce"):
-            norm = math.sqrt(sum(world.allgather(own)))
-        if (factor := self.config.clip_grad_norm / (norm + _CLIP_EPSILON)) < 1:
-            with world.meter.phase("dense"):
+        norm = self.dense.allreduce.total(squares).sqrt()
+        with world.meter.phase("dense"):
+            factor = (self.config.clip_grad_norm / (norm + _CLIP_EPSILON)).clamp(max=1).float()
+            if not (self.device.is_host and factor == 1):
                 gradients.mul_(factor)
                 row_gradients.mul_(factor)
 
