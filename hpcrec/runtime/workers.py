@@ -84,8 +84,8 @@ class Workers:
         self.routing = Worker("routing", many)  # Deals samples, and sends keys to owners.
         self.planning = Worker("planning", many)  # Gives keys slots.
         self.moving = Worker("moving", cpus > 1)  # Moves rows between slots and the store.
-        # Sorts and uploads a batch's index. The routing thread, if any, has time for that.
-        self.indexing = Worker("indexing", False) if many else self.moving
+        # Sorts and uploads a batch's index: in a thread of its own, or the routing or moving one.
+        self.indexing = Worker("indexing", cpus > 7) if many else self.moving
 
     def finish(self) -> None:
         """Afterwards the cache and the store are the caller's, until it submits more."""
@@ -96,6 +96,8 @@ class Workers:
         """After a failure, the first two may wait for ranks that will never answer."""
         self.routing.close()
         self.planning.close()
+        if self.indexing is not self.moving:
+            self.indexing.close()
         self.moving.close(_CLOSING_SECONDS)  # The store's files close next.
 
 

@@ -30,7 +30,9 @@ EVICTING = {
     "in turn": f"{CACHED} --no-overlap",
     "one thread": f"{CACHED} --host-threads 1",
     "two threads": f"{CACHED} --host-threads 2",
+    "eight threads": f"{CACHED} --host-threads 8",
     "graphs": f"{CACHED} --cuda-graphs",
+    "saving": f"{CACHED} --checkpoint-every 7",
 }
 # Each is compared with the CPU, and its slack multiplies the tolerance.
 ROUNDED = {
@@ -67,9 +69,10 @@ PAIRS = {
     ],
 }
 # On three ranks, where the order of a sum matters.
-NCCL = f"{'--apart' * (GPUS < 3)} --row-transport nccl --dense-backend nccl --max-steps 12"
+BRIEFLY = "--max-steps 12 --clip-grad-norm 0.2"
+NCCL = f"{'--apart' * (GPUS < 3)} --row-transport nccl --dense-backend nccl {BRIEFLY}"
 OVER_NCCL = {
-    "cpu": "--device cpu --max-steps 12",
+    "cpu": f"--device cpu {BRIEFLY}",
     "uncached": f"{NCCL} {UNCACHED}",
     "cached": f"{NCCL} --cache-rows 2000",
     "replicated": f"{NCCL} {CACHED} --replicate-below 200",

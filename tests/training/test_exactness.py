@@ -59,7 +59,7 @@ def runs(prepared, tmp_path_factory):
     tuned = f"{brief} --kernels triton --replicate-below 100 --row-transport nccl"
     flags["brief none"] = f"{brief} --no-cache"
     flags["triton none"] = f"{tuned} --no-cache"
-    flags["triton lfu"] = f"{tuned} --cache-rows 600 --host-threads 6"
+    flags["triton lfu"] = f"{tuned} --cache-rows 600 --host-threads 8"
     flags |= {f"{name} on {n}": f"{flags[name]} --host-threads {n}" for name, n in WITH_THREADS}
     return train_many(3, prepared, folder, flags, prelude="tests.training.delays")
 

@@ -22,7 +22,7 @@ ONE_RANK = {
     "in turn": f"{CACHED} --no-overlap",
     "threads": f"{CACHED} --host-threads 4",
     "moving thread": f"{CACHED} --host-threads 2",
-    "graphs": f"{CACHED} --host-threads 4 --cuda-graphs",
+    "graphs": f"{CACHED} --host-threads 8 --cuda-graphs",
     "borrowing threads": "--device cuda --cache-rows 10 --host-threads 4",
 }
 TWO_RANKS = {
@@ -42,6 +42,7 @@ ADAMW = (
     "--gradient-accumulation-steps 2 --lr-warmup-steps 3 --precision fp16"
 )
 REGULARIZED = "--dropout 0.3 --batch-norm --embedding-l2 0.1 --replicate-below 100 --max-steps 3"
+CLIPPED = "--clip-grad-norm 0.05 --max-steps 4"
 FAULTS = (
     "lookup before upload",
     "write-back before update",
@@ -108,7 +109,9 @@ def together(prepared, tmp_path_factory):
     runs["tight auto"] = f"{TIGHT} 0.0015 --store-dir /none --host-memory auto", {}
     for name, flags in {"cpu": "--device cpu", "cached": CACHED}.items():
         runs[f"regularized {name}"] = f"{flags} {REGULARIZED}", {}
-    return launch(2, prepared, tmp_path_factory.mktemp("together"), runs | WITH_NCCL)
+    runs["cpu clipped"] = f"--device cpu {CLIPPED}", {}
+    runs |= WITH_NCCL | {"nccl clipped": (f"{CACHED} {CLIPPED}", {"nccl": ["group"]})}
+    return launch(2, prepared, tmp_path_factory.mktemp("together"), runs)
 
 
 @pytest.mark.parametrize("name", [*ONE_RANK, "eager cached", "eager borrowing"])
@@ -196,6 +199,11 @@ def test_over_nccl_the_host_never_waits_for_the_step_in_hand(together, name):
     assert figures["row_transport"] == "nccl"
     assert figures["dense_backend"] == ("horovod" if "horovod" in name else "nccl")
     assert found["waits_for_own_step"] == found["other_waits"] == 0
+
+
+def test_clipping_over_nccl_needs_no_wait(together):
+    assert seen(together["nccl clipped"])["waits_for_own_step"] == 0
+    assert same(together["nccl clipped"], together["cpu clipped"])
 
 
 def test_two_communicators_are_never_in_flight_together(together):
