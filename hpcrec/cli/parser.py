@@ -26,7 +26,8 @@ def parse(arguments: list[str]) -> Values:
             description=command.help,
             shows_all="--help-all" in arguments,
         )
-        command.add_arguments(own)
+        if command.name in arguments:  # All commands' flags would take a tenth of a second.
+            command.add_arguments(own)
 
     parsed, unknown = parser.parse_known_args(arguments)
     if unknown:

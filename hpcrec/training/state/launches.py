@@ -9,6 +9,7 @@ import socket
 import time
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _PACKAGES = (
 )  # fmt: skip
 
 
+@cache
 def package_versions() -> dict[str, str]:
     found = {
         name: next(iter(importlib.metadata.distributions(name=name)), None) for name in _PACKAGES
