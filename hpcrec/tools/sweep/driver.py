@@ -20,12 +20,10 @@ from hpcrec.tools.sweep import slurm
 from hpcrec.tools.sweep.local import run_here
 from hpcrec.tools.sweep.trial import HPCREC, Trial
 from hpcrec.training.config import CheckpointConfig
+from hpcrec.training.state.old_defaults import left_to_the_run
 from hpcrec.training.state.records import DamagedSummary
 
 _LENGTHEN = {"epochs", "max_steps"}  # `train` goes on with a finished run when these rise.
-# `train` keeps a run's own values of the first two. The others change no result, and the first
-# release stored its defaults for them.
-_KEPT_UNLESS_GIVEN = {"unseen_rate", "correct_undersampling", "num_workers", "row_transport"}
 _NO_MATTER = {"profile_dir", "store_dir", *(f.name for f in dataclasses.fields(CheckpointConfig))}
 
 
@@ -90,10 +88,9 @@ def _is_finished(trial: Trial, out: Path) -> bool:
         return False
     stored = run.settings | {"ranks": run.fact("ranks")}
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
-    changed -= {name for name in _KEPT_UNLESS_GIVEN if wanted.get(name) is None}
-    if wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None:
-        # The first release's recipes had numbers for the cache, and replicated no table.
-        changed -= {"cache_ratio", "cache_rows", "replicate_below"}
+    # The first release had no `auto`, and its recipes had numbers for the cache.
+    recipe_is_newer = wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None
+    changed -= left_to_the_run(wanted, recipe_is_newer)
     if others := sorted(changed - _LENGTHEN):
         name = others[0]
         raise InputError(
