@@ -41,12 +41,13 @@ def main(arguments: list[str] | None = None) -> int:
         return status
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return "Warning: " * (record.levelno == logging.WARNING) + record.getMessage()
-
-
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            print(f"hpcrec: warning: {record.getMessage()}", file=sys.stderr, flush=True)
+        else:
+            super().emit(record)
+
     def handleError(self, record: logging.LogRecord) -> None:
         with blaming(Path("the standard output")):
             raise  # A closed pipe or a full disk ends the job, as it does with `print`.
@@ -55,7 +56,6 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
 @contextmanager
 def printing_log(is_root: bool) -> Iterator[None]:
     handler = _Handler(sys.stdout) if is_root else logging.NullHandler()
-    handler.setFormatter(_Formatter())
     logger = logging.getLogger("hpcrec")
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Or a library that sets up the root logger would repeat each line.

@@ -1,10 +1,12 @@
 """The files of a folder, as users mean it."""
 
-import sys
+import logging
 from pathlib import Path
 
 from hpcrec.data.clicks.manifest import in_numeric_order
 from hpcrec.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _VERSIONED = (
     "marks a table that keeps replaced and deleted rows in its files, and all files are read. "
@@ -32,9 +34,5 @@ def list_files(top: Path) -> list[Path]:
             if not path.name.startswith(("_", ".")):
                 (folders if path.is_dir() else files).append(path)
             elif path.name in _MARKS and path.is_dir() and any(path.iterdir()):
-                warn(f"{path} {_MARKS[path.name]}")
+                logger.warning(f"{path} {_MARKS[path.name]}")
     return in_numeric_order(files)
-
-
-def warn(text: str) -> None:
-    print(f"hpcrec: warning: {text}", file=sys.stderr)

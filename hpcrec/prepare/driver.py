@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from hpcrec.comm.world import World
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.config import DEFAULT_MEMORY, JobConfig
 from hpcrec.data.raw.given_splits import list_split_inputs, refuse_empty_splits
 from hpcrec.data.raw.pieces import text_bytes
@@ -73,7 +72,7 @@ def prepare(
         logger.info("\n".join([*retirement_lines(manifest), kind.describe(manifest, out)]))
         last = len(manifest.extends) - 1
         for text in unseen_warnings(manifest, out, last, SPLITS) if manifest.extends else ():
-            warn(text)
+            logger.warning(text)
     return 0
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
-from hpcrec.data.folders import warn
 from hpcrec.data.location import folder_at
 from hpcrec.data.unseen_shares import warnings_for_a_run
 from hpcrec.errors import InputError
@@ -68,7 +67,7 @@ def evaluate(
         if (location := config.dataset.location) is not None and stored["encoding"]:
             folder = folder_at(location, config.dataset.reader)
             for text in warnings_for_a_run(folder, stored["encoding"]):
-                warn(text)
+                logger.warning(text)
         steps = checkpoint.manifest.state["progress"]["run"]["steps"]
         content = {"format_version": _VERSION, "ranks": world.size, "steps": steps, **figures}
         with new_file(out) as temporary:

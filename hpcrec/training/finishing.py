@@ -51,7 +51,12 @@ class Trained:
         self.summary.update(test=figures, **plan.test_details(), **resources)
         if (old := self.summary.get(INIT_FROM)) is not None:
             old["new_is_better"] = is_better(self.summary, plan.watch)
-            logger.info("\n".join(comparison_lines(self.summary, plan.watch)))
+            logger.info("\n".join(comparison_lines(self.summary)))
+            if old["new_is_better"] is False:
+                logger.warning(
+                    f"the new model's {plan.watch.title} over the val set is no better than the "
+                    "old one's. Keep serving the old one, or train on more rows or at a lower rate."
+                )
 
     def test_best(
         self,

@@ -156,6 +156,8 @@ class TrainingJob:
         shown = (f"{name.replace('_', ' ')}: {value}" for name, value in setup.items())
         logger.info(f"Run: {self._folder.path}, {', '.join(shown)}")
         logger.info("\n".join(self._plan.opening_lines(trainer.task)))
+        for warning in self._plan.warnings():
+            logger.warning(warning)
         if self._start:
             logger.info(f"Resuming after step {trainer.steps}, from {self._start.folder}.")
         elif STARTED_FROM in self._identity:

@@ -7,6 +7,7 @@ from hpcrec.data.clicks import npy
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS
 from tests.data.one_rank import open_alone, read_all
+from tests.log import logged
 
 KINDS = ("dense", "sparse", "labels")
 
@@ -81,11 +82,12 @@ def test_no_row_is_in_two_splits(tmp_path, files, settings, expected):
     assert split_rows(write(tmp_path, files), **settings) == expected
 
 
-def test_files_beside_the_days_are_not_left_out_silently(tmp_path, capsys):
-    assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9})) == [20, 5, 4]
-    assert not capsys.readouterr().err
-    assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9, "val": 6})) == [20, 5, 4]
-    assert "not those named 'val'" in capsys.readouterr().err
+def test_files_beside_the_days_are_not_left_out_silently(tmp_path):
+    with logged() as said:
+        assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9})) == [20, 5, 4]
+        assert not said
+        assert split_rows(write(tmp_path, {"day_0": 20, "day_1": 9, "val": 6})) == [20, 5, 4]
+    assert "not those named 'val'" in said[0]
     with pytest.raises(InputError, match="are the same day"):
         open_alone(write(tmp_path, {"day_01": 9}))
 

@@ -10,6 +10,7 @@ from hpcrec.data.config import DatasetConfig, ReaderConfig
 from hpcrec.errors import InputError
 from tests.data.one_rank import WORLD, open_alone, read_all
 from tests.encoded import make_table, with_value
+from tests.log import logged
 
 NAMES = ["label", *(f"I{i}" for i in range(1, 14)), *(f"C{i}" for i in range(1, 27))]
 TABLE = make_table(400).rename_columns(NAMES)
@@ -73,13 +74,14 @@ def test_numeric_features_alone_open_twice(tmp_path):
         assert len(dataset.most_frequent(9).ids) == 0
 
 
-def test_the_list_chooses_and_orders_the_files(tmp_path, capsys):
+def test_the_list_chooses_and_orders_the_files(tmp_path):
     elsewhere = (write(tmp_path) / "train/part_0.parquet").rename(tmp_path / "moved.parquet")
     text = f"\ufeff2\r\n./train/part_2.parquet\r\n\r\n{elsewhere} \r\n"
     (tmp_path / "train/_file_list.txt").write_text(text)
-    ids = read_all(open_alone(tmp_path))["ids"]
+    with logged() as said:
+        ids = read_all(open_alone(tmp_path))["ids"]
     assert np.array_equal(ids, np.r_[VALUES[200:300, 14:], VALUES[:100, 14:]])
-    assert "leaves out 1 of the Parquet files beside it, such as part_1" in capsys.readouterr().err
+    assert "leaves out 1 of the Parquet files beside it, such as part_1" in said[0]
 
 
 def test_the_list_does_not_change_what_earlier_releases_read(encoded):

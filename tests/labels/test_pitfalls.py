@@ -46,7 +46,7 @@ def test_a_watched_figure_that_cannot_steer_is_named(data, tmp_path, capsys):
     assert train(data, tmp_path / "a", "--lr-plateau-factor 0.5 --label-weights 0,1") == 2
     assert "--watch auroc:status" in capsys.readouterr().err
     assert train(data, tmp_path / "b", "--early-stopping-patience 1 --watch gauc") == 0
-    assert "The GAUC of clicked is undefined on the validation rows" in capsys.readouterr().out
+    assert "The GAUC of clicked is undefined on the validation rows" in capsys.readouterr().err
 
 
 def test_a_run_reports_and_exports_what_it_measured(data, tmp_path, capsys):

@@ -146,7 +146,7 @@ def test_a_label_given_twice_is_warned_of(tmp_path, capsys):
     (tmp_path / "log.csv").write_text("y,z,item\n1,0,a\n0,1,a\n")
     flags = [*PLAIN, "--label", "y", "--label", "z"]
     assert prepare(tmp_path / "log.csv", tmp_path / "data", *flags) == 0
-    assert "Warning: --label is given twice, and only the last counts" in capsys.readouterr().out
+    assert "warning: --label is given twice, and only the last counts" in capsys.readouterr().err
     assert list(stored(tmp_path / "data", "train")["label"]) == [0, 1]
 
 

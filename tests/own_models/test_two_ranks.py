@@ -99,13 +99,13 @@ def test_the_export_predicts_the_runs_scores_and_runs_only_the_code_it_is_given(
     given = f"{ROOT}/tests/own_models/awkward.py:Awkward"
     scores = predicted(tmp_path, model, raw_log, "--model", given)["probability"].to_numpy()
     np.testing.assert_allclose(scores[-401:], probabilities(lab.folder / "whole"), atol=1e-6)
-    assert np.ptp(scores[-401:]) > 0.01 and "Warning" not in capsys.readouterr().out
+    assert np.ptp(scores[-401:]) > 0.01 and "not the code" not in capsys.readouterr().err
 
     # The arguments come from the export, and not from the class's defaults.
     (tmp_path / "new.py").write_text(source.replace("float = 1.0", "float = 9.0"))
     again = predicted(tmp_path, model, raw_log, "--model", f"{tmp_path}/new.py:Awkward")
     assert again["probability"].to_pylist() == scores.tolist()
-    assert "is not the code that the model was trained with" in capsys.readouterr().out
+    assert "is not the code that the model was trained with" in capsys.readouterr().err
 
 
 def test_load_takes_the_class_itself(lab, prepared, tmp_path):

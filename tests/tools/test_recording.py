@@ -48,7 +48,7 @@ def test_a_run_goes_on_without_tensorboard(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torch.utils.tensorboard", None)
     with printing_log(is_root=True), closing(EventFile(tmp_path)) as file:
         file.log({"step": 1, "loss": 0.5})
-    assert capsys.readouterr().out.startswith("Warning: --tensorboard writes nothing until")
+    assert capsys.readouterr().err.startswith("hpcrec: warning: --tensorboard writes nothing until")
     assert not list(tmp_path.iterdir())
 
 

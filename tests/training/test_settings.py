@@ -8,7 +8,7 @@ import torch
 
 from hpcrec.errors import InputError
 from hpcrec.training.config import RunConfig
-from hpcrec.training.logs.overview import idle_lines, schedule_warnings
+from hpcrec.training.logs.overview import idle_warnings, schedule_warnings
 from hpcrec.training.optim.schedule import ScheduleConfig
 from hpcrec.training.state.config_file import format_recipe
 from hpcrec.training.state.fingerprint import refuse_differences
@@ -78,10 +78,12 @@ def test_contradictions_are_refused(flags, words):
     ],
 )
 def test_a_setting_of_a_feature_that_is_off_is_named(setting, switch):
-    (line,) = idle_lines(config(f"{setting} --lr-warmup-steps 1"))
+    (line,) = idle_warnings(config(f"{setting} --lr-warmup-steps 1"))
     assert f"{setting.split()[0]} has no effect" in line and switch.split()[0] in line
-    assert not idle_lines(config(f"{setting} {switch}"))
-    assert not idle_lines(config("--lr_decay_start 0 --lr_decay_steps 0"))  # TorchRec's defaults.
+    assert not idle_warnings(config(f"{setting} {switch}"))
+    assert not idle_warnings(
+        config("--lr_decay_start 0 --lr_decay_steps 0")
+    )  # As in TorchRec.
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ def node(tmp_path, monkeypatch):
 def printed_on_choosing_the_cpu(wanted, capsys):
     with printing_log(is_root=True):
         assert choose_device(wanted, World.alone()).type == "cpu"
-    return capsys.readouterr().out
+    return capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_an_error_under_cuda_and_a_warning_under_auto(
     with pytest.raises(InputError) as error:
         choose_device("cuda", World.alone())
     warning = printed_on_choosing_the_cpu("auto", capsys)
-    assert warning.startswith("Warning: THE GPUS STAY IDLE")
+    assert warning.startswith("hpcrec: warning: THE GPUS STAY IDLE")
     for message in (str(error.value), warning):
         assert f"The NVIDIA driver is {driver}, but torch" in message
         assert words in message

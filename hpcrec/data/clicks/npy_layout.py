@@ -1,5 +1,6 @@
 """Which rows of which .npy files make each split, by TorchRec's and CachedEmbedding's names."""
 
+import logging
 import re
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,10 +13,11 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.data.clicks.manifest import in_numeric_order
 from hpcrec.data.config import DatasetConfig
-from hpcrec.data.folders import warn
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS
 from hpcrec.storage.watching import changed
+
+logger = logging.getLogger(__name__)
 
 _NAME = re.compile(r"(?![._])(.*?)(dense|sparse|label)(?:s|_contig_freq)?(.*)\.npy", re.IGNORECASE)
 _KINDS = ("dense", "sparse", "label")
@@ -100,7 +102,7 @@ def find_splits(folder: Path, config: DatasetConfig) -> dict[str, list[Span]] | 
         stems = [days[day] for day in sorted(days)]
         by_split = [stems[:-1], stems[-1:], []] if len(stems) > 1 else [stems, [], []]
         if others:
-            warn(
+            logger.warning(
                 f"only the day_N files in {folder} are read, and not those named {others[0]!r}. "
                 "Move the others away, or name every set train_*, val_* or test_*."
             )

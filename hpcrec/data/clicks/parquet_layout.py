@@ -1,12 +1,15 @@
 """The files and features of Parquet without a manifest: encoded by users, or by NVTabular."""
 
+import logging
 import re
 from pathlib import Path, PurePath
 
 from hpcrec.data.clicks.manifest import in_numeric_order
 from hpcrec.data.clicks.parquet import is_parquet, open_parquet, reading
-from hpcrec.data.folders import list_files, warn
+from hpcrec.data.folders import list_files
 from hpcrec.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 FILE_LIST = "_file_list.txt"
 _SPLIT_NAMES = {"train": ["train"], "validation": ["validation", "valid", "val"], "test": ["test"]}
@@ -63,7 +66,7 @@ def _files_in(split: Path) -> list[Path]:
         return present
     listed = _listed(split / FILE_LIST, present)
     if others := in_numeric_order(list(set(present) - set(listed))):
-        warn(
+        logger.warning(
             f"{split / FILE_LIST} leaves out {len(others)} of the Parquet files "
             f"beside it, such as {others[0].name}. Delete the list to read them all."
         )

@@ -1,14 +1,16 @@
 """Logs that come split: by --train, --validation and --test, or by the names of their files."""
 
+import logging
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.inputs import list_inputs, refuse_repeats
 from hpcrec.errors import InputError
 from hpcrec.schema import SPLITS
+
+logger = logging.getLogger(__name__)
 
 _SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -38,14 +40,14 @@ def list_split_inputs(
     if not held_out:
         return paths, splits if flagged and not splitting_flag else {}
     if splitting_flag:
-        warn(
+        logger.warning(
             f"{held_out[0]} holds {splits[held_out[0]]} rows, but {splitting_flag} splits all rows "
             "again, so some of them may be trained on."
         )
         return paths, {}
     if "train" not in splits.values():
         if len({*named.values()}) > 1:  # Or the word is only a part of the log's name.
-            warn(
+            logger.warning(
                 f"{held_out[0]} is named like {splits[held_out[0]]} rows, but no file like "
                 "training rows. So all rows are split again, and some of these may be trained on. "
                 "To keep them apart, name the files in --train, --validation and --test."
@@ -68,7 +70,7 @@ def check_validation_from(source: str | None, present: set[str]) -> None:
             "--validation files, and are not split again. Leave it out."
         )
     if present and not source and "validation" not in present:
-        warn(
+        logger.warning(
             "no file holds validation rows, so training cannot be watched or stopped early. To set "
             "some aside, give --validation-from train" + " or test" * ("test" in present) + "."
         )

@@ -12,7 +12,6 @@ from pathlib import Path
 import torch
 
 from hpcrec.comm.world import World
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.inputs import list_inputs
 from hpcrec.errors import InputError
 from hpcrec.inference.config import PredictConfig, SpellingConfig
@@ -72,7 +71,7 @@ def predict(
     for note in _notes(tally, source.header_lines):
         logger.info(note)
     for text in tally.unseen.warnings() if world.is_root else ():
-        warn(text)
+        logger.warning(text)
 
 
 def _checked_paths(

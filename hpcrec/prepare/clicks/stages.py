@@ -1,6 +1,7 @@
 """The stages from a click log's parsed chunks to its manifest."""
 
 import dataclasses
+import logging
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -16,7 +17,6 @@ from hpcrec.data.clicks.manifest import (
     read_manifest,
     vocabulary_path,
 )
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.dense import choose_steps
 from hpcrec.data.raw.fields import Fields, choose_fields, extended_fields
 from hpcrec.data.raw.text.layout import Finder, Layout
@@ -36,6 +36,8 @@ from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
 from hpcrec.prepare.work import Work
 from hpcrec.schema import SPLITS, WEIGHT
+
+logger = logging.getLogger(__name__)
 
 # About how the time divides, for telling how much is left.
 _COUNTING, _WRITING = 0.2, 0.25
@@ -115,7 +117,7 @@ class ClickStages(Stages[Manifest]):
         if not work.world.is_root:
             return None
         for text in history_warnings(chunks, fields):
-            warn(text)
+            logger.warning(text)
         clicks = [_clicks_before(border, chunks) for border in borders]
         if is_halved:
             clicks[2] = clicks[1] + counts["validation"][0][0]

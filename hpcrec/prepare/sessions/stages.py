@@ -1,13 +1,13 @@
 """The stages from a session log's parsed chunks to its manifest."""
 
 import dataclasses
+import logging
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hpcrec.data.clicks.manifest import CategoricalFeature, DenseFeature
-from hpcrec.data.folders import warn
 from hpcrec.data.raw.session_rows import finder_of
 from hpcrec.data.raw.text.layout import Finder, Layout
 from hpcrec.data.sessions.features import Clicks
@@ -40,6 +40,8 @@ from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.vocabulary.runs import Run
 from hpcrec.prepare.vocabulary.stages import Feature, Vocabulary, build_vocabularies
 from hpcrec.prepare.work import Work, WorkItem
+
+logger = logging.getLogger(__name__)
 
 # About how the time divides, for telling how much is left.
 _ORDERING, _COUNTING, _DATING, _ENCODING, _WRITING = 0.35, 0.05, 0.02, 0.05, 0.13
@@ -152,7 +154,7 @@ class SessionStages(Stages[SessionManifest]):
         seed = self.config.seed
         groups = group_sessions(ranges, self.fields, seed, self.IS_BY_DAY, _ORDERING, work)
         for text in time_warnings(groups, self.fields) if work.world.is_root else ():
-            warn(text)
+            logger.warning(text)
         if features and not any(work.world.share(partial(_knows_any, features), groups)):
             raise InputError(
                 f"{self.log.item_features or self.config.extend} describes none of the log's "

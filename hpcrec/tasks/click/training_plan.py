@@ -195,7 +195,11 @@ class ClickTrainingPlan:
             + overview.held(self.sizing.config, self.tables),
             *self.sizing.lines,
             *overview.update_lines(self._config, self.total_steps, self._world.size),
-            *overview.idle_lines(self._config),
+        ]
+
+    def warnings(self) -> list[str]:
+        return [
+            *overview.idle_warnings(self._config),
             *overview.schedule_warnings(self._config.schedule, self.total_steps),
         ]
 

@@ -236,7 +236,6 @@ class SessionTrainingPlan:
             f"Data: {config.dataset.location}: {sum(r.rows for r in self._training):,} training "
             f"{unit}: {self._epochs}",
             f"Features: {', '.join(features)}",
-            *(f"Warning: {doubt}" for doubt in self._days.doubts),
             f"Model: {task.describe()}",
             f"Tables: {self.table_rows:,} rows of dimension {task.width}, "
             + overview.held(self.sizing.config, self.tables),
@@ -244,6 +243,9 @@ class SessionTrainingPlan:
             *overview.update_lines(config, self._borders[1], self._world.size),
             f"{schedule} scored against all items{' but those seen' * config.days.exclude_seen}.",
         ]
+
+    def warnings(self) -> list[str]:
+        return self._days.doubts
 
     def result_lines(self, split: str, figures: Metrics) -> list[str]:
         return result_lines(TITLES[split], figures)

@@ -34,12 +34,12 @@ def update_lines(config: TrainConfig, scheduled_steps: int, ranks: int) -> list[
     ]
 
 
-def idle_lines(config: TrainConfig) -> list[str]:
+def idle_warnings(config: TrainConfig) -> list[str]:
     """Settings that were changed, for a feature that is off."""
     defaults, pinned = all_defaults(config.model.name), config.pinned(ranks=1)
     values = defaults | {k: v for s in SECTIONS for k, v in values_of(getattr(pinned, s)).items()}
     return [
-        f"Warning: {flag(name)} has no effect without {switch}."
+        f"{flag(name)} has no effect without {switch}."
         for name, switch in idle_settings(values).items()
         if (values[name] or None) != (defaults[name] or None)
     ]
@@ -48,10 +48,10 @@ def idle_lines(config: TrainConfig) -> list[str]:
 def schedule_warnings(schedule: ScheduleConfig, steps: int) -> list[str]:
     """Such as a full log's schedule on a small one."""
     if 0 < steps < schedule.lr_warmup_steps:
-        return [f"Warning: the run ends at step {steps:,}, within --lr-warmup-steps."]
+        return [f"the run ends at step {steps:,}, within --lr-warmup-steps."]
     if schedule.decays and not schedule.lr_end_factor and schedule.decay_end(steps) < steps:
         return [
-            f"Warning: steps {schedule.decay_end(steps):,} to {steps:,} have a learning rate of "
+            f"steps {schedule.decay_end(steps):,} to {steps:,} have a learning rate of "
             "zero. Give --lr-end-factor, or --lr-decay-to-end in place of --lr-decay-steps."
         ]
     return []

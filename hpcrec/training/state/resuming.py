@@ -69,7 +69,7 @@ def starting_point(
             )
         return "start"
     if is_damaged:
-        logger.info(f"Warning: {folder.path / SUMMARY} is damaged, and will be written again.")
+        logger.warning(f"{folder.path / SUMMARY} is damaged, and will be written again.")
     if overshoot := _overshoot(*position_in(checkpoint.manifest), run):
         raise InputError(f"{folder.path} has reached {overshoot}. {_ADVICE}")
     return checkpoint

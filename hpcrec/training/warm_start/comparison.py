@@ -29,7 +29,7 @@ def is_better(summary: dict[str, Any], watch: Watch) -> bool | None:
     return watch.merit(new) > watch.merit(old)
 
 
-def comparison_lines(summary: dict[str, Any], watch: Watch) -> list[str]:
+def comparison_lines(summary: dict[str, Any]) -> list[str]:
     rows = [
         (
             f"  {title} {name}",
@@ -44,13 +44,7 @@ def comparison_lines(summary: dict[str, Any], watch: Watch) -> list[str]:
     if not rows:
         return ["The old model and the new have no held-out rows in common to be compared on."]
     lines = ["The model in --init-from against the new one, on the same rows:"]
-    lines += aligned([("", "old", "new", "change"), *rows])
-    if is_better(summary, watch) is False:
-        lines.append(
-            f"Warning: the new model's {watch.title} over the val set is no better than the old "
-            "one's. Keep serving the old one, or train on more rows or at a lower rate."
-        )
-    return lines
+    return lines + aligned([("", "old", "new", "change"), *rows])
 
 
 def _flat(figures: dict[str, Any]) -> dict[str, Any]:
