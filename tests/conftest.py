@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from hpcrec.cli.main import main
+from hpcrec.runtime.imports import heavy_imports
 from tests.encoded import write_dataset
 from tests.forks import servers
 from tests.launch import environment
@@ -28,6 +29,12 @@ def pytest_configure(config):
         serving = ExitStack()
         serving.enter_context(servers.serving(environment()))
         config.add_cleanup(serving.close)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with heavy_imports():
+        return (yield)
 
 
 def pytest_collection_modifyitems(items):

@@ -4,7 +4,7 @@ import torch
 from torch.optim.adamw import adamw
 
 from hpcrec.comm.allreduce import Allreduce, Wait
-from hpcrec.embedding.config import ADAM_BETAS
+from hpcrec.embedding.config import ADAM_BETAS, ADAMS
 from hpcrec.training.optim.config import OptimizerConfig
 
 _ALIGNMENT = 64  # Floats. Matrix products are slower on weights that start elsewhere.
@@ -38,7 +38,7 @@ class DenseOptimizer:
             parameter.grad = gradients[name]
         kind = config.dense_kind
         self._squares = None if kind == "sgd" else torch.zeros_like(self._weights)
-        self._means = torch.zeros_like(self._weights) if kind in ("adam", "adamw") else None
+        self._means = torch.zeros_like(self._weights) if kind in ADAMS else None
         self._epsilon = config.eps
         self._decay = config.decay if kind == "adamw" else 0.0
         self.allreduce = allreduce

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from hpcrec.comm.world import World
+from hpcrec.embedding.config import ADAMS
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup
 from hpcrec.runtime.device import Device, Download
 from hpcrec.training.optim.config import OptimizerConfig
@@ -63,7 +64,7 @@ class Update:
         return loss
 
     def _has_momentum(self) -> bool:
-        return not {"adam", "adamw"}.isdisjoint((self.config.kind, self.config.dense_kind))
+        return self.config.kind in ADAMS or self.config.dense_kind in ADAMS
 
     def _clip(self, lookup: Lookup, row_gradients: torch.Tensor) -> None:
         world, gradients = self.world, self.dense.gradients
