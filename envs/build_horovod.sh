@@ -63,6 +63,8 @@ unpack_and_patch_source() {
     tar -xzf "horovod-$HOROVOD_VERSION.tar.gz" --strip-components 1 --no-same-owner
     # torch's headers need C++17.
     sed -i 's/CMAKE_CXX_STANDARD 14/CMAKE_CXX_STANDARD 17/' CMakeLists.txt horovod/torch/CMakeLists.txt
+    # Horovod relies on other headers to bring these, which those of GCC 13 no longer do.
+    export CXXFLAGS="-include cstdint -include stdexcept ${CXXFLAGS:-}"
     # Debug symbols only make the build slower and the wheel larger.
     sed -i "s/'RelWithDebInfo'/'Release'/" setup.py
     # Open MPI 5 misreads horovodrun's one-dash flags; Open MPI 4 takes either form.
@@ -75,7 +77,6 @@ configure_for_host() {
     # Beside a CUDA torch, Horovod would otherwise compile CUDA code unasked.
     sed -i 's/torch.version.cuda is not None/False/' cmake/Modules/FindPytorch.cmake
     sed -i '/^check_language(CUDA)/,/^macro(ADD_CUDA)/{/^macro/!d}' CMakeLists.txt
-    shorten_compilation
 }
 
 # Most of the time goes to parsing the same headers for each file, and to optimizing glue.
@@ -129,6 +130,7 @@ build_wheel() {
     trap 'rm -rf "$build_dir"' EXIT
     cd "$build_dir"
     unpack_and_patch_source
+    shorten_compilation
     "configure_for_$tensors"
     if has_packaged_mpi; then configure_for_packaged_mpi; fi
     jobs=$(nproc)
