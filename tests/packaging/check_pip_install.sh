@@ -31,6 +31,10 @@ check_installed_files() {
     done
     [[ $(hpcrec train --help) == *criteo-kaggle* ]] ||
         fail "pip did not install the recipes. List them in setup.cfg."
+    hpcrec templates copied >/dev/null
+    diff --recursive --exclude site.sh --exclude '*.toml' source/slurm copied/slurm ||
+        fail "pip did not install the job templates. List them in setup.cfg."
+    rm -r copied
     for module in "${OPTIONAL_MODULES[@]}"; do
         python -c "import importlib.util as u, sys; sys.exit(bool(u.find_spec('$module')))" ||
             fail "pip brought $module along. Keep it out of install_requires in setup.cfg."
