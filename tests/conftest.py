@@ -17,8 +17,10 @@ sys.path.append(sysconfig.get_path("purelib", vars={"base": f"{sys.prefix}/refer
 # These start first, so that no worker is left to run one of them alone at the end.
 LONGEST = (
     "tests/slurm/",
+    "tests/inference/",
     "tests/training/test_exactness.py",
     "tests/checkpoints/",
+    "tests/torture/",
     "tests/training/",
     "tests/comm/",
 )
@@ -29,6 +31,19 @@ def pytest_configure(config):
         serving = ExitStack()
         serving.enter_context(servers.serving(environment()))
         config.add_cleanup(serving.close)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file goes to one worker. So do all that share the runs of inference/conftest.py."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            shared = "tests/inference/"
+            return shared if nodeid.startswith(shared) else super()._split_scope(nodeid)
+
+    return Scheduling(config, log) if config.getvalue("dist") == "loadfile" else None
 
 
 @pytest.hookimpl(wrapper=True)

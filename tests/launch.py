@@ -40,6 +40,7 @@ def environment(**extra):
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
         "PYTHONDONTWRITEBYTECODE": "",  # Or each launch would compile hpcrec again.
+        "PYTHONHASHSEED": "random",
         TURN: str(next(_launches)),
         **MPIRUN_ON_ANY_MACHINE,
         **QUICK_MPIRUN,

@@ -26,7 +26,7 @@ def parse(arguments: list[str]) -> Values:
             description=command.help,
             shows_all="--help-all" in arguments,
         )
-        if command.name in arguments:  # All commands' flags would take a tenth of a second.
+        if command.name in arguments:  # The others' flags would triple the time.
             command.add_arguments(own)
 
     parsed, unknown = parser.parse_known_args(arguments)

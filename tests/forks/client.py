@@ -15,7 +15,7 @@ TURN = "TESTS_FORKING_TURN"
 # Variables that act when Python or a library is loaded. PMI_FD names a file that a fork lacks.
 READ_AT_START = (
     "ARROW_", "CUDA_", "LANG", "LC_", "LD_", "MALLOC_", "MKL_", "NUMBA_", "OMP_", "OPENBLAS_",
-    "PMI_FD", "PYTHON", "PYTORCH_", "TORCH_", "TZ",
+    "PMI_FD", "PYTHON", "PYTORCH_", "TORCH_LOGS", "TZ",
 )  # fmt: skip
 FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
