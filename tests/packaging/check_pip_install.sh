@@ -46,6 +46,9 @@ run_main_job() {
     mkdir "$folder"
     "${limited[@]}" hpcrec synth criteo "$folder/clicks.tsv" --rows 5000
     "${limited[@]}" hpcrec prepare criteo "$folder/clicks.tsv" --out "$folder/data"
+    # First alone, so that one process compiles the kernels and Python's modules, and not two.
+    [[ $folder == mpich ]] ||
+        "${limited[@]}" hpcrec train --dataset-dir "$folder/data" --out "$folder/alone"
     "${limited[@]}" mpirun -np 2 rank_to_device.sh \
         hpcrec train --dataset-dir "$folder/data" --out "$folder/run"
     python "$repository/.ci/check_summary.py" "$folder/run" mpi
