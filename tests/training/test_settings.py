@@ -81,9 +81,7 @@ def test_a_setting_of_a_feature_that_is_off_is_named(setting, switch):
     (line,) = idle_warnings(config(f"{setting} --lr-warmup-steps 1"))
     assert f"{setting.split()[0]} has no effect" in line and switch.split()[0] in line
     assert not idle_warnings(config(f"{setting} {switch}"))
-    assert not idle_warnings(
-        config("--lr_decay_start 0 --lr_decay_steps 0")
-    )  # As in TorchRec.
+    assert not idle_warnings(config("--lr_decay_start 0 --lr_decay_steps 0"))  # As in TorchRec.
 
 
 @pytest.mark.parametrize(
