@@ -1,7 +1,7 @@
 """Runs of `train` in one process, given as {folder: flags}. One that fails does not stop the next.
 
 With --slow, updates and loads are held back on their streams, and hidden synchronizations fail.
-With --apart, ranks that share a GPU pass for ranks on several hosts, which NCCL joins over loopback.
+With --apart, ranks on one GPU pass for ranks on several hosts, which NCCL joins over loopback.
 """
 
 import json

@@ -89,10 +89,14 @@ def test_an_empty_session_has_no_vector(runs, model_of):
         ("own", "vectors {} --table user --out x.csv", "must end in .parquet"),
         ("hashed", "vectors {} --table user --out x.parquet", "were hashed"),
         ("own", "predict {} {}/own.csv --vectors --out x.parquet", "is for session models"),
-        ("own", "predict {} {}/own.csv --out x.csv --exclude-seen", "--exclude-seen is for"),
     ],
 )
 def test_refusals(name, line, words, runs, model_of, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert words in refusal(capsys, line.format(model_of(name), runs))
     assert not [*tmp_path.iterdir()]
+
+
+def test_excluding_seen_items_is_said_to_do_nothing_for_clicks(runs, model_of, capsys, tmp_path):
+    predicted(tmp_path, model_of("own"), runs / "own.csv", "--exclude-seen")
+    assert "--exclude-seen has no effect" in capsys.readouterr().err

@@ -133,7 +133,8 @@ def test_other_regularizers_make_another_run(data, tmp_path, capsys):
 
 def test_batch_norm_needs_more_than_one_sample(data, tmp_path, capsys):
     train = "train --dataset-dir", data, "--out", tmp_path, SMALLER, "--global-batch-size 1"
-    assert "Raise --global-batch-size" in refusal(capsys, *train)
+    hpcrec(*train, "--max-steps 1 --limit-val-batches 1 --limit-test-batches 1")
+    assert "Raise --global-batch-size" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("eval_every", "plateaus"), [(0, 2), (5, 3)])

@@ -1,5 +1,6 @@
 """An exported click model. Any number of threads may score with it."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import repeat
@@ -30,6 +31,8 @@ from hpcrec.tasks.click.encoding import Encoded, IdReader, RawEncoder
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.predictions import spread
 from hpcrec.tasks.click.task import click_model
+
+logger = logging.getLogger(__name__)
 
 _MOST_BATCH_ROWS, _BATCH_BYTES = 1024, 256 << 20
 
@@ -156,11 +159,13 @@ class ClickJob:
     def __init__(
         self, scorer: ClickScorer, config: PredictConfig, spelling: SpellingConfig
     ) -> None:
-        for name in ("vectors", "top_k", "exclude_seen"):
+        for name in ("vectors", "top_k"):
             if getattr(config, name):
                 raise InputError(
                     f"{flag(name)} is for session models, and this one scores clicks. Drop it."
                 )
+        if config.exclude_seen:
+            logger.warning("--exclude-seen has no effect, as this model scores clicks.")
         self._scorer, self._config = scorer, config
         names = columns_by_label(PROBABILITY, scorer.schema.labels)
         self.columns = pa.schema(dict.fromkeys(names, pa.float64()))

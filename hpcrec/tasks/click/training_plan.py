@@ -1,6 +1,7 @@
 """Click data: every epoch takes the same training rows, and ends with a validation."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -39,6 +40,8 @@ from hpcrec.training.stopping import Validation
 from hpcrec.training.task import Evaluation, Metrics, Task
 from hpcrec.training.training_plan import TITLES, Opened, Start, reader_config
 from hpcrec.training.warm_start.origin import FIRST_ROWS, FirstRows
+
+logger = logging.getLogger(__name__)
 
 
 class ClickTrainingPlan:
@@ -123,8 +126,8 @@ class ClickTrainingPlan:
             )
         normalizes = isinstance(config.model, DropoutConfig) and config.model.batch_norm
         if normalizes and config.reader.global_batch(self._world.size) == 1:
-            raise InputError(
-                "--batch-norm turns a batch of one sample into zeros, so the model would learn "
+            logger.warning(
+                "--batch-norm turns a batch of one sample into zeros, so the model will learn "
                 "nothing from its features. Raise --global-batch-size, or leave --batch-norm out."
             )
         labels, weights = self.schema.labels, self._label_weights
