@@ -1,8 +1,8 @@
 """Runs the templates in an image on two nodes of the test Slurm, through a warning and a requeue.
 
-    python -m tests.packaging.check_image IMAGE [--user NAME]
+    python -m tests.packaging.check_image IMAGE USER
 
-It needs root, Slurm's daemons and Apptainer. The jobs run on CPUs, as the given user.
+It needs root, Slurm's daemons and Apptainer. The jobs run on CPUs, as that ordinary user.
 """
 
 import argparse
@@ -17,7 +17,10 @@ from tests.launch import ROOT, SMALL_MODEL, probabilities, summary
 from tests.slurm.cluster import Cluster
 from tests.slurm.jobs import Job
 
-FLAGS = f"{SMALL_MODEL} --global-batch-size 50 --epochs 8 --cache-ratio 0.3 --save-predictions"
+FLAGS = f"{SMALL_MODEL} --global-batch-size 50 --epochs 8 --save-predictions --log-every 10"
+FLAGS += " --replicate-below 0 --cache-ratio 0.3"
+# The jobs inherit a PYTHONPATH that leads to this clone, and pretended GPUs.
+DOCTOR = "python -c 'import hpcrec; print(hpcrec)' && CUDA_VISIBLE_DEVICES= exec hpcrec doctor ."
 
 
 def check(image, user, folder):
@@ -25,7 +28,6 @@ def check(image, user, folder):
     shutil.chown(folder, user.pw_uid, user.pw_gid)
     as_user = ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups"]
     apptainer = Path(shutil.which("apptainer")).parent.parent
-    # Without this machine's environment, so that hpcrec can only come from the image.
     settings = {"IMAGE": image, "DATA": folder / "data", "DEVICE": "cpu", "VENV": folder / "none"}
     settings |= {"HOME": user.pw_dir, "PATH": f"{apptainer}/bin:/usr/bin:/bin", "LD_PRELOAD": ""}
     settings |= {"NUMBA_CACHE_DIR": folder / "kernels"}
@@ -36,14 +38,13 @@ def check(image, user, folder):
             sbatch = ["sbatch", "--nodes=2", "--ntasks-per-node=1", ROOT / "slurm" / template]
             return Job(slurm, folder, *as_user, *sbatch, *arguments, **settings, **more)
 
-        doctor = submit(
-            "own_program.sbatch", "env", "CUDA_VISIBLE_DEVICES=", "hpcrec", "doctor", "."
-        )
+        doctor = submit("own_program.sbatch", "sh", "-c", DOCTOR)
         doctor.wait_for_state("COMPLETED")
+        assert doctor.log().count("/opt/hpcrec/hpcrec/__init__.py") == 2, doctor.log()
         print(doctor.log(), flush=True)
         submit("prepare_criteo.sbatch", "clicks.tsv").wait_for_state("COMPLETED")
 
-        training = ["terabyte_multinode.sbatch", *FLAGS.split(), "--log-every", "10"]
+        training = ["terabyte_multinode.sbatch", *FLAGS.split()]
         submit(*training, RUN="whole").wait_for_state("COMPLETED")
         job = submit(*training, RUN="requeued")
         job.wait_for_line("step 10/")
@@ -63,7 +64,7 @@ def check(image, user, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("image", type=Path)
-    parser.add_argument("--user", type=pwd.getpwnam, default="root")
+    parser.add_argument("user", type=pwd.getpwnam)
     arguments = parser.parse_args()
     if not shutil.which("apptainer"):
         sys.exit("Put apptainer on PATH.")

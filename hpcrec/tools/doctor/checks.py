@@ -175,7 +175,8 @@ def _check_horovod(
     if isinstance(horovod, str):
         problem: str | None = horovod
     elif (problem := start_horovod(horovod, world, device, carries_rows=False)) is None:
-        logger.info(f"Horovod: works, {'with' if horovod.takes_device_tensors else 'without'} NCCL")
+        unused = "without using its NCCL" if horovod.api.nccl_built() else "without NCCL"
+        logger.info(f"Horovod: works, {'with NCCL' if horovod.takes_device_tensors else unused}")
         return horovod
     instead = "NCCL" if nccl_works else "mpi4py"
     advice = f"{problem}. {instead} will sum the dense gradients; `make install` builds Horovod."
