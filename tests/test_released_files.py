@@ -41,6 +41,8 @@ def resumed(tmp_path_factory):
     for task, dataset in DATASETS.items():
         run, data = shutil.copytree(RUNS / task, folder / task), folder / f"{task} data"
         command = ["train", "--recipe", run / "config.toml", "--out", run]
+        if task == "sessions":  # As the recipe that began it has by now.
+            command += ["--successor-rule", "wide"]
         script[task] = [*command, "--dataset-dir", shutil.copytree(dataset, data)], {}
     for status, output in run_script(None, folder, script).values():
         assert status == 0, output

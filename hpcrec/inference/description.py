@@ -17,7 +17,7 @@ LOGIT_OFFSET = "logit_offset"  # Among the settings, if scores are corrected for
 
 COPY_AGAIN = "Copy the whole model again, or export the run again."
 
-_FORMAT = Format("hpcrec-model", 2, COPY_AGAIN)
+_FORMAT = Format("hpcrec-model", 3, COPY_AGAIN)
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ class Description:
         switches = "exclude_seen", "successor_boost", "batch_norm", "embedding_init_range"
         is_newer = is_newer or any(map(self.settings.get, switches))
         is_newer = is_newer or self.settings.get("event_input") == "sum"
-        written = _FORMAT if is_newer else _FORMAT._replace(version=1)
-        written.write(folder / DESCRIPTION, self)
+        # One of version 2 would count successors by the first rule.
+        is_wide = self.settings.get("successor_rule") == "wide"
+        version = 3 if is_wide else 2 if is_newer else 1
+        _FORMAT._replace(version=version).write(folder / DESCRIPTION, self)
 
 
 def read_description(folder: Path) -> Description:

@@ -52,6 +52,9 @@ class SessionConfig(Options):
         at_least=0,
         at_most=1000,
     )
+    successor_rule: Literal["near", "wide"] = option(
+        "near", "near counts the next 3 items; wide counts 10, and favours recent items too"
+    )
 
 
 @dataclass(frozen=True)

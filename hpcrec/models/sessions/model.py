@@ -13,7 +13,7 @@ from hpcrec.models.sessions import rng
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures, SequenceInputs
 from hpcrec.models.sessions.prompts import ModelInput, Seen
-from hpcrec.models.sessions.successors import Successors
+from hpcrec.models.sessions.successors import RULES, Successors
 from hpcrec.runtime.device import Device
 
 _FIRST_ROW_STD = 0.05  # Transformers4Rec's.
@@ -70,10 +70,11 @@ class NextItemModel(nn.Module):
         self.output = nn.Identity() if is_direct else nn.Linear(width, dim)
         # For each distance: a boost of the item there, and its weight in the query's vector.
         self.by_distance = nn.Linear(width, 2 * (2 * span - 1)) if config.session_items else None
-        self.successors = Successors(shape.table_sizes[0]) if config.successor_boost else None
+        size, rule = shape.table_sizes[0], RULES[config.successor_rule]
+        self.successors = Successors(size, rule) if config.successor_boost else None
         self.items = None
         if config.softmax == "full":
-            rows, bound = torch.empty(shape.table_sizes[0], dim), first_row_bound(config)
+            rows, bound = torch.empty(size, dim), first_row_bound(config)
             self.items = nn.Parameter(rows.uniform_(-bound, bound))
         self.to(target)
 

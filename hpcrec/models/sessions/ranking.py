@@ -103,6 +103,7 @@ class Recommender:
         """Copies the model as it is now, without its item table."""
         left_out = {id(model.items): None, id(model.successors): None}
         self._successors = model.successors
+        self._recency = None if model.successors is None else model.successors.recency
         self._model = copy.deepcopy(model, left_out).double().requires_grad_(False)
         self._device = device
 
@@ -129,10 +130,12 @@ class Recommender:
             distinct, places = np.unique(ids[cells], return_inverse=True)
             rows = model.comparable(torch.tensor(catalogue.rows(distinct)).double()).numpy()
             scores[cells] = _products(rows, places, vectors, cells[0].copy())
+            scores[cells] += self._recency_boosts(distinct)[places]
             return scores
 
         if self._successors is not None:
             # They are scored like the session's own items: exactly, and apart from the scan.
+            own_scores = own_scores + self._recency_boosts(own.clip(0))
             barred = own[:, :0] if seen is None else seen
             boosted, boosts = _added_up(own, *self._boosts(histories), barred)
             own_scores = boosts + np.hstack([own_scores, exact(boosted[:, own.shape[1] :])])
@@ -173,6 +176,12 @@ class Recommender:
         items, strengths = map(self._get, self._successors(self._device.put_index(newest)))
         return items, self._model.config.successor_boost * strengths
 
+    def _recency_boosts(self, ids: Array) -> Array:
+        if self._recency is None or not ids.size:
+            return np.zeros(ids.shape)
+        strengths = self._recency.index_select(0, self._device.put_index(ids.ravel())).double()
+        return self._model.config.successor_boost * self._get(strengths).reshape(ids.shape)
+
     def _scan(
         self, pieces: Iterable[tuple[Array, Array]], vectors: Array, struck: Array, count: int
     ) -> Shortlist:
@@ -183,9 +192,12 @@ class Recommender:
         totals = queries.new_full((len(queries),), -torch.inf, dtype=torch.float64)
         for ids, rows in pieces:
             items, numbers = self._model.comparable(device.put(rows)), device.put_index(ids)
+            recency = None if self._recency is None else self._recency.index_select(0, numbers)
             for start in range(0, len(queries) if len(ids) else 0, _QUERIES_AT_A_TIME):
                 part = slice(start, start + _QUERIES_AT_A_TIME)
                 scores = queries[part] @ items.T
+                if recency is not None:
+                    scores.add_(recency, alpha=self._model.config.successor_boost)
                 strike(scores, ids, struck[part], device)
                 top, places = scores.topk(min(count, len(ids)), dim=1)
                 peaks = top[:, :1]

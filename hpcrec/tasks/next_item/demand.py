@@ -13,7 +13,7 @@ from hpcrec.models.sessions.config import AttentionConfig, SessionConfig
 from hpcrec.models.sessions.inputs import SequenceFeatures
 from hpcrec.models.sessions.model import Shape
 from hpcrec.models.sessions.ranking import MOST_PAIRS
-from hpcrec.models.sessions.successors import KEPT
+from hpcrec.models.sessions.successors import RULES
 from hpcrec.runtime.host_memory import available_bytes
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.memory.footprint import Demand, place_tables
@@ -38,7 +38,8 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
     encoded = max(span * training, min(span * scored, MOST_PAIRS // span + span))
     activations = encoded * in_encoder + events * 3 * features * dimension
     activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
-    activations += bool(model.successor_boost) * _SUCCESSOR_COPIES * 2 * KEPT * shape.table_sizes[0]
+    counted = (2 * RULES[model.successor_rule].kept + 1) * shape.table_sizes[0]
+    activations += bool(model.successor_boost) * _SUCCESSOR_COPIES * counted
     return Demand(
         place_tables(config, tables, ranks),
         weights,

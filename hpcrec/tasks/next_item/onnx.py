@@ -149,7 +149,9 @@ class SessionGraph:
         if self._model.config.cosine_scale:
             norms = op("Max", op("ReduceL2", table, [1], keepdims=0), _LEAST_NORM)
             scores = op("Div", scores, norms)
-        barred = np.full(self._items.size, _NEVER)
+        biases, successors = np.full(self._items.size, _NEVER), self._model.successors
         for ids, _ in self._items.vocabulary():
-            barred[ids[ids >= self._model.shape.first_item]] = 0
-        return op("Add", scores, self.graph.stored(Streamed.of(barred)))
+            biases[ids[ids >= self._model.shape.first_item]] = 0
+        if successors is not None and successors.recency is not None:
+            biases += self._model.config.successor_boost * successors.recency.numpy()
+        return op("Add", scores, self.graph.stored(Streamed.of(biases)))

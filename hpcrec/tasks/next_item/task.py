@@ -86,9 +86,9 @@ class NextItemTask:
         self._device = device
         self.is_left_out: Callable[[Array], Array] | None = None  # Items not to be recommended.
 
-    def set_successors(self, items: Array, strengths: Array) -> None:
+    def set_successors(self, buffers: dict[str, Array]) -> None:
         assert self._model.successors is not None
-        set_tensors(self._model.successors, {"items": items, "strengths": strengths}, self._device)
+        set_tensors(self._model.successors, buffers, self._device)
 
     def describe(self) -> str:
         config, weights = self._config, sum(p.numel() for p in self.model.parameters())

@@ -28,7 +28,7 @@ from hpcrec.data.vocabulary_history import retired_ids
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.factory import ModelFactory
-from hpcrec.models.sessions.successors import count_successors
+from hpcrec.models.sessions.successors import RULES, count_successors
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
 from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
@@ -172,7 +172,7 @@ class SessionTrainingPlan:
             if len(retired := world.from_root(self._retired_items)):
                 task.is_left_out = partial(is_among, rising=retired)
             if config.sessions.successor_boost:
-                task.set_successors(*world.from_root(self._count_successors))
+                task.set_successors(world.from_root(self._count_successors))
             yield task, engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
@@ -270,13 +270,14 @@ class SessionTrainingPlan:
 
         return ChangedSource(source, change)
 
-    def _count_successors(self) -> tuple[Array, Array]:
+    def _count_successors(self) -> dict[str, Array]:
         def histories() -> Iterator[tuple[Array, Array]]:
             for lists in self._days.stages[0].splits["train"].item_lists():
                 self._world.meter.beat()
                 yield item_events(lists)
 
-        return count_successors(histories(), self._shape.first_item, self._shape.table_sizes[0])
+        shape, rule = self._shape, RULES[self._config.sessions.successor_rule]
+        return count_successors(histories(), shape.first_item, shape.table_sizes[0], rule)
 
     def _retired_items(self) -> Array:
         return retired_ids(self.vocabularies[0]) if self.vocabularies else np.empty(0, np.int64)

@@ -1,6 +1,6 @@
-"""Settings whose defaults have changed since the first release, whose runs keep what they had."""
+"""Settings whose defaults have changed since a release, whose runs keep what they had."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,9 @@ OLD_DEFAULTS = {
     "replicate_below": OldDefault(
         0, "replicate_below", lambda settings: settings.get("optimizer") in ADAMS, in_recipes=True
     ),
+    "successor_rule": OldDefault(
+        "near", "successor_rule", lambda settings: "successor_boost" in settings, in_recipes=True
+    ),
     "cache_ratio": OldDefault(in_recipes=True),
     "cache_rows": OldDefault(in_recipes=True),
     "num_workers": OldDefault(),
@@ -35,7 +38,7 @@ OLD_DEFAULTS = {
 
 
 def old_values(settings: Settings) -> dict[str, Any]:
-    """Those that a run of the first release with these settings had, where none was given."""
+    """Those that a released run with these settings had, where none was given."""
     return {
         name: old.value
         for name, old in OLD_DEFAULTS.items()
@@ -55,10 +58,14 @@ def as_resumed(config: TrainConfig, identity: Settings) -> TrainConfig:
     return replace(config, **sections)
 
 
-def left_to_the_run(wanted: Settings, recipe_is_newer: bool) -> set[str]:
-    """Settings in which a finished run may differ from those wanted, and be the same run."""
+def left_to_the_run(wanted: Settings, stored: Container[str], recipe_is_newer: bool) -> set[str]:
+    """Settings in which a finished run may differ from those wanted, and be the same run.
+
+    `stored` has the keys of its config.toml.
+    """
     return {
         name
         for name, old in OLD_DEFAULTS.items()
         if (recipe_is_newer if old.in_recipes else wanted.get(name) is None)
+        or (old.in_recipes and old.marker and name not in stored)
     }

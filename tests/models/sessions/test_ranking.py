@@ -49,25 +49,39 @@ def test_the_ranking_is_that_of_all_scores(objective, settings, items, monkeypat
         assert found.log_totals[number] == pytest.approx(total, abs=1e-5)
 
 
+def counted_boosts(rule, histories):
+    """As the manual has them: [item, successor], the weights by age, and [item]."""
+    counts, events, late = np.zeros((20, 20)), np.zeros(20), np.zeros(20)
+    for items in histories:
+        for place, item in enumerate(items):
+            events[item] += 1
+            late[item] += 0.5 ** (len(items) - 1 - place)
+            for distance, other in enumerate(items[place + 1 :]):
+                near = 1 if distance == 0 else 0.3 * (distance < 3)
+                wide = (1 if distance == 0 else 0.5 * (distance < 10)) * (8 / len(items)) ** 0.2
+                counts[item, other] += near if rule == "near" else wide
+    counts[:FIRST_ITEM], damping = 0, 1 + events[:, None] / 100
+    if rule == "near":
+        return np.log1p(counts) / damping, (1, 0.35, 0.12), 0
+    lean = np.log((1 + late) / (1 + events * late.sum() / events.sum()))
+    strengths = np.log(2) / np.log(4 / 3) * np.log1p(counts / 3) / damping
+    need = (8 * len(histories) / events.sum()) ** 0.5
+    return need * strengths, (1, 0.5, 0.35), need * lean / 2
+
+
+@pytest.mark.parametrize("rule", successors.RULES)
 @pytest.mark.parametrize("excludes", [False, True])
 @pytest.mark.parametrize("session_items", [False, True])
-def test_successors_add_their_counts_to_the_scores(session_items, excludes, monkeypatch):
+def test_successors_add_their_counts_to_the_scores(session_items, excludes, rule, monkeypatch):
     monkeypatch.setattr(successors, "_MOST_WAITING", 50)
-    model = small_model(20, objective="causal", session_items=session_items, successor_boost=2)
-    pieces, counts, events = (
-        [random_sessions(30, n, items=20) for n in (1, 2)],
-        Counter(),
-        Counter(),
-    )
-    for items in (one.ids[:, 0] for piece in pieces for one in one_by_one(piece)):
-        events.update(items)
-        for distance, share in ((1, 1), (2, 0.3), (3, 0.3)):
-            for pair in zip(items, items[distance:], strict=False):
-                counts[pair] += share * (min(pair) >= FIRST_ITEM)
-    counted = successors.count_successors(
-        [(p.lengths, p.ids[:, 0]) for p in pieces], FIRST_ITEM, 20
-    )
-    model.successors.items, model.successors.strengths = map(torch.from_numpy, counted)
+    boost = {"successor_boost": 2, "successor_rule": rule}
+    model = small_model(20, objective="causal", session_items=session_items, **boost)
+    random = np.random.default_rng(0)  # Some items follow no other, and the scan finds them.
+    pieces = [[random.integers(1, 20, length) for length in piece] for piece in ([2, 24], [7, 3])]
+    strengths, shares, recency = counted_boosts(rule, [*pieces[0], *pieces[1]])
+    packed = [(np.array([*map(len, piece)]), np.concatenate(piece)) for piece in pieces]
+    counted = successors.count_successors(packed, FIRST_ITEM, 20, successors.RULES[rule])
+    model.successors.load_state_dict({name: torch.tensor(one) for name, one in counted.items()})
     histories = histories_of(random_sessions(7, items=20, shortest=1), model.config)
     seen = newest_first(histories.lengths, histories.ids[:, 0], SPAN) if excludes else None
     found = rank(model, histories, 10, seen)
@@ -75,9 +89,9 @@ def test_successors_add_their_counts_to_the_scores(session_items, excludes, monk
     for number, history in enumerate(one_by_one(histories)):
         items = history.ids[:, 0]
         scores = plain_scores(model, history, [False] * len(items), len(items) - 1).detach().numpy()
-        for item, share in zip(items[::-1], (1, 0.35, 0.12), strict=False):
-            strengths = np.log1p([counts[item, other] for other in range(20)])
-            scores += 2 * share * strengths / (1 + events[item] / 100)
+        scores += 2 * recency
+        for item, share in zip(items[::-1], shares, strict=False):
+            scores += 2 * share * strengths[item]
         scores[[*range(FIRST_ITEM), *items[: len(items) * excludes]]] = -np.inf
         assert found.ids[number].tolist() == np.argsort(-scores)[:10].tolist()
         np.testing.assert_allclose(found.scores[number], np.sort(scores)[::-1][:10], atol=1e-5)
