@@ -4,7 +4,8 @@
 # Launchers give the same exit status for a user's mistake and a lost node. So the batch script and
 # the ranks leave notes for each other, in a hidden folder of the job's output:
 #
-#   orders           The attempt that may run, which is Slurm's count of restarts, and `run` or `stop`
+#   orders           The attempt that may run, which is Slurm's count of restarts, and one of
+#                    `run`, `stop` (save, as the time is nearly up) and `end`
 #   saved_at_crash   A checksum of what had been saved when the job last crashed
 #   ATTEMPT/started  Some rank has started
 #   ATTEMPT/in_mpi   hpcrec is running, and will note any failure that it sees itself
@@ -16,7 +17,9 @@ warned=0 cancelled=0
 trap 'warned=1' USR1
 
 readonly STOPPED_EARLY=75
-readonly SECONDS_TO_END=40 SECONDS_TO_ANSWER=60 SECONDS_WITHOUT_CONTROLLER=900
+readonly NOT_SHARED=3
+readonly SECONDS_TO_END=40 SECONDS_TO_ANSWER=60 SECONDS_BETWEEN_ROLL_CALLS=20
+readonly SECONDS_WITHOUT_CONTROLLER=900
 attempt=${SLURM_RESTART_COUNT:-0}
 # One task of an array has the array's own id, which would mean all of them.
 job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
@@ -67,9 +70,15 @@ give_orders() {
     if ((warned)); then echo "$attempt stop"; else echo "$attempt run"; fi >"$notes/orders"
 }
 
-# Takes the launcher's process id. After a failure, it may wait for ever for a dead node's ranks.
+# Takes the launcher's process id. It may wait for a lost node's ranks until Slurm notices, which
+# is too late once the time is nearly up.
 end_stuck_launcher() {
-    until [[ -e $notes/$attempt/cause ]]; do sleep 2; done
+    local warned_for=0
+    until [[ -e $notes/$attempt/cause ]]; do
+        sleep 2
+        [[ $(<"$notes/orders") == *stop ]] || continue
+        ((warned_for += 2, warned_for % SECONDS_BETWEEN_ROLL_CALLS)) || ! node_is_lost || break
+    done
     sleep "$SECONDS_TO_END"
     kill -KILL "$1"
 }
@@ -93,10 +102,16 @@ run_ranks() {
     wait "$pid"
     status=$?
     kill -KILL "$watch" 2>/dev/null
+    trap 'warned=1' USR1
+    if ((status)) && is_current; then
+        # Ranks can outlive a launcher that was killed, or cannot reach them.
+        echo "$attempt end" >"$notes/orders"
+        sleep 2
+    fi
     ls "$notes/$attempt" &>/dev/null # Makes NFS look again.
     if ((status)) && [[ -s $notes/$attempt/cause ]]; then
         read -r outcome status <"$notes/$attempt/cause"
-    elif ((status == STOPPED_EARLY)) || [[ $status == 0 && -e $notes/$attempt/stopped ]]; then
+    elif ((status == STOPPED_EARLY)) || [[ -e $notes/$attempt/stopped ]]; then
         outcome=stopped status=$STOPPED_EARLY
     elif ((!status)); then
         outcome=finished
@@ -116,16 +131,22 @@ wait_for_controller() {
     done
 }
 
-# Takes a number of nodes, and more options of srun.
+# Takes a number of nodes, and more options of srun. Gives NOT_SHARED if one lacks the notes.
 nodes_answer() {
     SLURM_OVERLAP=1 timeout -k 5 "$SECONDS_TO_ANSWER" \
-        srun --mpi=none --nodes="$1" --ntasks="$1" --ntasks-per-node=1 "${@:2}" true </dev/null
+        srun --mpi=none --nodes="$1" --ntasks="$1" --ntasks-per-node=1 "${@:2}" \
+        "$BASH" -c "[[ -d \$0 ]] || exit $NOT_SHARED" "$notes" </dev/null
 }
 
 # MPI may notice minutes before Slurm. This node is asked too, in case srun never works here.
 node_is_lost() {
-    ((SLURM_JOB_NUM_NODES > 1)) && ! nodes_answer "$SLURM_JOB_NUM_NODES" &&
-        nodes_answer 1 --nodelist="$SLURMD_NODENAME"
+    ((SLURM_JOB_NUM_NODES > 1)) || return
+    nodes_answer "$SLURM_JOB_NUM_NODES"
+    case $? in
+    0) return 1 ;;
+    "$NOT_SHARED") outcome=fault status=2 && return 1 ;; # Its ranks could leave no note.
+    *) nodes_answer 1 --nodelist="$SLURMD_NODENAME" ;;
+    esac
 }
 
 # Takes the folder in which the command saves. Hidden files are unfinished.

@@ -22,8 +22,8 @@ follow_orders() {
     trap '' USR1 TERM
     while sleep 1 && kill -0 "$rank"; do
         read -r current order <"$notes/orders" || continue
-        if [[ $current != "$attempt" ]]; then
-            # The job goes on elsewhere. This node was cut off, but can still write to the disks.
+        if [[ $current != "$attempt" || $order == end ]]; then
+            # The launcher has lost this rank, which can still write to the disks.
             kill -KILL 0
         elif [[ $order == stop ]] && ((!passed_on)) && catches_warning; then
             kill -USR1 "$rank"
@@ -32,7 +32,7 @@ follow_orders() {
     done
 }
 
-: >>"$HPCREC_NOTES/started" || {
+touch "$HPCREC_NOTES/started" 2>/dev/null || {
     echo "rank.sh: $(uname -n) cannot write to ${notes%/*}. Choose a disk that all nodes share." >&2
     exit 2
 }

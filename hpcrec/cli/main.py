@@ -32,7 +32,8 @@ def main(arguments: list[str] | None = None) -> int:
             return command.run(values) or 0
     except (Exception, KeyboardInterrupt) as error:
         message, status = describe(error)
-        notes.note_failure(status, notes.may_not_recur(error))
+        if notes.may_not_recur(error):  # Otherwise the exit status says enough.
+            notes.note_failure(status, try_again=True)
         if isinstance(error, JobError) and launcher.launched_rank() > 0:
             # Every rank has this error. Leaving first would get rank 0 killed before it reports.
             time.sleep(_WAIT_FOR_RANK_0_SECONDS)

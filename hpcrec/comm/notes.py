@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+# Taken out of the environment, since the jobs that this process starts are not the batch script's.
+_FOLDER = os.environ.pop("HPCREC_NOTES", None)
 # Errors of the network or a GPU. By name, since their packages are slow to import or optional.
 _OF_THE_MACHINE = {
     "hpcrec.comm.job.LostContact",
@@ -26,26 +28,22 @@ def may_not_recur(error: BaseException) -> bool:
 
 def note_failure(status: int, try_again: bool) -> None:
     """Only the job's first failure counts, as the others follow from it."""
-    if path := _note("cause"):
-        with suppress(OSError), path.open("x") as file:
+    if _FOLDER:
+        with suppress(OSError), Path(_FOLDER, "cause").open("x") as file:
             file.write(f"{'crash' if try_again else 'fault'} {status}\n")
 
 
 @contextmanager
 def noting_every_failure() -> Iterator[None]:
     """A rank that ends in here without a note was ended by MPI or a driver, and so has crashed."""
-    path = _note("in_mpi")
+    if not _FOLDER:
+        yield
+        return
+    mark = Path(_FOLDER, "in_mpi")
     with suppress(OSError):
-        if path:
-            path.touch()
+        mark.touch()
     try:
         yield
     finally:
         with suppress(OSError):
-            if path:
-                path.unlink()
-
-
-def _note(name: str) -> Path | None:
-    folder = os.environ.get("HPCREC_NOTES")
-    return Path(folder, name) if folder else None
+            mark.unlink()

@@ -23,11 +23,27 @@ echo "try $try: rank $rank on $(uname -n) under ${OMPI_COMM_WORLD_RANK:+mpirun}"
 """
 # In the first try it stays, and rank 0 holds a lock, as `train` does.
 STAYS = """
-((rank)) || { exec 9>"$RUN/lock"; flock --nonblock 9 || exit 2; }
-((try)) && exit
+((rank)) || { exec 9>"$RUN/lock"; flock --wait 60 9 || exit 2; }
+while ((try)); do [[ -e hold ]] || exit 0; sleep 1; done
 echo ready
 until [[ -e fail ]]; do sleep 1; done
 exit 1
+"""
+# All three failures have the exit status 1.
+RANKS = """
+import os, pathlib, time
+from hpcrec.comm.job import mpi_job
+from hpcrec.comm.stalls import watching_for_stalls
+
+attempt = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+(saves := pathlib.Path(os.environ["RUN"], "checkpoints")).mkdir(exist_ok=True)
+(saves / str(attempt)).touch()
+with mpi_job() as world, watching_for_stalls(world, timeout=0 if attempt else 2):
+    if world.rank and attempt == 1:
+        os._exit(1)  # As MPI does when a connection fails.
+    if world.rank and attempt == 2:
+        raise ValueError("a mistake in the model")
+    time.sleep(600)
 """
 LAUNCHERS = ("mpirun", "srun")
 
@@ -36,7 +52,7 @@ def submit(slurm, folder, script, *options, **variables):
     (folder / "program").write_text(PREAMBLE + script)
     command = ["sbatch", "--nodes=2", "--ntasks-per-node=1", *options]
     command += [ROOT / "slurm/own_program.sbatch", "bash", "program"]
-    return Job(slurm, folder, *command, RUN=folder / "my run", **variables)
+    return Job(slurm, folder, *command, **{"RUN": folder / "my run"} | variables)
 
 
 def processes(slurm, node, command):
@@ -113,11 +129,13 @@ def slurm_notices_first(slurm, folder, launcher, action, node):
     job.wait_for_line("ready", times=2)
     assert job.field("BatchHost") == "node1"
     slurm.node(action, node)
+    (folder / "hold").touch()
     job.start_again()
-    assert_ends(job, 0, restarts=1)
-    assert node not in re.findall(r"try 1: rank \d on (\w+)", job.log())
     if action == "cut":
         wait_for(lambda: not processes(slurm, node, "bash program"), job.log)
+    (folder / "hold").unlink()
+    assert_ends(job, 0, restarts=1)
+    assert node not in re.findall(r"try 1: rank \d on (\w+)", job.log())
 
 
 def a_batch_host_that_comes_back_requeues(slurm, folder):
@@ -129,6 +147,32 @@ def a_batch_host_that_comes_back_requeues(slurm, folder):
     slurm.node("restore", "node1")
     job.start_again()
     assert_ends(job, 0, restarts=1)
+
+
+def a_node_that_is_cut_off_at_the_limit_is_not_waited_for(slurm, folder):
+    job = submit(slurm, folder, STAYS)
+    job.wait_for_line("ready", times=2)
+    slurm.node("cut", "node2")
+    job.call("scancel", "--batch", "--signal", "USR1", job.id)
+    job.wait_for_line("requeuing, as a node does not answer")
+
+
+def hpcrec_tells_crashes_from_faults(slurm, folder):
+    (folder / "ranks.py").write_text(RANKS)
+    job = submit(slurm, folder, "exec python ranks.py", LAUNCHER="srun")
+    for attempt in (0, 1):
+        job.wait_for_line("requeuing, as it crashed", times=attempt + 1)
+        job.start_again()
+    assert_ends(job, 1, restarts=2)
+    assert "no progress for" in job.log()
+    assert "a mistake in the model" in job.log()
+    assert "not requeued" not in job.log()
+
+
+def a_folder_that_the_nodes_do_not_share_is_a_fault(slurm, folder):
+    job = submit(slurm, folder, "sleep 600", LAUNCHER="srun", RUN="/tmp/on each node")
+    assert_ends(job, 2, restarts=0)
+    assert "node2 cannot write to /tmp/on each node" in job.log()
 
 
 def requeues_are_bounded_and_a_cancelled_job_stays_so(slurm, folder):
@@ -166,7 +210,10 @@ CASES = [
     (slurm_notices_first, "mpirun", "kill", "node1"),
     (slurm_notices_first, "mpirun", "cut", "node2"),
     (slurm_notices_first, "srun", "cut", "node1"),
+    (a_node_that_is_cut_off_at_the_limit_is_not_waited_for,),
     (a_batch_host_that_comes_back_requeues,),
+    (hpcrec_tells_crashes_from_faults,),
+    (a_folder_that_the_nodes_do_not_share_is_a_fault,),
     *((case, launcher) for case in WITH_EACH_LAUNCHER for launcher in LAUNCHERS),
     (requeues_are_bounded_and_a_cancelled_job_stays_so,),
     (srun_is_chosen_where_there_is_no_mpirun,),

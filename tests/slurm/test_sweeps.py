@@ -24,7 +24,7 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
     assert main(["templates", str(folder)]) == 0
     (folder / "slurm/site.sh").write_text("export SBATCH_TIMELIMIT=30 CLUSTER_NAME=ours")
     command = [*HPCREC, "sweep", "--slurm", "--out", "sweep", "--dataset-dir", "data"]
-    command += ["--vary", "ranks", "2", "3", "1", "--max-jobs", "1"]
+    command += ["--vary", "ranks", "2", "3", "1", "--max-jobs", "1", "--sbatch", "nice=7"]
     command += ["--launcher", tmp_path / "launcher", "--device", "cpu", *SMALL_MODEL.split()]
 
     def call(*words):
@@ -37,6 +37,7 @@ def test_jobs_requeue_take_turns_and_outlive_failures(slurm, prepared, tmp_path)
     first, *_ = jobs = re.findall(r"is job (\d+)", call(*command))
     assert len(jobs) == 3
     wait_for(lambda: "Restarts=1" in call("scontrol", "show", "job", first), lambda: log(2))
+    assert "Nice=7" in call("scontrol", "show", "job", first)
     assert "3 in the queue, 0 to do" in call(*command)
     assert not log(3)
 

@@ -1,0 +1,30 @@
+"""Which errors are worth a requeue. tests/slurm follows the notes to the job script."""
+
+import sys
+
+import pytest
+import torch
+
+from hpcrec.comm.job import LostContact
+from hpcrec.comm.notes import may_not_recur
+from hpcrec.errors import InputError, JobError
+from tests.launch import run
+
+
+def test_errors_of_the_network_or_a_gpu_may_not_recur():
+    kinds = LostContact, torch.distributed.DistNetworkError, torch.AcceleratorError
+    assert all(may_not_recur(kind("failed")) for kind in kinds)
+
+
+def test_nor_may_those_of_horovod():
+    assert may_not_recur(pytest.importorskip("horovod.common.exceptions").HorovodInternalError())
+
+
+def test_nor_may_those_of_mpi():
+    script = "from mpi4py import MPI; from hpcrec.comm.notes import may_not_recur\n"
+    run([sys.executable, "-c", script + "assert may_not_recur(MPI.Exception(MPI.ERR_OTHER))"])
+
+
+def test_a_users_faults_recur():
+    kinds = InputError, JobError, RuntimeError, OSError, MemoryError, torch.OutOfMemoryError
+    assert not any(may_not_recur(kind("failed")) for kind in kinds)
