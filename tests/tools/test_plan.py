@@ -5,7 +5,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.cli.main import main
+from hpcrec.data.config import DatasetConfig
 from hpcrec.tools.plan import keys_in_use
+from hpcrec.tools.plan.estimate import _vocabulary_bytes
+from hpcrec.training.config import TrainConfig
 from tests.encoded import SIZES_FLAG, write_dataset
 from tests.launch import summary, train_many
 
@@ -36,6 +39,18 @@ def test_the_plan_foretells_a_run(dataset, tmp_path, capsys):
     host = summary(run)["peak_memory_bytes"] / 2e9
     assert float(figure("Host memory:")) == pytest.approx(host, rel=0.25)
     assert (figure("Device memory:"), figure("--ntasks=")) == ("none", "2")
+
+
+def test_values_that_are_hidden_get_no_row_and_vocabularies_take_disk(prepared, tmp_path, capsys):
+    flags = f"--dataset-dir {prepared} --embedding-dim 8 --dense-arch-layer-sizes 8 --device cpu"
+    flags += " --over-arch-layer-sizes 1 --batch-size 1000 --optimizer sgd"
+    run = train_many(None, prepared, tmp_path, {"run": flags})["run"]
+    saved = sum(path.stat().st_size for path in run.glob("checkpoints/*/rows_*")) / (8 + 4 * 8)
+    figure = planned(capsys, flags)
+    assert int(figure("uses about")) == pytest.approx(saved, rel=0.02)
+    assert saved < 0.8 * int(figure("Tables:"))
+    kept = sum(path.stat().st_size for path in run.glob("for_export/vocabulary/*"))
+    assert _vocabulary_bytes(TrainConfig(dataset=DatasetConfig(dataset_dir=prepared))) == kept > 0
 
 
 @pytest.mark.parametrize(("sampled", "error"), [(20_000, 0), (2_000, 0.25)])

@@ -9,6 +9,9 @@ import numpy as np
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.data.clicks.dataset import open_dataset
+from hpcrec.data.clicks.manifest import VOCABULARY, read_manifest
+from hpcrec.data.config import DEFAULT_UNSEEN_RATE
+from hpcrec.data.location import folder_at
 from hpcrec.data.sessions.days import open_days
 from hpcrec.embedding.cache.eviction import KNOWN_KEYS_PER_SLOT
 from hpcrec.embedding.config import Optimizer, RowLayout
@@ -32,7 +35,7 @@ _MOST_RANKS_SHOWN = 32
 
 class Estimate(NamedTuple):
     lines: list[str]
-    run_disk: float  # Bytes, for the checkpoints in --out.
+    run_disk: float  # Bytes, for the checkpoints and the copy of the vocabularies in --out.
     sbatch: dict[str, object]
 
 
@@ -62,7 +65,7 @@ def plan_clicks(config: TrainConfig, job: PlanConfig) -> Estimate:
     # A prepared dataset's tables hold just the values of its training rows.
     uses_all = given.location and not resized and seen == rows
     sizes = np.array([table.rows for table in features.tables])
-    used = sizes if uses_all else keys.in_each_table(seen)
+    used = sizes - _never_trained(config, sizes) if uses_all else keys.in_each_table(seen)
 
     cached = [not table.replicated for table in placement.tables]
     slots = min(config.cache.total_slots(features.rows), int(sizes[cached].sum()))
@@ -121,7 +124,8 @@ def _estimate(
     job: PlanConfig,
 ) -> Estimate:
     kept = config.checkpoints.kept_while_running + 1 + config.run.keeps_best
-    run_disk = kept * float(need.checkpoint.sum())
+    vocabularies = _vocabulary_bytes(config)
+    run_disk = kept * float(need.checkpoint.sum()) + vocabularies
     lines = [
         *opening,
         f"The most on one of {job.ranks} ranks, " + ("with a GPU:" if need.on_gpu else "on CPUs:"),
@@ -129,11 +133,34 @@ def _estimate(
         f"  Host memory: {_shown(need.host.max())}",
         f"  Local disk for --store-dir: {_shown(need.disk.max())}",
         f"  Checkpoint: {_shown(need.checkpoint.max())}",
-        f"Disk for --out: {_shown(run_disk)} for {kept} checkpoints",
+        f"Disk for --out: {_shown(run_disk)} for {kept} checkpoints"
+        + " and the vocabularies" * bool(vocabularies),
         "",
         *(f"#SBATCH --{name}={value}" for name, value in sbatch.items()),
     ]
     return Estimate(lines, run_disk, sbatch)
+
+
+def _never_trained(config: TrainConfig, sizes: Array) -> Array:
+    """In each table: the values with one training row, which trains the row for unseen values."""
+    given, hidden = config.dataset, np.zeros(len(sizes), np.int64)
+    manifest = given.location and read_manifest(folder_at(given.location, given.reader))
+    if not manifest or manifest.freq_threshold > 1 or config.init.init_from:
+        return hidden
+    rate = DEFAULT_UNSEEN_RATE if given.unseen_rate is None else given.unseen_rate
+    for table, figures in enumerate(manifest.statistics.get("tables", ())):
+        if sizes[table] == manifest.categorical[table].size:  # Or else its values share rows.
+            without_id = figures.get("without_id", 0)  # The rarest, which --max-size cut off.
+            hidden[table] = rate * max(0, figures.get("seen_once", 0) - without_id)
+    return hidden
+
+
+def _vocabulary_bytes(config: TrainConfig) -> int:
+    """A run keeps a copy of them for `export`."""
+    if (location := config.dataset.location) is None:
+        return 0
+    files = (folder_at(location, config.dataset.reader) / VOCABULARY).glob("*.parquet")
+    return sum(path.stat().st_size for path in files)
 
 
 def _room(config: TrainConfig, job: PlanConfig, on_gpu: bool) -> Room:
