@@ -251,7 +251,10 @@ class EmbeddingEngine:
         """Takes saved rows, each from any one rank, before the warm-up."""
         for keys, rows in in_step(pieces, self._world):
             for holder, own in self._by_holder(keys):
-                holder.restore(keys[own], rows[own].reshape(len(own), holder.layout.columns))
+                chosen = (
+                    np.require(rows, None, ["C", "W"]) if 0 < len(own) == len(keys) else rows[own]
+                )
+                holder.restore(keys[own], chosen.reshape(len(own), holder.layout.columns))
 
     def usage(self) -> Usage:
         """Of the cache, which replicated rows are no part of."""

@@ -144,8 +144,11 @@ class RowGroup:
         return PendingKeys(len(keys), exchange, arrival), places
 
     def _deal(self, keys: Array, items: Array) -> list[Array]:
-        shards = self._shards
-        return self._world.send_to(shards.holders(keys), np.tile(keys, shards.copies), items)
+        shards, world = self._shards, self._world
+        holders, keys = shards.holders(keys), np.tile(keys, shards.copies)
+        # A run that resumes on as many ranks finds each rank's rows in its own file.
+        moves = world.largest(bool((holders != world.rank).any()))
+        return world.send_to(holders, keys, items) if moves else [keys, items]
 
     def _plan(self, asked: PendingKeys, may_borrow: bool) -> bool:
         """Returns whether the keys have slots now."""
