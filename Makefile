@@ -13,7 +13,7 @@ ON_ANY_MACHINE := OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	HPCREC_SHARE_GPUS=1
 
-.PHONY: install image demo test torture lint bench gpu
+.PHONY: install image demo test torture lint bench rehearsal gpu
 
 install:
 	@envs/install.sh
@@ -40,6 +40,10 @@ torture: install
 
 bench: install
 	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks $(ARGS)
+
+# From a raw log of Criteo Kaggle's size to scores, through Slurm. ROWS=N scales it down.
+rehearsal: install
+	@$(IN_VENV) $(ON_ANY_MACHINE) python -m benchmarks.rehearsal $(if $(ROWS),--rows $(ROWS)) $(ARGS)
 
 # Installs nothing, so it also runs with the required packages, Triton and pytest alone.
 gpu:

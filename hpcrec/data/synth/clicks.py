@@ -1,5 +1,6 @@
 """`synth`: made-up logs with the public ones' layout and skew, and labels that can be learned."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +30,14 @@ _BLOCK_ROWS = 1 << 16
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 
 
-def synth(layout: str, path: Path, config: SynthConfig) -> None:
+MakeRows = Callable[[np.random.Generator, range, int], pa.Table]  # With these numbers, of so many.
+
+
+def synth(layout: str, path: Path, config: SynthConfig, make_rows: MakeRows | None = None) -> None:
     path = check_file(path, overwrite=config.overwrite, flag="FILE")
     random = np.random.default_rng(config.seed)
-    make_rows, separator, header = _LAYOUTS[layout]
+    usual_rows, separator, header = _LAYOUTS[layout]
+    make_rows = make_rows or usual_rows
     options = csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
     compression = _COMPRESSIONS.get(path.suffix)
     with (
@@ -62,6 +67,11 @@ def _avazu_rows(random: np.random.Generator, numbers: range, total: int) -> pa.T
 
 def _criteo_rows(random: np.random.Generator, numbers: range, total: int) -> pa.Table:
     rows = len(numbers)
+    return criteo_rows(random, rows, lambda size: popularity_ranks(random, size, rows))
+
+
+def criteo_rows(random: np.random.Generator, rows: int, draw: Callable[[int], Array]) -> pa.Table:
+    """`draw` gives a column's values as numbers, from how many it has in the Kaggle log."""
     logits = np.full(rows, -1.5)
     columns = {}
     for i, name in enumerate(CRITEO_DENSE):
@@ -70,7 +80,7 @@ def _criteo_rows(random: np.random.Generator, numbers: range, total: int) -> pa.
         counts = np.exp(1 + i % 3 + 1.5 * trait).astype(np.int64) - (i == 1)  # Real logs have -1.
         columns[name] = pa.array(counts, mask=missing)
     for i, (name, size) in enumerate(zip(CRITEO_CATEGORICAL, KAGGLE_CARDINALITIES, strict=True)):
-        hashes = _scramble(popularity_ranks(random, size, rows) + (i << 24))
+        hashes = _scramble(draw(size) + (i << 24))
         missing = random.random(rows) < (0.3 if i % 5 == 3 else 0)
         logits += np.where(missing, 0, (hashes % 1001 - 500) / 1000)
         columns[name] = as_hex(hashes, missing)
