@@ -1,14 +1,12 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from hpcrec.cli.main import main
-from hpcrec.data.config import DatasetConfig
-from hpcrec.tools.plan import keys_in_use
-from hpcrec.tools.plan.estimate import _vocabulary_bytes
-from hpcrec.training.config import TrainConfig
+from hpcrec.tools.plan import estimate, keys_in_use
 from tests.encoded import SIZES_FLAG, write_dataset
 from tests.launch import summary, train_many
 
@@ -50,7 +48,8 @@ def test_values_that_are_hidden_get_no_row_and_vocabularies_take_disk(prepared, 
     assert int(figure("uses about")) == pytest.approx(saved, rel=0.02)
     assert saved < 0.8 * int(figure("Tables:"))
     kept = sum(path.stat().st_size for path in run.glob("for_export/vocabulary/*"))
-    assert _vocabulary_bytes(TrainConfig(dataset=DatasetConfig(dataset_dir=prepared))) == kept > 0
+    given = SimpleNamespace(location=prepared, reader="pyarrow")
+    assert estimate._vocabulary_bytes(SimpleNamespace(dataset=given)) == kept > 0
 
 
 @pytest.mark.parametrize(("sampled", "error"), [(20_000, 0), (2_000, 0.25)])
