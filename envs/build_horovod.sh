@@ -92,20 +92,24 @@ END
 }
 
 configure_for_nccl() {
-    local nvidia toolkit_bin headers
+    local nvidia settings toolkit_bin headers
     nvidia=$("$python" -c 'import nvidia; print(nvidia.__path__[0])')
     # The nvcc on PATH may be a script outside the toolkit.
-    toolkit_bin=$("$nvcc" --dryrun -c any.cu 2>&1 | sed -n 's/^#. _HERE_=//p')
+    settings=$("$nvcc" --dryrun -c any.cu 2>&1)
+    toolkit_bin=$(sed -n 's/^#. _HERE_=//p' <<<"$settings")
     export CUDA_HOME=${toolkit_bin%/bin} HOROVOD_CUDA_HOME=${toolkit_bin%/bin}
-    export PATH=$PATH:$toolkit_bin CUDACXX=$toolkit_bin/nvcc
+    export PATH=$PATH:$toolkit_bin
+    # conda keeps the toolkit's headers and libraries apart from its programs.
+    CMAKE_PREFIX_PATH=$(sed -n 's/^#. TOP=//p' <<<"$settings")${CMAKE_PREFIX_PATH:+:$CMAKE_PREFIX_PATH}
+    export CMAKE_PREFIX_PATH
     sed -i 's/CMAKE_CUDA_STANDARD 11/CMAKE_CUDA_STANDARD 17/' horovod/common/ops/cuda/CMakeLists.txt
     # A driver need not bring libcuda.so, and the toolkit's is a stub.
     sed -i 's/dlopen("libcuda.so"/dlopen("libcuda.so.1"/' horovod/torch/cuda_util.cc
     # torch's headers include cuBLAS's and others, which a small toolkit lacks and torch brings.
     # CUDA 13's packages share one folder, and those of CUDA 12 have one each.
-    mkdir torch_cuda_headers
-    for headers in "$nvidia"/*/include; do cp -rsf "$headers/." torch_cuda_headers; done
-    export CXXFLAGS="-idirafter $PWD/torch_cuda_headers ${CXXFLAGS:-}"
+    mkdir torch.include
+    for headers in "$nvidia"/*/include; do cp -rsf "$headers/." torch.include; done
+    export CXXFLAGS="-idirafter $PWD/torch.include ${CXXFLAGS:-}"
     # torch's own NCCL, so that a process loads only one. Its wheel has no libnccl.so.
     sed -i 's/NCCL_LIBNAME "nccl"/NCCL_LIBNAME "libnccl.so.2"/' cmake/Modules/FindNCCL.cmake
     export HOROVOD_GPU_OPERATIONS=NCCL HOROVOD_NCCL_LINK=SHARED
