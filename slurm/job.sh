@@ -74,7 +74,7 @@ choose_container() {
         # MPI keeps its own files in TMPDIR.
         for word in "$PWD" "$repository" "${TMPDIR:-/tmp}" "$@"; do
             [[ $word != --*=* ]] || word=${word#*=}
-            path=$(existing_part "$word")
+            path=$(existing_part "${word:-.}")
             # A path that is missing here is an output, or else lies in the image.
             [[ ! -e $word && ! -w $path ]] || echo "$path"
         done | sort -u

@@ -190,6 +190,7 @@ run_on_all_tasks() {
     local out=$1 saves=$1/$2 advice=$3 notes status outcome is_new=0
     notes=$(realpath -ms -- "$out")/.job-$job
     [[ -e $out ]] || is_new=1
+    ((attempt)) || rm -rf "$notes" # An earlier job may have had the same number.
     mkdir -p "$notes/$attempt" || refuse "$out cannot be written. Choose another folder."
     run_ranks "${@:4}"
     if [[ $outcome != finished ]] && ((!cancelled)) && is_current; then

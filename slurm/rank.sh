@@ -32,7 +32,7 @@ follow_orders() {
     done
 }
 
-touch "$HPCREC_NOTES/started" 2>/dev/null || {
+touch "$HPCREC_NOTES/started" || {
     echo "rank.sh: $(uname -n) cannot write to ${notes%/*}. Choose a disk that all nodes share." >&2
     exit 2
 }

@@ -63,18 +63,16 @@ def test_warnings_and_lost_nodes_change_nothing(needs_slurm, prepared, tmp_path)
         wait_for(lambda: "stop" in orders.read_text(), job.log)
         slurm("sleep", "3")  # The ranks look once a second.
         (job.folder / "go on 0").touch()
-        job.start_again()
-        assert "Stopped for a signal" in job.log()
 
         hold(1)
+        assert "Stopped for a signal" in job.log()
         slurm.node("kill", "node2")
         job.wait_for_line("requeuing, as a node does not answer")
-        slurm.node("restore", "node2")
-        job.start_again()
+        slurm("scontrol", "update", "NodeName=node2", "State=down", "Reason=lost")
 
         hold(2)
+        slurm.node("restore", "node2")
         slurm.node("cut", job.field("BatchHost"))  # Rank 0 lives on there, and holds the lock.
-        job.start_again()
         job.wait_for_state("COMPLETED")
         assert job.log().count("Resuming") == int(job.field("Restarts")) == 3
 
