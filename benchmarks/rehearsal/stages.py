@@ -11,22 +11,23 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from benchmarks.rehearsal.log import write_last_rows, write_log
-from benchmarks.rehearsal.timeline import SAVED, STEP, WARM_STEPS
+from benchmarks.rehearsal.timeline import SAVED, STEP, WARM_STEPS, WARNED_EARLY
 from benchmarks.rehearsal.watching import Record, call, now, run_here, run_job
 from hpcrec.data.clicks.manifest import read_manifest
 from hpcrec.errors import JobError
 from hpcrec.storage.atomic import remove
 
 ROOT = Path(__file__).parents[2]
-# The layers and the width with which DLRM's authors train on this log. Two cores would take half
-# an hour for an epoch of the recipe's own.
+# Two cores would take half an hour for an epoch of the recipe's own layers. Small ones also leave
+# most of a step to the cache and the store, so that it shows if those slow down.
 _MODEL = (
-    "--recipe criteo-kaggle --embedding-dim 16 --dense-arch-layer-sizes 512,256,64,16 "
-    "--over-arch-layer-sizes 512,256,1 --learning-rate 0.1 --cache-ratio 0.01 --device cpu"
+    "--recipe criteo-kaggle --embedding-dim 16 --dense-arch-layer-sizes 64,16 "
+    "--over-arch-layer-sizes 64,1 --learning-rate 0.1 --cache-ratio 0.01 --device cpu"
 )
 _LARGEST_BATCH, _FEWEST_STEPS = 8192, 1500
 _SAVES_IN_THE_EPOCH, _LOG_EVERY = 12, 5
-_MOST_OF_A_LAUNCH = 0.22  # Of the epoch. So at least five launches are needed.
+_WARNING_SECONDS = 50  # Before the limit. Slurm may send it up to 30 seconds earlier.
+_MOST_OF_A_LAUNCH = 0.24  # Of the epoch. So at least five launches are needed.
 _HPCREC = sys.executable, "-m", "hpcrec"
 _TWO_NODES = "--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1"
 
@@ -91,10 +92,10 @@ class Rehearsal:
 
     def train(self) -> Record:
         remove(self.run)
-        limit = f"--time={self.minutes}", "--signal=B:USR1@30"
+        limit = f"--time={self.minutes}", f"--signal=B:USR1@{_WARNING_SECONDS}"
         flags = *self._flags(), "--checkpoint-every", max(1, self.steps // _SAVES_IN_THE_EPOCH)
         arguments = *_TWO_NODES, *limit, ROOT / "slurm/terabyte_multinode.sbatch", *flags
-        on_line = _Mishaps(self.steps).on_line
+        on_line = _Mishaps(self.steps, self._output("train")).on_line
         return run_job(arguments, self._output("train"), on_line, DATA=self.data, RUN=self.run)
 
     def evaluate(self) -> Record:
@@ -194,8 +195,8 @@ class _Mishaps:
     is sent the time limit's warning early.
     """
 
-    def __init__(self, steps: int) -> None:
-        self._steps = steps
+    def __init__(self, steps: int, log: Path) -> None:
+        self._steps, self._log = steps, log
         self._stops = self._first_step = 0
         self._is_ending = self._has_saved = self._has_killed = False
 
@@ -215,3 +216,5 @@ class _Mishaps:
         elif done > _MOST_OF_A_LAUNCH * self._steps and left > 2 * WARM_STEPS:
             self._is_ending = True
             call("scancel", "--signal=USR1", "--batch", job)
+            with self._log.open("a") as log:
+                print(WARNED_EARLY, file=log)

@@ -32,7 +32,7 @@ def print_tables(rehearsal: Rehearsal, records: Records, sheet: Sheet) -> None:
     _print_launches(launches, sheet)
     sheet.comparisons("Targets")
     _compare_tenths(rehearsal, launches, sheet)
-    _compare_requeues(launches, records, sheet)
+    _compare_requeues(rehearsal, launches, records, sheet)
     _compare_saves(launches, "with no core to spare", sheet)
     if "spare_core" in records:
         _compare_saves(launches_of(records["spare_core"]), "with a spare core", sheet)
@@ -51,7 +51,8 @@ def _print_launches(launches: list[Launch], sheet: Sheet) -> None:
             "" if s is None else f"{s:.1f}" for s in (launch.start_seconds(), launch.stop_seconds())
         )
         size = f"{launch.saves[-1].size / 1e9:.2f}" if launch.saves else ""
-        ending = "a warning" if launch.was_stopped else "a lost node"
+        ending = "an early warning" if launch.was_warned_early else "the time limit"
+        ending = ending if launch.was_stopped else "a lost node"
         ending = "the end" if launch is launches[-1] else ending
         sheet.row(launch.first_step, f"{launch.end - launch.start:.0f}", *lost, size, ending)
 
@@ -70,14 +71,17 @@ def _compare_tenths(rehearsal: Rehearsal, launches: list[Launch], sheet: Sheet) 
         _compare(sheet, name, last, first, 0, at_least=least)
 
 
-def _compare_requeues(launches: list[Launch], records: Records, sheet: Sheet) -> None:
+def _compare_requeues(
+    rehearsal: Rehearsal, launches: list[Launch], records: Records, sheet: Sheet
+) -> None:
     rounds = np.array([json.loads(line) for _, line in records["cp"].lines])
     size, synced, unsynced = np.median(rounds, axis=0)
     start = launches_of(records["one_start"])[0].start_seconds()
     lost, sizes = [], []
     for before, after in pairwise(launches):
         stopping, starting = before.stop_seconds(), after.start_seconds()
-        if stopping is not None and starting is not None:
+        # A stop in the validation is left out, as the lines do not tell how far that had come.
+        if stopping is not None and starting is not None and after.first_step < rehearsal.steps:
             lost.append(stopping + starting)
             sizes.append(before.saves[-1].size)
     for name, seconds, most in (("and `sync`", synced, 1), ("alone", unsynced, None)):

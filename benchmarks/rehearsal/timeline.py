@@ -9,6 +9,7 @@ from benchmarks.rehearsal.watching import Record
 
 STEP = re.compile(r"epoch \d+ step (\d+)/")
 SAVED = re.compile(r"Saved \S+_step_(\d+)\. Writing (\S+) MB took (\S+) s(?:.* pause of (\S+) s)?")
+WARNED_EARLY = "The rehearsal has sent the warning early."
 # A launch is warm after so many steps, in which its cache turns over more than once.
 WARM_STEPS = 40
 
@@ -38,6 +39,7 @@ class Launch:
     steps: list[tuple[int, float]]  # The logged ones, with their times.
     saves: list[Save]
     was_stopped: bool
+    was_warned_early: bool
 
     def stretches(self, with_saves: bool) -> list[Stretch]:
         """Once it is warm."""
@@ -86,11 +88,13 @@ def launches_of(record: Record) -> list[Launch]:
         text = "\n".join(line for _, line in lines)
         resumed = re.search(r"Resuming after step (\d+)", text)
         steps = [(int(match[1]), at) for at, line in lines if (match := STEP.match(line))]
-        if "Stopped for" not in text:
-            steps = steps[:-1]  # That of a validation comes only after it.
+        if "over val set" in text:
+            steps = steps[:-1]  # The line of a step that is validated comes only afterwards.
         saves = [_save(match, at) for at, line in lines if (match := SAVED.match(line))]
         first = int(resumed[1]) if resumed else 0
-        found.append(Launch(start, end, first, steps, saves, "Stopped for" in text))
+        found.append(
+            Launch(start, end, first, steps, saves, "Stopped for" in text, WARNED_EARLY in text)
+        )
     return found
 
 

@@ -115,6 +115,8 @@ class Epochs:
             keeps_best = is_best and self.config.run.keeps_best
             if not (paused or keeps_best or (every and self.trainer.steps % every == 0)):
                 return True
+        if self.pauses.stops_at_this_save():
+            raise Stopped
         self.save()
         return True
 

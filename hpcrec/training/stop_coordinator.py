@@ -59,6 +59,12 @@ class StopCoordinator:
         self.reason = Pause(self._world.largest(self._due(saving=True)))
         return self.reason
 
+    def stops_at_this_save(self) -> bool:
+        """Collective. Without time for another save after it, this one had better be the last."""
+        if self._world.largest(not self._has_time_for(saves=2)):
+            self.reason = Pause.TIME_LIMIT
+        return self.stops
+
     def until_pause(self, batches: Iterator[Batch], saving: bool) -> Iterator[Batch]:
         """Collective. Ends early for `reason`, and leaves the other batches in `batches`."""
         self.reason, count, started = Pause.NONE, 0, time.time()
@@ -79,11 +85,14 @@ class StopCoordinator:
     def _due(self, saving: bool) -> Pause:
         if self._memory_is_full():
             return Pause.MEMORY
-        draining = (self._lookahead + 1) * self._pace
-        needed = draining + _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
-        if time.time() + needed >= self._deadline:
+        if not self._has_time_for(saves=1):
             return Pause.TIME_LIMIT
         return Pause.SAVE if saving and self._overdue() else Pause.NONE
+
+    def _has_time_for(self, saves: int) -> bool:
+        draining = (self._lookahead + 1) * self._pace
+        needed = draining + saves * _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
+        return time.time() + needed < self._deadline
 
     def _overdue(self) -> bool:
         return self._unsaved_seconds() >= (60 * self._config.checkpoint_minutes or math.inf)

@@ -2,9 +2,13 @@
 
 import json
 import sys
+import time
 
 import pytest
 
+from hpcrec.comm.world import World
+from hpcrec.training.config import CheckpointConfig
+from hpcrec.training.stop_coordinator import StopCoordinator
 from tests.launch import SMALL_MODEL, run
 from tests.torture.results import contents
 
@@ -37,3 +41,12 @@ def test_the_same_rows_and_tensors_are_saved(runs, name):
     for step in (4, 8, 11):
         saved = f"checkpoints/step_{step}"
         assert runs[f"{name}/{saved}"] == runs[f"in turn/{saved}"]
+
+
+@pytest.mark.parametrize(("seconds_left", "stops"), [(350, True), (450, False)])
+def test_a_save_that_leaves_no_time_for_another_ends_the_launch(seconds_left, stops, monkeypatch):
+    """A save takes 100 seconds, and a run allows for twice that."""
+    monkeypatch.setenv("SLURM_JOB_END_TIME", str(int(time.time()) + seconds_left))
+    pauses = StopCoordinator(CheckpointConfig(), 0, lambda: 100, lambda: False, World.alone())
+    assert not pauses.due_now()
+    assert pauses.stops_at_this_save() == stops
