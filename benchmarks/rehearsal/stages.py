@@ -71,7 +71,7 @@ class Rehearsal:
         return Record(launches=[[started, now()]], disk_bytes=self.log.stat().st_size)
 
     def dry_run(self) -> Record:
-        """It also compiles the kernels, as does `_warm_up`."""
+        """First compiles the kernels, so that no later stage has to."""
         self._warm_up()
         command = *_HPCREC, "prepare", "criteo", self.log, "--out", self.data, "--dry-run"
         return run_here(command, self._output("dry_run"))
@@ -167,6 +167,8 @@ class Rehearsal:
         flags = *_MODEL.split(), "--global-batch-size", 512, "--replicate-below", 100
         given = "--dataset-dir", small / "data", "--out", small / "run", "--checkpoint-every", 9
         call("mpirun", "-np", 2, *_HPCREC, "train", *given, *flags)
+        call(*_HPCREC, "export", small / "run", "--out", small / "model")
+        call(*_HPCREC, "predict", small / "model", log, "--out", small / "scores.parquet")
         remove(small)
 
     def _on_two_nodes(self, command: str, *arguments: object) -> Record:
