@@ -1,7 +1,7 @@
 # Python and the build tools, for a machine that lacks them. The packages come from the one script:
 #
 #   conda env create -f envs/environment.yml
-#   conda run --live-stream -n hpcrec envs/install.sh
+#   conda run --live-stream -n hpcrec make install
 #
 # It has no MPI, which would shadow a cluster's.
 name: hpcrec
