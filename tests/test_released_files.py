@@ -40,12 +40,16 @@ def resumed(tmp_path_factory):
     folder, script = tmp_path_factory.mktemp("released"), {}
     for task, dataset in DATASETS.items():
         run, data = shutil.copytree(RUNS / task, folder / task), folder / f"{task} data"
-        command = ["train", "--recipe", run / "config.toml", "--out", run]
+        command = ["train", "--recipe", run / "config.toml"]
+        command += ["--dataset-dir", shutil.copytree(dataset, data)]
         if task == "sessions":  # As the recipe that began it has by now.
             command += ["--successor-rule", "wide"]
-        script[task] = [*command, "--dataset-dir", shutil.copytree(dataset, data)], {}
-    for status, output in run_script(None, folder, script).values():
+            child = [*command, "--init-from", run, "--epochs", "1", "--out", folder / "child"]
+            script["child"] = script["child again"] = child, {}
+        script[task] = script[f"{task} again"] = [*command, "--out", run], {}
+    for name, (status, output) in run_script(None, folder, script).items():
         assert status == 0, output
+        assert ("already finished" in output) == name.endswith("again")
     return folder
 
 
@@ -60,6 +64,10 @@ def test_the_run_goes_on_to_the_same_model(task, resumed, tmp_path):
     assert summary(resumed / task)["restarts"] == 1
     hpcrec("export", resumed / task, "--out", tmp_path / "model")
     assert_scores_as_it_did(tmp_path / "model", task, tmp_path)
+
+
+def test_a_run_that_starts_from_its_weights_keeps_its_rule_of_successors(resumed):
+    assert 'successor_rule = "near"' in (resumed / "child/config.toml").read_text()
 
 
 def test_the_click_dataset_reads_its_log_as_it_did(tmp_path):

@@ -39,7 +39,7 @@ def train(config: TrainConfig, out: Path | None, overwrite: bool, world: World) 
         config = origin.config
         plan = open_plan(config, world, origin.earlier)
         plan.check_trainable()
-        identity = plan.identity() | origin.marks()
+        identity = origin.identity(plan)
         if config.run.profile_dir:
             check_trace_folder(config.run.profile_dir)
         with open_run_folder(out, world) as folder:

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from hpcrec.cli.main import main
 from hpcrec.comm.world import World
+from hpcrec.training.state.fingerprint import of_training
 from hpcrec.training.warm_start.sources import find_origin
 from tests.cli.test_flags import config
 from tests.launch import ROOT, summary
@@ -15,11 +18,11 @@ RELEASED = ROOT / "tests/checkpoints/format_2"
 
 
 def going_on(folder, flags, **identity):
-    """The settings with which these flags would take up the released run, with that identity."""
+    """The origin with which these flags would take up the released run, with that identity."""
     stored = summary(RELEASED)
     stored["identity"] |= identity
     (folder / "summary.json").write_text(json.dumps(stored))
-    return find_origin(config(flags), folder, False, World.alone()).config
+    return find_origin(config(flags), folder, False, World.alone())
 
 
 @pytest.mark.parametrize(
@@ -35,7 +38,10 @@ def test_adam_goes_on_without_the_tables_that_its_recipe_now_replicates(
     identity, replicated, tmp_path
 ):
     flags = f"--recipe criteo-kaggle --optimizer {identity['optimizer']}"
-    assert going_on(tmp_path, flags, **identity).tables.replicate_below == replicated
+    for _ in range(2):  # The second launch finds the identity that the first has stored.
+        origin = going_on(tmp_path, flags, **identity)
+        assert origin.config.tables.replicate_below == replicated
+        identity = origin.identity(SimpleNamespace(identity=partial(of_training, origin.config, 1)))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +54,7 @@ def test_adam_goes_on_without_the_tables_that_its_recipe_now_replicates(
     ],
 )
 def test_what_is_not_given_stays_as_the_run_had_it(flags, identity, expected, tmp_path):
-    dataset = going_on(tmp_path, flags, **identity).dataset
+    dataset = going_on(tmp_path, flags, **identity).config.dataset
     assert (dataset.unseen_rate, dataset.correct_undersampling) == expected
 
 

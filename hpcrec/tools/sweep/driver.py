@@ -20,7 +20,6 @@ from hpcrec.tools.sweep import slurm
 from hpcrec.tools.sweep.local import run_here
 from hpcrec.tools.sweep.trial import HPCREC, Trial
 from hpcrec.training.config import CheckpointConfig
-from hpcrec.training.state.config_file import read_recipe
 from hpcrec.training.state.old_defaults import left_to_the_run
 from hpcrec.training.state.records import DamagedSummary
 
@@ -91,8 +90,7 @@ def _is_finished(trial: Trial, out: Path) -> bool:
     changed = {name for name in stored if stored[name] != wanted.get(name)} - _NO_MATTER
     # The first release had no `auto`, and its recipes had numbers for the cache.
     recipe_is_newer = wanted.get("cache_ratio") == "auto" and run.fact("cache_sized_by") is None
-    named = read_recipe(out / trial.name / "config.toml")
-    changed -= left_to_the_run(wanted, named, recipe_is_newer)
+    changed -= left_to_the_run(wanted, run.summary.get("identity", {}), recipe_is_newer)
     if others := sorted(changed - _LENGTHEN):
         name = others[0]
         raise InputError(

@@ -30,7 +30,7 @@ from hpcrec.training.optim.config import dense_partner
 from hpcrec.training.replica import BUFFERS, WEIGHTS
 from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
-from hpcrec.training.state.old_defaults import as_resumed
+from hpcrec.training.state.old_defaults import kept_values, unmarked, with_values
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.training_plan import TrainingPlan
 from hpcrec.training.warm_start.lineage import check_lineage, known_ids
@@ -51,10 +51,11 @@ class Origin:
     config: TrainConfig  # With a state dict's model.
     earlier: RunFingerprint = field(default_factory=dict)  # For `open_plan`.
     state: TorchRecState | None = None
+    kept: tuple[str, ...] = ()  # The settings that have an earlier release's default.
 
-    def marks(self) -> RunFingerprint:
-        """What the run's identity gains."""
-        return {name: v for name, v in self.earlier.items() if name in _MARKS}
+    def identity(self, plan: TrainingPlan) -> RunFingerprint:
+        marks = {name: v for name, v in self.earlier.items() if name in _MARKS}
+        return unmarked(plan.identity(), self.kept) | marks
 
     def initial(
         self, plan: TrainingPlan, identity: RunFingerprint, out: Path, world: World
@@ -93,10 +94,12 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
     if source and out and source.resolve() == out.resolve():
         raise InputError("--init-from leaves its run as it is. Give another folder as --out.")
     own = _own_identity(out, overwrite, world) if out else {}
-    config = as_resumed(config, own) if own else config
-    config = dataclasses.replace(config, dataset=config.dataset.settled(own))
     is_file = world.from_root(lambda: source is not None and source.is_file())
     parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
+    stored = own or (parent and parent.identity)
+    kept = kept_values(config, stored, is_parent=not own) if stored else {}
+    config = with_values(config, kept)
+    config = dataclasses.replace(config, dataset=config.dataset.settled(own))
     mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)
     if own:
         began = own.get(STARTED_FROM)
@@ -105,7 +108,7 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
                 f"{out} holds a run that began from other weights. Give --overwrite to replace "
                 "it, or another --out."
             )
-        return Origin(config, own if began else {})
+        return Origin(config, own if began else {}, kept=(*kept,))
     if source is None:
         return Origin(config, {STARTED_FROM: mark} if mark else {})
     if is_file:
@@ -118,7 +121,8 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
     if parent is None or "table_sizes" not in parent.identity:
         raise _no_checkpoint(source)
     marks = {STARTED_FROM: mark, PARENT: as_parent(parent.identity)}
-    return Origin(config, parent.identity | FirstRows.of(parent.identity).marks() | marks)
+    earlier = parent.identity | FirstRows.of(parent.identity).marks() | marks
+    return Origin(config, earlier, kept=(*kept,))
 
 
 def _own_identity(out: Path, overwrite: bool, world: World) -> RunFingerprint:
