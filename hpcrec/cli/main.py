@@ -42,10 +42,17 @@ def main(arguments: list[str] | None = None) -> int:
         return status
 
 
+class _Formatter(logging.Formatter):
+    """Apart from the handler, since a progress bar replaces that and keeps only this."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return "hpcrec: warning: " * (record.levelno == logging.WARNING) + record.getMessage()
+
+
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING:
-            print(f"hpcrec: warning: {record.getMessage()}", file=sys.stderr, flush=True)
+            print(self.format(record), file=sys.stderr, flush=True)
         else:
             super().emit(record)
 
@@ -57,6 +64,7 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
 @contextmanager
 def printing_log(is_root: bool) -> Iterator[None]:
     handler = _Handler(sys.stdout) if is_root else logging.NullHandler()
+    handler.setFormatter(_Formatter())
     logger = logging.getLogger("hpcrec")
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Or a library that sets up the root logger would repeat each line.

@@ -1,6 +1,7 @@
 """What a run prints and leaves behind."""
 
 import json
+import logging
 import os
 import pty
 import re
@@ -13,8 +14,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, log_loss, roc_auc_score
 
+from hpcrec.cli.main import printing_log
 from hpcrec.data.clicks.frequencies import SAVED_COUNTS
 from hpcrec.storage.lock import output_folder
+from hpcrec.training.logs import console
 from tests.encoded import SIZES_FLAG
 from tests.launch import (
     HPCREC,
@@ -104,6 +107,15 @@ def test_a_terminal_gets_a_bar(tmp_path):
     (folder,) = (tmp_path / "runs").iterdir()  # Random data, and no --out.
     assert summary(folder)["train"]["samples"] == 3 * 256
     assert summary(folder)["test"]["auroc"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_warning_beside_the_bar_is_marked_as_one(monkeypatch, capsys):
+    monkeypatch.setattr(console, "output_is_terminal", lambda: True)
+    with printing_log(is_root=True):
+        (terminal := console.Console(is_root=True)).bar(0.5, "epoch 1")
+        logging.getLogger("hpcrec.training").warning("take care")
+        terminal.clear()
+    assert "hpcrec: warning: take care\n" in "".join(capsys.readouterr())
 
 
 def test_config_toml_reproduces_the_run_from_anywhere(finished, tmp_path):
