@@ -14,6 +14,7 @@ source "$repository/slurm/launch.sh"
 # shellcheck source=slurm/site.sh
 source "${hpcrec_site:-$repository/slurm/site.sh}"
 PATH=${VENV:-$repository/.venv}/bin:$PATH
+[[ ${DEVICE:-} != cuda1[23] ]] || DEVICE=cuda # As exported for `make install`.
 
 # The path, or else the nearest folder above it that exists.
 existing_part() {
@@ -61,6 +62,16 @@ check_and_submit() {
     fi
 }
 
+# Takes a path that exists. Prints it, or a folder above it that is better to mount.
+mountable_part() {
+    local path=$1
+    # A file that is mounted cannot be replaced.
+    [[ ! -f $path || -L $path || ! -w ${path%/*} ]] || path=${path%/*}
+    # --bind splits at these, and the names of a sweep's runs have commas.
+    while [[ $path == *[,:]* ]]; do path=$(dirname "$path"); done
+    echo "$path"
+}
+
 # Sets $container to what goes before a command. It sees the paths among the given words.
 choose_container() {
     local word path options
@@ -76,7 +87,7 @@ choose_container() {
             [[ $word != --*=* ]] || word=${word#*=}
             path=$(existing_part "${word:-.}")
             # A path that is missing here is an output, or else lies in the image.
-            [[ ! -e $word && ! -w $path ]] || echo "$path"
+            [[ ! -e $word && ! -w $path ]] || mountable_part "$path"
         done | sort -u
     )
     # UCX before 1.16 cannot otherwise share memory between user namespaces.

@@ -76,6 +76,7 @@ end_stuck_launcher() {
     local warned_for=0
     until [[ -e $notes/$attempt/cause ]]; do
         sleep 2
+        kill -0 "$1" || return
         [[ $(<"$notes/orders") == *stop ]] || continue
         ((warned_for += 2, warned_for % SECONDS_BETWEEN_ROLL_CALLS)) || ! node_is_lost || break
     done
@@ -111,6 +112,8 @@ run_ranks() {
     ls "$notes/$attempt" &>/dev/null # Makes NFS look again.
     if ((status)) && [[ -s $notes/$attempt/cause ]]; then
         read -r outcome status <"$notes/$attempt/cause"
+    elif ((status)) && [[ -e $notes/$attempt/cause ]]; then
+        outcome=fault # The disk had no room for the note's text.
     elif ((status == STOPPED_EARLY)) || [[ -e $notes/$attempt/stopped ]]; then
         outcome=stopped status=$STOPPED_EARLY
     elif ((!status)); then
@@ -155,8 +158,14 @@ crash_repeats() {
     saved=$(find "$1/" -mindepth 1 -name '.*' -prune -o -type f -printf '%P %T@\n' 2>/dev/null |
         sort | cksum)
     [[ ! -e $notes/saved_at_crash ]] || before=$(<"$notes/saved_at_crash")
-    echo "$saved" >"$notes/saved_at_crash"
+    echo "$saved" >"$notes/saved_at_crash" || return 0 # Or no crash would ever be a repeat.
     [[ $saved == "$before" ]]
+}
+
+# Slurm's TERM may reach this node late, and a requeue would bring a cancelled job back.
+was_cancelled() {
+    scontrol show job "$job" 2>/dev/null | grep -Eq '^ *JobState=(CANCELLED|COMPLETING)' ||
+        ((cancelled))
 }
 
 # Takes the folder in which the command saves, and the advice for a job that is not requeued.
@@ -174,7 +183,7 @@ requeue_if_it_helps() {
             return 1
         fi
     fi
-    ((!cancelled)) && is_current || return
+    ! was_cancelled && is_current || return
     if ((attempt >= ${MAX_REQUEUES:-20})); then
         say "not requeued, after $attempt restarts. $advice"
         return 1

@@ -49,3 +49,12 @@ def test_an_edited_kernel_is_compiled_again(source):
     assert on_a_new_node(source)(3) == 6
     source.write_text(SOURCE.format(factor=10))
     assert on_a_new_node(source)(3) == 30
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 100])
+def test_a_truncated_file_is_compiled_again(source, kept_bytes):
+    first = on_a_new_node(source)
+    assert first(3) == 6
+    (path,) = Path(first.stats.cache_path).glob("*.nbc")
+    path.write_bytes(path.read_bytes()[:kept_bytes])
+    assert on_a_new_node(source)(3) == 6

@@ -5,6 +5,7 @@ for different types or processors then take the same number, and one gets the ot
 """
 
 import hashlib
+import pickle
 from typing import Any
 
 from numba.core.caching import IndexDataCacheFile
@@ -19,7 +20,7 @@ class FilesNamedByKey(IndexDataCacheFile):  # type: ignore[misc]
     def load(self, key: Any) -> Any:
         try:
             stamp, stored_key, data = self._load_data(self._name(key))
-        except OSError:
+        except (OSError, EOFError, pickle.UnpicklingError):  # A lost node can leave a part of one.
             return None
         return data if (stamp, stored_key) == (self._source_stamp, key) else None
 
