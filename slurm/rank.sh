@@ -23,7 +23,7 @@ follow_orders() {
     while sleep 1 && kill -0 "$rank"; do
         read -r current order <"$notes/orders" || continue
         # A node's cache of a shared disk may still hold the orders of an earlier attempt.
-        [[ $current =~ ^[0-9]+$ ]] && ((current >= attempt)) || continue
+        [[ $current =~ ^[0-9]+$ && $current -ge $attempt ]] || continue
         if [[ $current != "$attempt" || $order == end ]]; then
             # The launcher has lost this rank, which can still write to the disks.
             kill -KILL 0

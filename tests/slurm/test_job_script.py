@@ -55,7 +55,8 @@ def test_nor_is_a_crash_that_cannot_be_remembered(job, tmp_path):
 def test_a_rank_outlives_the_orders_of_an_earlier_attempt(job):
     script = 'echo "0 end" >"$HPCREC_NOTES/../orders"; sleep 2.5'
     # In a session of its own, as a rank that is told to end takes its process group along.
-    assert job("sh", "-c", script, SLURM_RESTART_COUNT="1", LAUNCHER="env setsid -w").returncode == 0
+    result = job("sh", "-c", script, SLURM_RESTART_COUNT="1", LAUNCHER="env setsid -w")
+    assert result.returncode == 0
 
 
 def test_mounts_are_folders_without_commas(job, tmp_path):
