@@ -84,6 +84,12 @@ end_stuck_launcher() {
     kill -KILL "$1"
 }
 
+# After MPI_Abort, launchers kill rank.sh before it can leave a note, and exit with the abort's code.
+# That is how programs report their own errors, but hpcrec would have left a note for one.
+ended_against_its_will() {
+    ((status > 128 && status < 255)) || [[ -e $notes/$attempt/in_mpi ]]
+}
+
 # Takes the command. Sets $status, and $outcome to finished, stopped, fault or crash.
 run_ranks() {
     local pid watch
@@ -118,7 +124,7 @@ run_ranks() {
         outcome=stopped status=$STOPPED_EARLY
     elif ((!status)); then
         outcome=finished
-    elif [[ -e $notes/$attempt/started ]]; then
+    elif [[ -e $notes/$attempt/started ]] && ended_against_its_will; then
         outcome=crash
     else
         outcome=fault

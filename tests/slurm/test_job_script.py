@@ -1,4 +1,4 @@
-"""Corners of the job script that a test's Slurm cannot reach. One rank runs, with no launcher."""
+"""Corners of the job script that a test's Slurm cannot reach. One rank runs, without MPI."""
 
 import re
 import sys
@@ -11,6 +11,8 @@ PROGRAMS = {
     "scontrol": 'echo "   JobState=$STATE Reason=None"; echo "$1" >>calls',
     "squeue": "",
     "apptainer": 'printf "%s\\n" "$@"',
+    # In a session of its own, as a rank that is told to end takes its process group along.
+    "launcher": 'echo "$1 $2"; shift 2; setsid -w "$@"; exit "${ABORT_CODE:-$?}"',
 }
 
 
@@ -52,11 +54,16 @@ def test_nor_is_a_crash_that_cannot_be_remembered(job, tmp_path):
     assert not was_requeued(tmp_path)
 
 
+@pytest.mark.parametrize("in_hpcrec", [False, True])
+def test_a_programs_own_mpi_abort_is_a_fault(job, tmp_path, in_hpcrec):
+    script = 'touch "$HPCREC_NOTES/in_mpi"' if in_hpcrec else ":"
+    assert job("sh", "-c", script, LAUNCHER="launcher", ABORT_CODE="1").returncode == 1
+    assert was_requeued(tmp_path) == in_hpcrec
+
+
 def test_a_rank_outlives_the_orders_of_an_earlier_attempt(job):
     script = 'echo "0 end" >"$HPCREC_NOTES/../orders"; sleep 2.5'
-    # In a session of its own, as a rank that is told to end takes its process group along.
-    result = job("sh", "-c", script, SLURM_RESTART_COUNT="1", LAUNCHER="env setsid -w")
-    assert result.returncode == 0
+    assert job("sh", "-c", script, SLURM_RESTART_COUNT="1", LAUNCHER="launcher").returncode == 0
 
 
 def test_mounts_are_folders_without_commas(job, tmp_path):
