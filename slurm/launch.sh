@@ -44,9 +44,10 @@ srun_mpi_option() {
 
 # Sets $launch to the launcher with all its options. Those of the user come last, and so win.
 complete_launcher() {
-    local ranks=${SLURM_NTASKS:-$((SLURM_JOB_NUM_NODES * ${SLURM_NTASKS_PER_NODE:-1}))} own=() step
+    local ranks=${hpcrec_ranks:-${SLURM_NTASKS:-}} own=() step
+    : "${ranks:=$((SLURM_JOB_NUM_NODES * ${SLURM_NTASKS_PER_NODE:-1}))}"
+    [[ ${launcher[*]} != env ]] || { launch=(env) && return; } # One rank, which needs no launcher.
     case ${launcher[0]##*/} in
-    env) launch=("${launcher[@]}") && return ;; # One rank, which needs no launcher.
     # Unbound, since Open MPI would give each rank a single core.
     mpirun | mpiexec) [[ ${launcher[*]} == *-bind-to* ]] || own=(--bind-to none) ;;
     srun)

@@ -66,6 +66,11 @@ def test_a_rank_outlives_the_orders_of_an_earlier_attempt(job):
     assert job("sh", "-c", script, SLURM_RESTART_COUNT="1", LAUNCHER="launcher").returncode == 0
 
 
+def test_a_sweeps_ranks_reach_a_launcher_behind_env(job):
+    result = job("true", LAUNCHER="env A=1 launcher", SLURM_NTASKS="8", hpcrec_ranks="2")
+    assert (result.returncode, result.stdout) == (0, "-n 2\n")
+
+
 def test_mounts_are_folders_without_commas(job, tmp_path):
     (folder := tmp_path / "sweep/epochs=1,seed=2").mkdir(parents=True)
     (file := tmp_path / "scores/old.csv").parent.mkdir()

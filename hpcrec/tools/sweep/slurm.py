@@ -52,6 +52,7 @@ def queued(trials: list[Trial], out: Path) -> set[str]:
 def job_script(trial: Trial, out: Path, launcher: str | None, requests: dict[str, object]) -> str:
     """Without `launcher`, the job chooses one as the templates do."""
     settings = {"hpcrec_site": str(site_file()), "VENV": own_environment()}
+    settings["hpcrec_ranks"] = str(trial.ranks)  # Even if --sbatch asks for more tasks.
     commands = {"hpcrec": HPCREC}
     if trial.ranks == 1:
         commands["launcher"] = ["env"]
