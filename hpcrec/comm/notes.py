@@ -22,6 +22,8 @@ _OF_THE_MACHINE = {
 
 def may_not_recur(error: BaseException) -> bool:
     """Whether the same command might get further on another try."""
+    if "device-side assert" in str(error):  # A GPU's IndexError: the model is at fault.
+        return False
     names = (f"{kind.__module__}.{kind.__name__}" for kind in type(error).__mro__)
     return not _OF_THE_MACHINE.isdisjoint(names)
 

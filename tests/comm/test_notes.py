@@ -28,3 +28,4 @@ def test_nor_may_those_of_mpi():
 def test_a_users_faults_recur():
     kinds = InputError, JobError, RuntimeError, OSError, MemoryError, torch.OutOfMemoryError
     assert not any(may_not_recur(kind("failed")) for kind in kinds)
+    assert not may_not_recur(torch.AcceleratorError("CUDA error: device-side assert triggered"))
