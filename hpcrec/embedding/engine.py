@@ -18,7 +18,7 @@ import torch
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
 from hpcrec.embedding.cache.device_rows import Usage
-from hpcrec.embedding.cache.snapshot import Snapshot
+from hpcrec.embedding.cache.snapshot import MOST_BACKLOG_BYTES, Snapshot
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
 from hpcrec.embedding.kernels.differentiable import GatherRows
@@ -240,6 +240,10 @@ class EmbeddingEngine:
         for group in self._groups:
             group.rows.freeze(snapshot)
         return snapshot
+
+    def snapshot_bytes(self) -> int:
+        """The host memory that a snapshot may take: a key for each slot, and a full backlog."""
+        return 8 * sum(len(group.rows.table) for group in self._groups) + MOST_BACKLOG_BYTES
 
     def bytes_in_use(self) -> int:
         """Any thread may ask."""

@@ -73,8 +73,8 @@ class TrainingJob:
             trainer.update.count = state.get("updates", trainer.steps)
         self._saved_position = start and resuming.position_in(start.manifest)[0]
         self._saver = saver = Saver(manager, trainer, identity, folder.check_lock, console.log)
-        grows = plan.sizing.store == "memory"
-        watch = MemoryWatch(trainer.engine.bytes_in_use if grows else lambda: 0, world)
+        growing = trainer.engine.bytes_in_use if plan.sizing.store == "memory" else lambda: 0
+        watch = MemoryWatch(growing, trainer.engine.snapshot_bytes(), world)
         self._pauses = StopCoordinator(
             config.checkpoints,
             trainer.lookahead,

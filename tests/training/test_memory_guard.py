@@ -65,6 +65,14 @@ def test_what_cannot_fit_is_refused_and_what_may_not_is_warned_of(monkeypatch, t
         warnings("--no-cache", 10**6)
 
 
+@pytest.mark.parametrize(("saving_bytes", "is_full"), [(400 << 20, False), (600 << 20, True)])
+def test_room_is_left_for_what_a_save_takes(saving_bytes, is_full, monkeypatch):
+    monkeypatch.setattr(guard, "available_bytes", lambda: 1 << 30)
+    monkeypatch.setattr(guard, "_SECONDS_BETWEEN_LOOKS", 0)
+    watch = guard.MemoryWatch(iter([10**9, 10**9 + 1]).__next__, saving_bytes, WORLD)
+    assert [watch.is_full(), watch.is_full()] == [False, is_full]
+
+
 def test_a_store_that_fills_the_memory_is_saved_and_goes_on_in_a_file(prepared, tmp_path):
     command = ["train", "--dataset-dir", prepared, "--out", tmp_path / "run", *SMALL_MODEL.split()]
     result = run([sys.executable, "-c", FILLING, *command], ranks=2, check=False)

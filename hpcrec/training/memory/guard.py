@@ -66,10 +66,11 @@ def _free_bytes(folder: Path) -> int:
 class MemoryWatch:
     """Tells when a store in memory has left only just enough room to save it."""
 
-    def __init__(self, store_bytes: Callable[[], int], world: World) -> None:
-        """Collective."""
+    def __init__(self, store_bytes: Callable[[], int], saving_bytes: int, world: World) -> None:
+        """Collective. A save takes `saving_bytes` on each rank, too suddenly to be watched."""
         self._store_bytes = store_bytes
         self._neighbours = len(_ranks_on_this_node(world))
+        self._reserve = _RESERVE_BYTES + self._neighbours * saving_bytes
         self._looked_at = 0.0
         self._size = math.inf
         self._full = False
@@ -80,5 +81,5 @@ class MemoryWatch:
             if self._size > max(before, _SMALLEST_CULPRIT_BYTES):
                 # The steps in flight still add rows.
                 coming = 2 * self._neighbours * (self._size - before)
-                self._full = available_bytes() < _RESERVE_BYTES + coming
+                self._full = available_bytes() < self._reserve + coming
         return self._full
