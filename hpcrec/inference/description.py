@@ -44,7 +44,7 @@ class Description:
         is_newer = is_newer or self.settings.get("event_input") == "sum"
         # One of version 2 would count successors by the first rule.
         is_wide = self.settings.get("successor_rule") == "wide"
-        version = 3 if is_wide else 2 if is_newer else 1
+        version = 3 if is_wide and self.settings.get("successor_boost") else 2 if is_newer else 1
         _FORMAT._replace(version=version).write(folder / DESCRIPTION, self)
 
 
