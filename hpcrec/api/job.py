@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from typing import Any
 
 from hpcrec.comm.job import any_thread_may_call_mpi, mpi_job
 from hpcrec.comm.launcher import launched_size
@@ -63,16 +64,20 @@ def current_job() -> Job:
         return Job(World.alone())
     mpi = mpi_job()
     job = Job(mpi.__enter__())
-    sys.excepthook = mpi.__exit__  # It ends all ranks, which would otherwise wait for this one.
+    sys.excepthook = functools.partial(_fail, mpi)
     atexit.register(_leave, job, mpi)
     return job
 
 
+def _fail(mpi: AbstractContextManager[World], *exception: Any) -> None:
+    mpi.__exit__(*exception)  # It ends all ranks, which would otherwise wait for this one.
+    sys.__excepthook__(*exception)  # Unless the program has finalized MPI itself.
+
+
 def _leave(job: Job, mpi: AbstractContextManager[World]) -> None:
-    if sys.modules["mpi4py.MPI"].Is_finalized():  # By the program itself.
-        return
     try:
-        job.begin("the end of the program")
+        if not sys.modules["mpi4py.MPI"].Is_finalized():  # By the program itself.
+            job.begin("the end of the program")
     except Exception as error:
         mpi.__exit__(type(error), error, error.__traceback__)
     mpi.__exit__(None, None, None)

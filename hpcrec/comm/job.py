@@ -46,9 +46,10 @@ def mpi_job() -> Iterator[World]:
     with notes.noting_every_failure():
         try:
             yield world
-            world.comm.Barrier()  # No rank reports success while another may still fail.
+            if not MPI.Is_finalized():  # By a user's program.
+                world.comm.Barrier()  # No rank reports success while another may still fail.
         except BaseException as error:
-            if world.size == 1:
+            if world.size == 1 or MPI.Is_finalized():
                 raise
             fail_job(error)
 

@@ -29,3 +29,15 @@ def test_a_users_faults_recur():
     kinds = InputError, JobError, RuntimeError, OSError, MemoryError, torch.OutOfMemoryError
     assert not any(may_not_recur(kind("failed")) for kind in kinds)
     assert not may_not_recur(torch.AcceleratorError("CUDA error: device-side assert triggered"))
+
+
+@pytest.mark.parametrize(
+    ("ending", "status"), [("pass", 0), ("sys.exit(3)", 3), ("raise ValueError('mine')", 1)]
+)
+def test_a_program_that_finalizes_mpi_itself_has_not_crashed(ending, status, tmp_path):
+    script = "import sys, hpcrec; hpcrec.rank(); from mpi4py import MPI; MPI.Finalize(); "
+    command = [sys.executable, "-c", script + ending]
+    result = run(command, ranks=2, check=False, cold=True, HPCREC_NOTES=str(tmp_path))
+    assert result.returncode == status
+    assert not list(tmp_path.iterdir())
+    assert ("Traceback" in result.stderr) == ("ValueError: mine" in result.stderr) == (status == 1)
