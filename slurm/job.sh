@@ -109,7 +109,9 @@ train_until_the_limit() {
     check_and_submit "${hpcrec[0]}"
     RUN=$(value_of --out "$@")
     left=$(squeue --noheader --jobs "$job" --format %L 2>/dev/null | grep -m 1 -x '[0-9:-]\+')
-    run_with_devices "${hpcrec[@]}" train ${left:+"--time-limit=$left"} "$@"
+    # The limit counts from now, since a launcher or a container may take minutes to start.
+    HPCREC_LAUNCHED_AT=$(date +%s) \
+        run_with_devices "${hpcrec[@]}" train ${left:+"--time-limit=$left"} "$@"
 }
 
 # Takes flags. If their last --model names a file, sets $kept_model to a flag that names a copy of

@@ -102,4 +102,6 @@ def _deadline(config: CheckpointConfig) -> float:
     slurms = os.environ.get("SLURM_JOB_END_TIME", "")
     if config.time_limit is None:
         return int(slurms) if slurms.isdigit() and int(slurms) else math.inf
-    return _STARTED_AT + (seconds_in(config.time_limit) or math.inf)
+    launched = os.environ.get("HPCREC_LAUNCHED_AT", "")  # From slurm/job.sh.
+    start = min(int(launched), _STARTED_AT) if launched.isdigit() else _STARTED_AT
+    return start + (seconds_in(config.time_limit) or math.inf)

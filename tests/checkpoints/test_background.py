@@ -50,3 +50,11 @@ def test_a_save_that_leaves_no_time_for_another_ends_the_launch(seconds_left, st
     pauses = StopCoordinator(CheckpointConfig(), 0, lambda: 100, lambda: False, World.alone())
     assert not pauses.due_now()
     assert pauses.stops_at_this_save() == stops
+
+
+@pytest.mark.parametrize(("seconds_to_start", "stops"), [(36_000, True), (0, False)])
+def test_a_slow_start_counts_against_the_time_limit(seconds_to_start, stops, monkeypatch):
+    monkeypatch.setenv("HPCREC_LAUNCHED_AT", str(int(time.time()) - seconds_to_start))
+    config = CheckpointConfig(time_limit="10h")
+    pauses = StopCoordinator(config, 0, lambda: 0, lambda: False, World.alone())
+    assert bool(pauses.due_now()) == stops

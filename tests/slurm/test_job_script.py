@@ -2,6 +2,7 @@
 
 import re
 import sys
+import time
 
 import pytest
 
@@ -85,3 +86,11 @@ def test_the_device_of_the_install_means_a_gpu(job, tmp_path):
     (tmp_path / "train").mkdir()
     said = job(template="kaggle_1gpu", DATA=".", DEVICE="cuda12", IMAGE=str(tmp_path)).stdout
     assert "\n--device\ncuda\n" in said
+
+
+def test_train_is_told_when_the_time_left_was_measured(job, tmp_path):
+    (tmp_path / "train").mkdir()
+    (hpcrec := tmp_path / "bin/hpcrec").write_text('#!/bin/sh\necho "$HPCREC_LAUNCHED_AT"')
+    hpcrec.chmod(0o755)
+    before = int(time.time())
+    assert before <= int(job(template="try_cpu", DATA=".").stdout) <= time.time()
