@@ -26,7 +26,7 @@ from hpcrec.errors import InputError
 from hpcrec.storage.arrow_files import write_parquet
 from hpcrec.storage.atomic import atomic_path
 
-_STORED = f"{VOCABULARY}/item-features.parquet"  # No table's file has this name.
+ITEM_FEATURES = f"{VOCABULARY}/item-features.parquet"  # No table's file has this name.
 _MOST_COLUMNS, _BLOCK_BYTES = 256, 1 << 22
 
 
@@ -41,11 +41,11 @@ class ItemFeatures:
         """Those of a dataset or of an exported model."""
         if not (fields.item_categorical or fields.item_dense):
             return None
-        with reading(path := folder / _STORED), open_parquet(path) as file:
+        with reading(path := folder / ITEM_FEATURES), open_parquet(path) as file:
             return ItemFeatures(file.read())
 
     def write(self, folder: Path) -> None:
-        with atomic_path(folder / _STORED) as temporary:
+        with atomic_path(folder / ITEM_FEATURES) as temporary:
             write_parquet(self.table, temporary)
 
     def knows_any(self, items: pa.Array) -> bool:

@@ -10,6 +10,7 @@ from hpcrec.data.clicks.manifest import VOCABULARY, read_manifest
 from hpcrec.data.clicks.parquet import open_parquet, reading
 from hpcrec.data.digests import encodings
 from hpcrec.data.location import folder_at
+from hpcrec.data.sessions.item_features import ITEM_FEATURES
 from hpcrec.data.sessions.manifest import read_session_manifest
 from hpcrec.data.unseen import KnownIds
 from hpcrec.data.vocabulary_history import assigned_after
@@ -86,7 +87,7 @@ def _values_differ(folder: Path, run: Path, extension: int) -> bool:
         earlier = run / kept_data.FOLDER
         if not kept_data.has_kept_data(run):
             earlier = Path(read_recipe(run / "config.toml").get("dataset_dir", run))
-        for path in (earlier / VOCABULARY).glob("*.parquet"):
+        for path in {*(earlier / VOCABULARY).glob("*.parquet")} - {earlier / ITEM_FEATURES}:
             own = folder / VOCABULARY / path.name
             pairs = zip(_first_values(path), _first_values(own), strict=False)
             renewed = set(assigned_after(own, extension, _COMPARED_VALUES).tolist())
