@@ -37,7 +37,9 @@ class Cluster:
         self._unshare = Path(f"/proc/{pid}/task/{pid}/children").read_text().strip()
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, failure, *_):
+        for log in sorted(self.folder.glob("*.log")) if failure else ():
+            print(log.name, log.read_text(), sep="\n")
         self._process.terminate()
         self._process.communicate()
 

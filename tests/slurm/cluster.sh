@@ -76,7 +76,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 SlurmdTimeout=$timeout
 ReturnToService=2
-MinJobAge=0
+MinJobAge=86400
 GresTypes=gpu
 NodeName=node[1-$nodes] CPUs=32 RealMemory=500000 Gres=gpu:4
 PartitionName=main Nodes=ALL Default=YES State=UP
