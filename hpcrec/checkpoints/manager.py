@@ -5,7 +5,7 @@ import re
 import shutil
 import uuid
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -46,6 +46,13 @@ class Checkpoint:
         for part, columns in files[world.rank :: world.size]:
             with self._reading(part) as file:
                 yield from parts.read_rows(file, columns)
+
+    def row_counts(self) -> Counter[int]:
+        """By their columns."""
+        counts = Counter[int]()
+        for part, columns in zip(self.manifest.rows, self.manifest.columns, strict=True):
+            counts[columns] += parts.count_rows(part, columns)
+        return counts
 
     def hold(self, world: World) -> None:
         """Keeps this rank's files open, so that they outlast their removal by a live run."""

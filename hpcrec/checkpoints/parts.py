@@ -47,6 +47,10 @@ def write_rows(
         return [(columns, writer.finish()) for columns, writer in writers.items()]
 
 
+def count_rows(part: RowFile, columns: int) -> int:
+    return part.size // _record(columns).itemsize
+
+
 def read_rows(file: BinaryIO, columns: int) -> Iterator[tuple[Array, Array]]:
     record = _record(columns)
     for piece in _pieces(file, max(1, _PIECE_BYTES // record.itemsize) * record.itemsize):

@@ -8,7 +8,7 @@ Where the workers have threads, `request` runs on the routing thread, `prefetch`
 thread, and all else on the training thread.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import NamedTuple
 
@@ -251,8 +251,13 @@ class EmbeddingEngine:
         own = sum(group.rows.bytes_in_use() for group in self._groups)
         return own + replicated // self._world.size
 
-    def restore(self, pieces: Pieces) -> None:
-        """Takes saved rows, each from any one rank, before the warm-up."""
+    def restore(self, pieces: Pieces, counts: Mapping[int, int] | None = None) -> None:
+        """Takes saved rows, each from any one rank, before the warm-up.
+
+        It is quicker with `counts`: how many all ranks have together, by their columns.
+        """
+        for group in self._groups:
+            group.rows.expect((counts or {}).get(group.layout.columns, 0) // self._world.size)
         for keys, rows in in_step(pieces, self._world):
             for holder, own in self._by_holder(keys):
                 chosen = (

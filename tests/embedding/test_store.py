@@ -49,6 +49,17 @@ def check_against_a_dict(store, columns, universe, random):
     return [key for key, _ in items]
 
 
+@pytest.mark.parametrize("hint", [0, 1_000, 1_000_000])
+def test_a_wrong_or_late_hint_changes_nothing(hint):
+    random, store = np.random.default_rng(hint), HostStore(layout_of(1))
+    store.expect(hint)
+    check_against_a_dict(store, 1, np.unique(random.integers(1 << 42, size=6_000)), random)
+    store = HostStore(layout_of(1))
+    store.write(np.array([7]), np.ones((1, 1), np.float32))
+    store.expect(hint)
+    assert store.places_of(np.array([7, 8])).tolist() == [0, -1]
+
+
 @pytest.mark.parametrize(("columns", "count"), [(1, 6_000), (200, 3_000), (70_000, 6)])
 @pytest.mark.parametrize("memory", [None, 20_000, 200_000, MIB, 1 << 70])
 def test_behaves_as_a_dict_on_any_number_of_threads(tmp_path, memory, columns, count):

@@ -130,6 +130,11 @@ class DeviceRows:
         rows[slots >= 0] = self._download(slots[slots >= 0])
         return rows
 
+    def expect(self, rows: int) -> None:
+        """A hint of how many `restore` will be given."""
+        if not isinstance(self._planner, ResidentPlanner):
+            self._store.expect(rows)
+
     def restore(self, keys: Array, rows: Array) -> None:
         """Takes what `changed_rows` gave, before the warm-up."""
         if not isinstance(self._planner, ResidentPlanner):

@@ -182,6 +182,9 @@ class GuardedStore:
                 self._frozen.save_stored(keys)
             self._store.write(keys, rows)
 
+    def expect(self, rows: int) -> None:
+        self._store.expect(rows)
+
     def freeze(self, snapshot: Snapshot, table: RowTable, slot_keys: Array) -> None:
         """Adds the store's rows, and those of slots whose key is not -1. No row may be moving."""
         assert self._frozen is None, "an earlier snapshot is still being read"

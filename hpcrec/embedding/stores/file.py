@@ -100,6 +100,9 @@ class FileStore:
             for start in range(0, len(keys), _PIECE):
                 self._write_piece(keys[start : start + _PIECE], rows[start : start + _PIECE])
 
+    def expect(self, rows: int) -> None:
+        """The index grows within its share of the memory, whatever comes."""
+
     def places_of(self, keys: Array) -> Array:
         places = np.empty(len(keys), np.int64)
         with self._explaining_failures():

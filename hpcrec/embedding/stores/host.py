@@ -48,6 +48,9 @@ class HostStore:
         self._map_pages()
         self._packing.put(rows, self._rows.array, places)
 
+    def expect(self, rows: int) -> None:
+        self._index.expect(rows)
+
     def places_of(self, keys: Array) -> Array:
         places, (written, found) = np.full(len(keys), -1), self._index.find(keys)
         places[written] = found

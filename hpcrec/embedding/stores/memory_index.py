@@ -60,6 +60,11 @@ class MemoryIndex:
             self._count += new
         return places
 
+    def expect(self, count: int) -> None:
+        """Spares an empty index all the moves on its way to that size."""
+        if not self._count and count > _MAX_LOAD * (len(self._table.array) // 2):
+            self._table = self._outgrown = _table_for(count)
+
     def _find(self, keys: Array) -> tuple[Array, int]:
         return _find(self._team.state, *self._view(), keys)
 
@@ -72,7 +77,7 @@ class MemoryIndex:
         self._move(_MOVED_PER_KEY * new)
         if count > _MAX_LOAD * (len(self._table.array) // 2):
             assert self._border == _NO_BORDER, "a move ends long before the larger table is full"
-            self._table, self._border = _empty_table(1 << int(count / _MAX_LOAD).bit_length()), 0
+            self._table, self._border = _table_for(count), 0
             self._move(_MOVED_PER_KEY * new)
 
     def _move(self, entries: int) -> None:
@@ -83,6 +88,10 @@ class MemoryIndex:
         self._outgrown.release(moved)
         if self._border == _NO_BORDER:
             self._outgrown = self._table
+
+
+def _table_for(keys: int) -> GrowingArray:
+    return _empty_table(1 << int(keys / _MAX_LOAD).bit_length())
 
 
 def _empty_table(size: int) -> GrowingArray:

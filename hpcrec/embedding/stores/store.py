@@ -31,6 +31,9 @@ class Store(Protocol):
     def write(self, keys: Array, rows: Array) -> None:
         """The keys must be distinct."""
 
+    def expect(self, rows: int) -> None:
+        """A hint, before the first write, that about so many will come."""
+
     def places_of(self, keys: Array) -> Array:
         """Keys have the places 0, 1, 2 and so on, in order of first write. Others have -1."""
 

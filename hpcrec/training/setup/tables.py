@@ -60,7 +60,7 @@ def open_tables(
         if isinstance(start, Initial):
             engine.restore(start.rows(tables, optimizer.kind, world))
         elif start is not None:
-            engine.restore(start.rows(world))
+            engine.restore(start.rows(world), start.row_counts())
         if not cache.no_cache and (cache.warmup_ratio or POLICIES[cache.eviction].needs_counts):
             slots = cache.total_slots(sum(table.rows for table in tables))
             engine.warm_up(*most_frequent(KNOWN_KEYS_PER_SLOT * slots))
