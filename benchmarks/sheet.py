@@ -52,6 +52,6 @@ class Sheet:
         bounds = {"at least": at_least, "at most": at_most}
         target = " and ".join(f"{words} {bound:.3g}" for words, bound in bounds.items() if bound)
         if target:
-            holds = (at_least or 0) <= statistics.median(ratios) <= (at_most or math.inf)
+            holds = (at_least or -math.inf) <= statistics.median(ratios) <= (at_most or math.inf)
             target += f": {self.require(name, holds)}"
         self.row(name, spread(ours, digits), spread(reference, digits), spread(ratios, 2), target)
