@@ -12,7 +12,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 
-_PIECE_BYTES = 1 << 22
+_PIECE_BYTES = 1 << 24
 _SYNC_BYTES = 1 << 30
 
 
