@@ -51,10 +51,10 @@ def measure_sasrec(setup: Setup, sheet: Sheet) -> None:
 def measure_yoochoose(setup: Setup, sheet: Sheet) -> None:
     if not _has(setup, sheet, "yoochoose_by_day"):
         return
-    runs = _seeds(setup, Path(setup.real_data or "", "yoochoose_by_day"), "yoochoose")
+    runs = _seeds(setup, Path(setup.real_data or "", "yoochoose_by_day"), "yoochoose-boosted")
     values = [fmean(day["recall@20"] for day in one["days"].values()) for one in runs]
     holds = sheet.require("Yoochoose, recall@20", fmean(values) >= _YOOCHOOSE_TARGET)
-    sheet.table("The recipe `yoochoose` on days 179 to 181", "Metric", "Mean", "Seeds", "Target")
+    sheet.table("`yoochoose-boosted` on days 179 to 181", "Metric", "Mean", "Seeds", "Target")
     sheet.row("recall@20", *_shown(values), f"at least {_YOOCHOOSE_TARGET}: {holds}")
 
 

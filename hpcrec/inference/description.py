@@ -42,9 +42,10 @@ class Description:
         switches = "exclude_seen", "successor_boost", "batch_norm", "embedding_init_range"
         is_newer = is_newer or any(map(self.settings.get, switches))
         is_newer = is_newer or self.settings.get("event_input") == "sum"
-        # One of version 2 would count successors by the first rule.
+        # One of version 2 would count successors by the first rule, and boost no repeats.
         is_wide = self.settings.get("successor_rule") == "wide"
-        version = 3 if is_wide and self.settings.get("successor_boost") else 2 if is_newer else 1
+        is_wide = is_wide and self.settings.get("successor_boost")
+        version = 3 if is_wide or self.settings.get("repeat_boost") else 2 if is_newer else 1
         _FORMAT._replace(version=version).write(folder / DESCRIPTION, self)
 
 

@@ -72,6 +72,11 @@ class Replica:
             own = {n.removeprefix(prefix): v for n, v in stored.items() if n.startswith(prefix)}
             set_tensors(self._model, own, self._device)
 
+    def buffers_of(self, prefix: str) -> dict[str, Array]:
+        """Copies of those whose names start so, by the rest of their names."""
+        own = self._buffers().items()
+        return {name.removeprefix(prefix): v for name, v in own if name.startswith(prefix)}
+
     def _end_scoring(self) -> None:
         if self._put_aside is not None:
             set_tensors(self._model, self._put_aside, self._device)

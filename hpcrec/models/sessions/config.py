@@ -46,6 +46,12 @@ class SessionConfig(Options):
     session_items: bool = option(
         False, "learn to boost the session's own items, and items like them"
     )
+    repeat_boost: float = option(
+        0.0,
+        "with --session-items, what the ranking adds for each of them but the newest",
+        at_least=0,
+        at_most=1000,
+    )
     successor_boost: float = option(
         0.0,
         "weight in the ranking of how often an item followed a user's last ones in training",
@@ -55,6 +61,11 @@ class SessionConfig(Options):
     successor_rule: Literal["near", "wide"] = option(
         "near", "near counts the next 3 items; wide counts 10, and favours recent items too"
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.repeat_boost and not self.session_items:
+            raise InputError("--repeat-boost needs --session-items. Give that, or a boost of 0.")
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,11 @@ def answer_padded(
     by_event = model.by_distance(states).unflatten(1, (-1, 2)).gather(1, distances)
     is_own = is_shown & (ids >= model.shape.first_item)
     boosts, weights = by_event[..., 0], by_event[..., 1].exp().masked_fill(~is_own, 0)
-    return model.scaled(vectors + (weights[..., None] * items).sum(1)), boosts.masked_fill(
-        ~is_own, 0
-    )
+    if model.config.repeat_boost:
+        # Once for each item, at its last event.
+        is_later = (places > places[:, None]) & is_shown[:, None]
+        comes_again = ((ids[:, None] == ids[..., None]) & is_later).any(2)
+        is_boosted = ~comes_again & (places < lengths[:, None] - 1)
+        boosts = boosts + model.config.repeat_boost * is_boosted.to(boosts.dtype)
+    vectors = model.scaled(vectors + (weights[..., None] * items).sum(1))
+    return vectors, boosts.masked_fill(~is_own, 0)

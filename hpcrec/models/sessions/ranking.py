@@ -124,6 +124,8 @@ class Recommender:
         vectors, own, own_scores = self.answers(histories, rows)
         if seen is not None:
             own, own_scores = own[:, :0], own_scores[:, :0]
+        newest = histories.ids[np.cumsum(histories.lengths) - 1, :1]
+        own_scores = own_scores + model.config.repeat_boost * (own != newest)
 
         def exact(ids: Array) -> Array:
             cells, scores = np.nonzero(ids != NO_ITEM), np.full(ids.shape, -np.inf)

@@ -4,7 +4,7 @@ Rows of a few hundred weights blur the transitions of rare items, which counts k
 counts only enter the ranking. In training each target would have counted itself.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,10 @@ from torch import nn
 from hpcrec.arrays import Array
 from hpcrec.models.sessions.rng import places_in
 
+SUCCESSORS = "successors."  # How the names of its buffers start in a model.
 _HALVING_EVENTS = 100  # The model learns a frequent item's successors itself.
 _USUAL_LENGTH = 8  # Of the histories that the rules were chosen on.
+_DAILY_FADING = 0.5
 _MOST_WAITING, _MOST_PAIRS = 1 << 22, 1 << 25  # Past the latter, the rarer half is forgotten.
 
 
@@ -59,7 +61,10 @@ def count_successors(
             if sum(map(len, pairs[1:])) > max(_MOST_WAITING, len(pairs[0])):
                 pairs, counts = ([merged] for merged in _summed(pairs, counts))
     need = min(1, _USUAL_LENGTH * users / max(events.sum(), 1)) ** rule.density_power
-    successors, strengths = _strongest(*_summed(pairs, counts), events, rule)
+    keys, totals = _summed(pairs, counts)
+    scale = np.log1p(1) / np.log1p(1 / rule.knee)  # A count of 1 is as strong with any knee.
+    totals = scale * np.log1p(totals / rule.knee) / (1 + events[keys // size] / _HALVING_EVENTS)
+    successors, strengths = _largest(keys, totals, size, rule.kept)
     buffers = {"items": successors, "strengths": np.float32(need) * strengths}
     if rule.recency:
         # Items that are in demand now lie near the ends of histories more often than others do.
@@ -69,17 +74,40 @@ def count_successors(
     return buffers
 
 
-def _strongest(keys: Array, totals: Array, events: Array, rule: Rule) -> tuple[Array, Array]:
-    size = len(events)
+def add_day(earlier: Mapping[str, Array], today: Mapping[str, Array]) -> dict[str, Array]:
+    """Takes and gives buffers. The earlier days' strengths fade."""
+    (size, kept), pairs, strengths = today["items"].shape, [], []
+    for buffers, share in ((earlier, _DAILY_FADING), (today, 1)):
+        cells = np.nonzero(buffers["items"])
+        pairs.append(cells[0] * size + buffers["items"][cells])
+        strengths.append(share * buffers["strengths"][cells])
+    items, sums = _largest(*_summed(pairs, strengths), size, kept)
+    added = {"items": items, "strengths": sums}
+    if "recency" in today:
+        added["recency"] = _DAILY_FADING * earlier["recency"] + today["recency"]
+    return added
+
+
+def carried_over(buffers: Mapping[str, Array], size: int, renewed: Array) -> dict[str, Array]:
+    """For a catalogue that has grown to `size`, and in which some ids start afresh."""
+    grown = {name: np.zeros((size, *old.shape[1:]), old.dtype) for name, old in buffers.items()}
+    for name, old in buffers.items():
+        grown[name][: len(old)] = old
+        grown[name][renewed] = 0
+    stale = np.isin(grown["items"], renewed)
+    grown["items"][stale] = grown["strengths"][stale] = 0
+    return grown
+
+
+def _largest(keys: Array, totals: Array, size: int, count: int) -> tuple[Array, Array]:
+    """Each item's `count` successors with the largest totals, and those totals."""
     order = np.lexsort((-totals, keys // size))
     (before, after), totals = np.divmod(keys[order], size), totals[order]
-    kept = (ranks := np.arange(len(before)) - np.searchsorted(before, before)) < rule.kept
-    items, strengths = (np.zeros((size, rule.kept), kind) for kind in (np.int32, np.float32))
-    cells, damping = (before[kept], ranks[kept]), 1 + events[before[kept]] / _HALVING_EVENTS
-    scale = np.log1p(1) / np.log1p(1 / rule.knee)  # A count of 1 is as strong with any knee.
-    items[cells] = after[kept]
-    strengths[cells] = scale * np.log1p(totals[kept] / rule.knee) / damping
-    return items, strengths
+    kept = (ranks := np.arange(len(before)) - np.searchsorted(before, before)) < count
+    items, values = (np.zeros((size, count), kind) for kind in (np.int32, np.float32))
+    cells = before[kept], ranks[kept]
+    items[cells], values[cells] = after[kept], totals[kept]
+    return items, values
 
 
 def _summed(pairs: list[Array], counts: list[Array]) -> tuple[Array, Array]:

@@ -68,13 +68,13 @@ class Evaluations:
     def _count_through(self, last: int) -> None:
         for stage in self._days.stages[self._stages_counted : last + 1]:
             self._counting.start_day()
-            for sessions in _trained_on(stage.splits["train"]):
+            for sessions in trained_on(stage.splits["train"]):
                 self._counting.add(sessions)
                 self._meter.beat()
             self._stages_counted += 1
 
 
-def _trained_on(source: SessionSource) -> Iterator[Sessions]:
+def trained_on(source: SessionSource) -> Iterator[Sessions]:
     """Windows overlap, so their histories are counted whole."""
     if not source.is_windowed:
         return map(unpack, source.pieces())

@@ -31,6 +31,7 @@ from hpcrec.models.sessions.ranking import (
     id_pieces,
 )
 from hpcrec.models.sessions.softmax import Candidates
+from hpcrec.models.sessions.successors import SUCCESSORS, add_day
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.records import newest_first, score_dtype, unpack
 from hpcrec.tasks.next_item.seen import SEEN
@@ -85,6 +86,8 @@ class NextItemTask:
         self._partitioned = PartitionedCatalogue(engine, shape, world)
         self._device = device
         self.is_left_out: Callable[[Array], Array] | None = None  # Items not to be recommended.
+        # Takes a step. Collective, and gives the counted successors of a day that begins with it.
+        self.new_successors: Callable[[int], dict[str, Array] | None] = lambda step: None
 
     def set_successors(self, buffers: dict[str, Array]) -> None:
         assert self._model.successors is not None
@@ -101,6 +104,8 @@ class NextItemTask:
 
     def begin_step(self, step: int) -> None:
         self.replica.begin_step(step)
+        if today := self.new_successors(step):
+            self.set_successors(add_day(self.replica.buffers_of(SUCCESSORS), today))
 
     def keys(self, samples: Array) -> Array:
         """The events' come first, and then the negatives'. Scoring looks up no target."""

@@ -20,7 +20,6 @@ from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.data.loader.reader import Reader
 from hpcrec.data.loader.source import Source
-from hpcrec.data.sessions.columns import item_events
 from hpcrec.data.sessions.config import WATCHED_CUTOFF
 from hpcrec.data.sessions.days import open_days
 from hpcrec.data.unseen import Change, ChangedSource, HidingSingles, KnownIds, is_among
@@ -31,7 +30,7 @@ from hpcrec.models.factory import ModelFactory
 from hpcrec.models.sessions.successors import RULES, count_successors
 from hpcrec.runtime.device import Device
 from hpcrec.tasks.next_item.demand import check_item_table, session_demand
-from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines
+from hpcrec.tasks.next_item.evaluation import Evaluations, result_lines, trained_on
 from hpcrec.tasks.next_item.export_data import of_days
 from hpcrec.tasks.next_item.ranking_metrics import SHOWN
 from hpcrec.tasks.next_item.seen import SeenReader
@@ -78,11 +77,6 @@ class SessionTrainingPlan:
             folder, config.dataset, config.days, span, world, least_sizes, earlier.get("days", ())
         )
         self._shape, sizes = shape_of(days, config.model.embedding_dim), days.records.table_sizes
-        if config.sessions.successor_boost and days.stages[0].day is not None:
-            raise InputError(
-                f"--successor-boost is for users' histories, and {folder} has day folders. Give "
-                "--successor-boost 0."
-            )
         self.tables = engine_tables(self._shape, config.sessions)
         self.dense_table = 0 if config.sessions.softmax == "full" else None
         self._first = FirstRows.inherited(earlier, config.run.seed, sizes)
@@ -171,8 +165,10 @@ class SessionTrainingPlan:
             task = NextItemTask(*model, config.run.seed, engine, world, device)
             if len(retired := world.from_root(self._retired_items)):
                 task.is_left_out = partial(is_among, rising=retired)
-            if config.sessions.successor_boost:
-                task.set_successors(world.from_root(self._count_successors))
+            if config.sessions.successor_boost and self._days.stages[0].day is None:
+                task.set_successors(self._count_successors(0))
+            elif config.sessions.successor_boost:
+                task.new_successors = self._successors_from
             yield task, engine, chosen
 
     def reader(self, split: str, epoch: int) -> Reader:
@@ -270,14 +266,21 @@ class SessionTrainingPlan:
 
         return ChangedSource(source, change)
 
-    def _count_successors(self) -> dict[str, Array]:
+    def _count_successors(self, stage: int) -> dict[str, Array]:
+        """Collective."""
+
         def histories() -> Iterator[tuple[Array, Array]]:
-            for lists in self._days.stages[0].splits["train"].item_lists():
+            for sessions in trained_on(self._days.stages[stage].splits["train"]):
                 self._world.meter.beat()
-                yield item_events(lists)
+                yield sessions.lengths, sessions.ids[:, 0].astype(np.int64)
 
         shape, rule = self._shape, RULES[self._config.sessions.successor_rule]
-        return count_successors(histories(), shape.first_item, shape.table_sizes[0], rule)
+        count = partial(count_successors, histories(), shape.first_item, shape.table_sizes[0], rule)
+        return self._world.from_root(count)
+
+    def _successors_from(self, step: int) -> dict[str, Array] | None:
+        stage = bisect_left(self._borders, step) - 1
+        return self._count_successors(stage) if step == self._borders[stage] + 1 else None
 
     def _retired_items(self) -> Array:
         return retired_ids(self.vocabularies[0]) if self.vocabularies else np.empty(0, np.int64)

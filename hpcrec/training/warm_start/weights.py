@@ -13,7 +13,8 @@ from hpcrec.embedding.group import Pieces
 from hpcrec.embedding.keys import ID_BITS, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.errors import InputError
-from hpcrec.training.replica import BUFFERS, WEIGHTS
+from hpcrec.models.sessions.successors import SUCCESSORS, carried_over
+from hpcrec.training.replica import BUFFERS, WEIGHTS, Replica
 from hpcrec.training.trainer import Trainer
 
 ITEMS = "weights.items"  # The item table, where full softmax keeps it among the dense weights.
@@ -40,7 +41,7 @@ class Initial:
         device, own = trainer.device, trainer.dense.state()
         if self.tensors and (new := {n for n in own if n.startswith(WEIGHTS)} - {*self.tensors}):
             raise InputError(f"the model in --init-from has no {min(new)}. Give the same model.")
-        trainer.task.replica.restore(self.tensors)
+        self._restore_buffers(trainer.task.replica)
         for name, value in self.tensors.items():
             if name.startswith(("precision.", BUFFERS, "rank_")):  # The loss scale starts anew.
                 continue
@@ -60,6 +61,15 @@ class Initial:
         for ids, rows in self.item_rows() if self.item_rows else ():
             own[ITEMS].index_copy_(0, device.put_index(ids), device.put(rows))
         trainer.update.count = self.updates
+
+    def _restore_buffers(self, replica: Replica) -> None:
+        own = replica.buffers_of(SUCCESSORS)
+        replica.restore(self.tensors)
+        if own and self.renewed:
+            fitted = carried_over(
+                replica.buffers_of(SUCCESSORS), len(own["items"]), self.renewed[0]
+            )
+            replica.restore({BUFFERS + SUCCESSORS + name: one for name, one in fitted.items()})
 
     def _fresh(
         self, tables: Sequence[Table], kind: Optimizer, world: World
