@@ -54,10 +54,10 @@ def evaluate(
 
     logger.info(f"Scoring {checkpoint.folder}.")
     last_epoch, figures = plan.run.epochs or 1, {}
-    start = from_run(checkpoint, identity) if is_extended else checkpoint
+    known = known_ids(config, plan, stored, world) if is_extended else None
+    start = checkpoint if known is None else from_run(checkpoint, identity, known.renewed)
     with open_trainer(config, plan, start, world) as (trainer, _), ExitStack() as stack:
-        if is_extended:
-            known = known_ids(config, plan, stored, world)
+        if known is not None:
             stack.enter_context(plan.scoring_as(stored, known, trainer.task))
         for split, title in TITLES.items():
             batches = plan.reader(split, last_epoch).batches()

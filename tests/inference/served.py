@@ -20,7 +20,7 @@ _TABLES = (
     "--qr-threshold 20 --qr-operation add",
 )
 _SESSIONS = (
-    "--path days --days 1 --objective masked --layers 2",
+    "--path days --days 1 --objective masked --layers 2 --recipe yoochoose-boosted",
     "--path ratings_data --exclude-seen --session-items false --max-session-length 6",
     "--path bare_days --cosine-scale 0 --max-session-length 3",
 )

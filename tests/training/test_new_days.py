@@ -19,6 +19,7 @@ from tests.launch import SMALL_MODEL, probabilities, summary
 
 DAYS, ALIVE, TURNOVER, FORGET_AFTER = 30, 100, 10, 3
 SESSIONS = "--embedding-dim 8 --model-width 8 --epochs 1 --negatives 20 --global-batch-size 64"
+SESSIONS += " --recipe yoochoose-boosted"
 LAYOUTS = {
     "clicks": "table {} --label clicked --dense price --categorical item,site",
     "sessions": "sessions {} --session session --item item --time time",

@@ -9,16 +9,23 @@ import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import label_ranking_average_precision_score, ndcg_score
 
+from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.cli.parser import parse, train_config
+from hpcrec.comm.world import World
+from hpcrec.models.sessions.successors import RULES, count_successors
 from hpcrec.recipes import shipped_recipes
 from tests.day_folders import ITEMS, made_up_sessions, write_days, write_file
 from tests.launch import losses, run, summary
+from tests.models.sessions.small import as_matrix
 
 COMMON = (
     "--embedding-dim 8 --model-width 8 --heads 2 --epochs 2 --global-batch-size 32 --log-every 1 "
     "--max-session-length 6 --per-device-eval-batch-size 20 --save-predictions --dense-backend mpi"
 )
-MODELS = {"masked": "--recipe yoochoose-xlnet --learning-rate 0.01", "sampled": "--negatives 50"}
+MODELS = {
+    "masked": "--recipe yoochoose-xlnet --learning-rate 0.01",
+    "sampled": "--recipe yoochoose-boosted --negatives 50",
+}
 STEPS = [10, 6, 8]  # A day's last batch has 2, 1 and 1 sessions, so some ranks get none.
 STOPS = 4  # After steps 9 and 10, after the evaluation, and after step 11.
 CUTOFFS = [f"{name}@{k}" for name in ("recall", "ndcg", "avg_precision") for k in (10, 20)]
@@ -161,10 +168,23 @@ def test_a_limit_on_validation_counts_global_batches(lab):
     assert summary(lab["limited"])["val"]["samples"] == 32
 
 
-def test_a_copy_of_the_published_recipe_takes_nothing_from_the_default_one(tmp_path):
+def test_each_trained_day_adds_its_successors_once(lab):
+    expected = np.zeros((ITEMS, ITEMS))
+    for day in (8, 9, 10):
+        lists = pq.read_table(lab.days / f"{day}/train.parquet")["item_id-list"].to_pylist()
+        kept = [items[-6:] for items in lists]
+        packed = [(np.array([*map(len, kept)]), np.hstack(kept))]
+        expected = expected / 2 + as_matrix(count_successors(packed, 1, ITEMS, RULES["wide"]))
+    stored = CheckpointManager(lab["resumed"], World.alone()).newest_whole(print).tensors()
+    found = {name: stored[f"buffers.successors.{name}"] for name in ("items", "strengths")}
+    np.testing.assert_allclose(as_matrix(found), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["yoochoose-xlnet", "yoochoose-boosted"])
+def test_a_copy_of_a_recipe_takes_nothing_from_the_default_one(name, tmp_path):
     flags = ["train", "--path", str(write_days(tmp_path / "days")), "--recipe"]
-    copy = shutil.copy(shipped_recipes()["yoochoose-xlnet"], tmp_path)
-    assert train_config(parse([*flags, copy])) == train_config(parse([*flags, "yoochoose-xlnet"]))
+    copy = shutil.copy(shipped_recipes()[name], tmp_path)
+    assert train_config(parse([*flags, copy])) == train_config(parse([*flags, name]))
 
 
 def test_a_runs_config_repeats_it(lab):

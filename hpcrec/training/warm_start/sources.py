@@ -77,7 +77,7 @@ class Origin:
         _refuse_shared_rows(renewed, identity, config)
         grown = sum(identity["table_sizes"]) - sum(stored["table_sizes"])
         fresh = f", and {count:,} that start afresh" if (count := sum(map(len, renewed))) else ""
-        first = dataclasses.replace(from_run(parent, identity), renewed=renewed)
+        first = from_run(parent, identity, renewed)
         note = "" if first.keeps_state else " The optimizer is another, so its state starts anew."
         logger.info(f"Starting from {parent.folder}, with {grown:,} more ids{fresh}.{note}")
         if (offset := stored.get("logit_offset")) and offset != identity.get("logit_offset"):
@@ -161,7 +161,7 @@ def _refuse_shared_rows(
             )
 
 
-def from_run(parent: Checkpoint, identity: RunFingerprint) -> Initial:
+def from_run(parent: Checkpoint, identity: RunFingerprint, renewed: Sequence[Array]) -> Initial:
     """For tables that may have grown since."""
     stored, steps = parent.manifest.identity, resuming.position_in(parent.manifest)[1]
     kinds = stored["optimizer"], stored.get("dense_optimizer", dense_partner(stored["optimizer"]))
@@ -169,7 +169,7 @@ def from_run(parent: Checkpoint, identity: RunFingerprint) -> Initial:
     kept = WEIGHTS, BUFFERS
     tensors = {n: v for n, v in parent.tensors().items() if same or n.startswith(kept)}
     updates = parent.manifest.state.get("updates", steps) if same else 0
-    return Initial(parent.rows, tensors, keeps_state=same, updates=updates)
+    return Initial(parent.rows, tensors, keeps_state=same, updates=updates, renewed=renewed)
 
 
 def _from_torchrec(

@@ -77,3 +77,10 @@ def plain_scores(model, session, hidden, query):
     if config.cosine_scale:
         vector = config.cosine_scale * vector / vector.norm()
     return table @ vector + boosts
+
+
+def as_matrix(buffers):
+    """Counted successors, as the strength of each item after each."""
+    matrix = np.zeros((len(buffers["items"]),) * 2)
+    np.add.at(matrix, (np.arange(len(matrix))[:, None], buffers["items"]), buffers["strengths"])
+    return matrix

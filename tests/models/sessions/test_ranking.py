@@ -13,6 +13,7 @@ from tests.models.sessions.small import (
     CPU,
     FIRST_ITEM,
     SPAN,
+    as_matrix,
     one_by_one,
     plain_scores,
     random_sessions,
@@ -47,6 +48,34 @@ def test_the_ranking_is_that_of_all_scores(objective, settings, items, monkeypat
         assert found.score_of(asked)[number] == pytest.approx(scores[asked[number]], abs=1e-10)
         total = np.logaddexp.reduce(scores[FIRST_ITEM:])
         assert found.log_totals[number] == pytest.approx(total, abs=1e-5)
+
+
+def test_repeats_are_boosted_once_and_the_newest_item_is_not():
+    model = small_model(8, objective="causal", session_items=True, repeat_boost=3)
+    histories = histories_of(random_sessions(20, items=8, shortest=1), model.config)
+    found = rank(model, histories, 8 - FIRST_ITEM)
+    model.double()
+    for number, history in enumerate(one_by_one(histories)):
+        items = history.ids[:, 0]
+        scores = plain_scores(model, history, [False] * len(items), len(items) - 1).detach().numpy()
+        scores[[*{*items} - {items[-1]}]] += 3
+        np.testing.assert_allclose(found.scores[number], scores[found.ids[number]], atol=1e-10)
+
+
+def test_a_new_day_halves_the_earlier_strengths_and_renewed_items_have_none():
+    random, rule = np.random.default_rng(0), successors.RULES["wide"]
+    days = [[random.integers(1, size, 12) for _ in range(4)] for size in (15, 20)]
+    first, second = (
+        successors.count_successors([(np.full(4, 12), np.hstack(day))], FIRST_ITEM, size, rule)
+        for day, size in zip(days, (15, 20), strict=True)
+    )
+    found = successors.add_day(successors.carried_over(first, 20, np.array([4, 9])), second)
+    (old, _, old_recency), (new, _, new_recency) = (counted_boosts("wide", day) for day in days)
+    assert old[4].any() and old[:, 9].any()
+    old[[4, 9]] = old[:, [4, 9]] = old_recency[[4, 9]] = 0
+    expected = (old / 2 + new)[:, FIRST_ITEM:]
+    np.testing.assert_allclose(as_matrix(found)[:, FIRST_ITEM:], expected, atol=1e-5)
+    np.testing.assert_allclose(found["recency"], old_recency / 2 + new_recency, atol=1e-5)
 
 
 def counted_boosts(rule, histories):
