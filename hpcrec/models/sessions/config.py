@@ -28,6 +28,12 @@ class SessionConfig(Options):
     negatives: int = option(
         4096, "items that sampled softmax draws for each step", at_least=1, at_most=1 << 20
     )
+    negative_pool: int = option(
+        0,
+        "draw so many instead, and give each target its own --negatives among them",
+        at_least=0,
+        at_most=1 << 20,
+    )
     negative_skew: float = option(
         1.0,
         "the n-th most frequent item is drawn in proportion to 1 / n to this power; 0 is uniform",
@@ -66,6 +72,10 @@ class SessionConfig(Options):
         super().__post_init__()
         if self.repeat_boost and not self.session_items:
             raise InputError("--repeat-boost needs --session-items. Give that, or a boost of 0.")
+
+    @property
+    def drawn_negatives(self) -> int:
+        return max(self.negatives, self.negative_pool)
 
 
 @dataclass(frozen=True)

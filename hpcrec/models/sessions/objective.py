@@ -1,5 +1,7 @@
 """The training loss of a batch of sessions, each of which has two events or more, or none."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -7,7 +9,7 @@ from hpcrec.arrays import Array
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel
 from hpcrec.models.sessions.prompts import ModelInput, Sessions
-from hpcrec.models.sessions.rng import Draw, hidden_events, places_in
+from hpcrec.models.sessions.rng import Draw, Subsets, hidden_events, places_in
 from hpcrec.models.sessions.softmax import Candidates, cross_entropies
 from hpcrec.runtime.device import Device
 
@@ -37,8 +39,24 @@ def summed_loss(
     targets = sessions.ids[asked, 0]
     target_rows = rows[:, 0].index_select(0, device.put_index(np.flatnonzero(asked)))
     seen, wanted = prompt.shown_items() if exclude_seen else None, model.comparable(target_rows)
+    if model.config.softmax == "sampled" and model.config.negative_pool > model.config.negatives:
+        candidates = _shared_out(candidates, sessions, asked, model.config, draw, device)
     losses = cross_entropies(answers, targets, wanted, candidates, device, seen)
     return (losses * device.put(targets >= model.shape.first_item)).sum()
+
+
+def _shared_out(
+    pool: Candidates,
+    sessions: Sessions,
+    asked: Array,
+    config: SessionConfig,
+    draw: Draw,
+    device: Device,
+) -> Candidates:
+    share = min(1, config.negatives / len(pool.ids))
+    subsets = Subsets.drawn(draw, sessions.lengths, asked, share, config.negative_pool, device)
+    log_chances = None if pool.log_chances is None else pool.log_chances + math.log(share)
+    return pool._replace(log_chances=log_chances, subsets=subsets)
 
 
 def _asked(sessions: Sessions, config: SessionConfig, draw: Draw) -> Array:

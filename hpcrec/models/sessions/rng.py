@@ -14,7 +14,7 @@ from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
 from hpcrec.runtime.device import Device
 
-_MASK, _FORCED, _DROPOUT, _POOL, _NEGATIVES = range(5)
+_MASK, _FORCED, _DROPOUT, _POOL, _NEGATIVES, _SUBSET, _SUBSET_POOL = range(7)
 _STARTS = 1 << 18
 
 
@@ -74,6 +74,32 @@ def negatives(
     chances = (places + 1) ** power * np.expm1(power * widths) / whole if power else widths / span
     missed = 1 - chances
     return first + places, np.log1p(-(missed**draws))
+
+
+class Subsets(NamedTuple):
+    """Each target's own share of the negatives. It reads on from its start in a fixed pool."""
+
+    pool: torch.Tensor
+    starts: torch.Tensor
+    share: float
+
+    @staticmethod
+    def drawn(
+        draw: Draw, lengths: Array, asked: Array, share: float, widest: int, device: Device
+    ) -> "Subsets":
+        """For the events that are `asked`, among up to `widest` negatives."""
+        starts = (draw.uniform(_SUBSET, *places_in(lengths))[asked] * _STARTS).astype(np.int64)
+        return Subsets(_subset_pool(draw.seed, widest, device), device.put_index(starts), share)
+
+    def left_out(self, targets: slice, negatives: int) -> torch.Tensor:
+        """[targets, negatives]"""
+        windows = (self.pool >= self.share).unfold(0, negatives, 1)
+        return windows.index_select(0, self.starts[targets])
+
+
+@lru_cache(maxsize=1)
+def _subset_pool(seed: int, widest: int, device: Device) -> torch.Tensor:
+    return device.put(_sequence(seed, 0, _SUBSET_POOL, _STARTS + widest).astype(np.float32))
 
 
 @lru_cache(maxsize=2)

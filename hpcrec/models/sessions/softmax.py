@@ -7,6 +7,7 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.models.sessions.model import Answers
+from hpcrec.models.sessions.rng import Subsets
 from hpcrec.runtime.device import Device
 
 _MOST_SCORES = 1 << 24  # At a time.
@@ -16,6 +17,7 @@ class Candidates(NamedTuple):
     ids: Array  # Rising.
     rows: torch.Tensor  # As they are scored.
     log_chances: torch.Tensor | None = None  # Of being drawn. None for no correction.
+    subsets: Subsets | None = None  # Without them, every query meets every candidate.
 
 
 def cross_entropies(
@@ -74,6 +76,9 @@ class _LogSumExp(torch.autograd.Function):
                 scores = vectors[part] @ rows.T
             if candidates.log_chances is not None:
                 scores -= candidates.log_chances
+            if candidates.subsets is not None:
+                left_out = candidates.subsets.left_out(part, len(rows))
+                scores.masked_fill_(left_out, torch.finfo(scores.dtype).min)
             strike(scores, candidates.ids, struck[part], device)
             peaks = scores.amax(1, keepdim=True)
             return scores.sub_(peaks).exp_(), peaks[:, 0]

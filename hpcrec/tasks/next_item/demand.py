@@ -34,7 +34,7 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
     training = math.ceil(config.step_batch(ranks) / ranks)
     scored = config.days.per_device_eval_batch_size
     events = span * max(training, scored)
-    candidates = shape.table_sizes[0] if is_full else model.negatives
+    candidates = shape.table_sizes[0] if is_full else model.drawn_negatives
     encoded = max(span * training, min(span * scored, MOST_PAIRS // span + span))
     activations = encoded * in_encoder + events * 3 * features * dimension
     activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
@@ -44,7 +44,7 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
         place_tables(config, tables, ranks),
         weights,
         activations,
-        step_keys=events * features + (not is_full) * model.negatives,
+        step_keys=events * features + (not is_full) * model.drawn_negatives,
         reading=0,
         ids=np.array([table.rows for table in tables]),
         default_slots=_SESSION_SLOTS,

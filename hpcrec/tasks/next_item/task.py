@@ -162,7 +162,7 @@ class NextItemTask:
 
     def _negatives(self, samples: Array) -> tuple[Array, Array]:
         step, shape = int(samples["step"][0]), self._shape
-        draws, skew = self._config.negatives, self._config.negative_skew
+        draws, skew = self._config.drawn_negatives, self._config.negative_skew
         return rng.negatives(self._seed, step, draws, shape.first_item, shape.table_sizes[0], skew)
 
     def _rows(self, sessions: Sessions, embedded: torch.Tensor) -> torch.Tensor:

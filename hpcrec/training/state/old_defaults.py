@@ -35,6 +35,9 @@ OLD_DEFAULTS = {
         in_recipes=True,
         of_the_model=True,
     ),
+    "negative_pool": OldDefault(
+        0, "negative_pool", lambda settings: "negatives" in settings, in_recipes=True
+    ),
     "cache_ratio": OldDefault(in_recipes=True),
     "cache_rows": OldDefault(in_recipes=True),
     "num_workers": OldDefault(),

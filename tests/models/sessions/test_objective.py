@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,28 @@ def test_the_log_q_correction_makes_sampled_softmax_estimate_the_full_one():
         uncorrected = loss_of(model, sessions, draw, samples[0][0])
     assert np.mean(corrected) == pytest.approx(full, rel=0.01)
     assert uncorrected < 0.9 * full
+
+
+def test_each_target_gets_its_own_negatives_from_a_pool_whatever_its_batch():
+    pooled = {"softmax": "sampled", "negatives": 300, "negative_pool": 1500}
+    model = small_model(items=3000, objective="causal", layers=1).double()
+    sessions, positions = random_sessions(9), np.arange(9)
+    with torch.no_grad():
+        full = float(loss_of(model, sessions, Draw(0, 1, positions)))
+        model.config = dataclasses.replace(model.config, **pooled)
+        ids, chances = rng.negatives(0, 1, 1500, FIRST_ITEM, 3000, 0)
+        whole = loss_of(model, sessions, Draw(0, 1, positions), ids, torch.tensor(chances))
+        alone = [
+            loss_of(model, session, Draw(0, 1, positions[[number]]), ids, torch.tensor(chances))
+            for number, session in enumerate(one_by_one(sessions))
+        ]
+        plain = float(loss_of(model, sessions, Draw(0, 1, positions), ids))
+    torch.testing.assert_close(whole, sum(alone))
+    assert float(whole) == pytest.approx(full, rel=0.01)
+    targets = count_targets(sessions, model.config, FIRST_ITEM, Draw(0, 1, positions))
+    assert (full - plain) / targets == pytest.approx(np.log(3000 / 300), abs=0.05)
+
+    asked = np.ones(400, bool)
+    subsets = rng.Subsets.drawn(Draw(0, 1, np.arange(100)), np.full(100, 4), asked, 0.25, 500, CPU)
+    kept = ~subsets.left_out(slice(None), 500)
+    assert float((kept[1:] & kept[:-1]).float().mean()) == pytest.approx(0.25**2, abs=0.005)
