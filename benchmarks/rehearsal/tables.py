@@ -33,9 +33,10 @@ def print_tables(rehearsal: Rehearsal, records: Records, sheet: Sheet) -> None:
     sheet.comparisons("Targets")
     _compare_tenths(rehearsal, launches, sheet)
     _compare_requeues(rehearsal, launches, records, sheet)
-    _compare_saves(launches, "with no core to spare", sheet)
+    # There the writer's CPU time can only come out of the steps, so those have no target.
+    _compare_saves(launches, "with no core to spare", None, sheet)
     if "spare_core" in records:
-        _compare_saves(launches_of(records["spare_core"]), "with a spare core", sheet)
+        _compare_saves(launches_of(records["spare_core"]), "with a spare core", 0.2, sheet)
     _compare_estimates(records, sheet)
     if "prepare_alone" in records:
         two, one = ([rehearsal.rows / records[n].seconds] for n in ("prepare", "prepare_alone"))
@@ -90,7 +91,7 @@ def _compare_requeues(
         _compare(sheet, name, lost, allowed, 1, at_most=most)
 
 
-def _compare_saves(launches: list[Launch], how: str, sheet: Sheet) -> None:
+def _compare_saves(launches: list[Launch], how: str, most: float | None, sheet: Sheet) -> None:
     saves = [(one, save) for one in launches for save in one.saves if save.pause is not None]
     pauses, writing = [save.pause or 0 for _, save in saves], [save.seconds for _, save in saves]
     name = f"Seconds that a periodic checkpoint stops training, against writing it, {how}"
@@ -99,7 +100,7 @@ def _compare_saves(launches: list[Launch], how: str, sheet: Sheet) -> None:
     lost = [seconds for seconds, _ in timed if seconds is not None]
     writing = [seconds for own, seconds in timed if own is not None]
     _compare(
-        sheet, f"The same with the slower steps beside it, {how}", lost, writing, 2, at_most=0.2
+        sheet, f"The same with the slower steps beside it, {how}", lost, writing, 2, at_most=most
     )
 
 
