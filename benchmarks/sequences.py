@@ -20,6 +20,7 @@ _METRICS = ("recall@10", "ndcg@10")
 _TARGETS = {"Beauty": (0.1008, 0.0611), "Sports_and_Outdoors": (0.060, 0.034)}
 _PUBLISHED_SASREC, _TOLERANCE = (0.0921, 0.0531), 0.003
 _YOOCHOOSE_TARGET = 0.60
+_KEEP_FREED_MEMORY = "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 36}"  # As hpcrec does.
 _LONG_ITEMS, _LONG_EVENTS = 20_000, 8000  # In the catalogue, and in a step.
 
 
@@ -59,14 +60,15 @@ def measure_yoochoose(setup: Setup, sheet: Sheet) -> None:
 
 
 def measure_rectools(setup: Setup, sheet: Sheet) -> None:
-    """One turn each, as RecTools takes hours. Its validations are not on its clock."""
+    """One turn each. RecTools' validations are not on its clock."""
     if setup.rectools_python is None:
         sheet.unchecked.append("the time against RecTools, for want of --rectools-python")
     if not (setup.rectools_python and _has(setup, sheet, lines := "amazon/Beauty.txt.gz")):
         return
     program, out = Path(programs).with_name("rectools_sasrec.py"), setup.folder()
     command = [setup.rectools_python, program, Path(setup.real_data or "", lines), out]
-    curve = run([*command, "--threads", setup.ranks], out, "threads")["val_by_epoch"]
+    theirs = run(["env", *_KEEP_FREED_MEMORY, *command, "--threads", setup.ranks], out, "threads")
+    curve = theirs["val_by_epoch"]
     best = max(curve, key=lambda one: one["ndcg@10"])
     data, started = _amazon(setup, "Beauty"), time.perf_counter()
     ours = _train(
@@ -78,6 +80,8 @@ def measure_rectools(setup: Setup, sheet: Sheet) -> None:
     sheet.comparisons(f"Against RecTools' SASRec, whose best NDCG@10 was {best['ndcg@10']:.4f}")
     sheet.compare("Seconds of training to that", [seconds], [best["seconds"]], at_most=1 / 3)
     sheet.compare("Seconds of the whole run", [whole], [curve[-1]["seconds"]], at_most=1)
+    figures = " / ".join(f"{theirs['test'][metric]:.4f}" for metric in _METRICS)
+    sheet.note(f"RecTools' best epoch was {best['epoch']}, and has {figures} on the test items.")
 
 
 def measure_long_histories(setup: Setup, sheet: Sheet) -> None:
