@@ -46,7 +46,7 @@ def measure_prepare(setup: Setup, sheet: Sheet) -> None:
     sheet.compare("Seconds, against a bare read", seconds("one"), seconds("bare"), 1, at_most=3)
     one = rows_per_second("one")
     sheet.compare("Rows/s, against TorchRec", one, rows_per_second("torchrec", 100), at_least=10)
-    sheet.compare("Rows/s, two ranks against one", rows_per_second("two"), one, at_least=1.7)
+    sheet.compare("Rows/s, two ranks against one", rows_per_second("two"), one, at_least=1.8)
     name = "Seconds, against ten times those of a tenth"
     sheet.compare(name, seconds("one"), seconds("tenth", 10), 1, at_most=1.2)
     bounded = _prepare(log, 1, "--memory", f"{_MEMORY_MIB}M")
