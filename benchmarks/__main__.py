@@ -61,7 +61,7 @@ _PARTS = {
     "yoochoose": sequences.measure_yoochoose,
     "rectools": sequences.measure_rectools,
 }
-# The default: the README's figures and the feed, sized for 15 minutes on two cores.
+# The default: the README's figures and the feed, sized for 10 minutes on two cores.
 _HEADLINE = {
     "step": {"rounds": 2, "steps": 100},
     "lookup": {"rounds": 2},
