@@ -55,7 +55,9 @@ def evaluate(
     logger.info(f"Scoring {checkpoint.folder}.")
     last_epoch, figures = plan.run.epochs or 1, {}
     known = known_ids(config, plan, stored, world) if is_extended else None
-    start = checkpoint if known is None else from_run(checkpoint, identity, known.renewed)
+    # Renewed ids are hidden, and may share their rows. Only counted successors could name them.
+    renewed = known.renewed if known and config.sessions.successor_boost else ()
+    start = from_run(checkpoint, identity, renewed) if is_extended else checkpoint
     with open_trainer(config, plan, start, world) as (trainer, _), ExitStack() as stack:
         if known is not None:
             stack.enter_context(plan.scoring_as(stored, known, trainer.task))

@@ -79,12 +79,14 @@ def month(tmp_path_factory):
     script["listed"] = train("sessions", "listed", "listed", SESSIONS)
     script["relisted"] = ["evaluate", folder / "sessions_listed", *relisted], {}
     last_sessions = "--dataset-dir", folder / "sessions_data_29"
+    next_clicks = "--dataset-dir", folder / "clicks_data_21"
     script |= {
         "full": train("sessions", "full", 20, f"{SESSIONS} --softmax full --days 21"),
         "full_on_29": (["evaluate", folder / "sessions_full", *last_sessions], {}),
         "full_skip": train("sessions", "full_skip", 29, UNTRAINED, "full"),
         "ruined": train("clicks", "ruined", 21, "--learning-rate 1000", 20),
         "split": train("clicks", "split", 20, f"{SMALL_MODEL} --qr-threshold 50"),
+        "split_on_21": (["evaluate", folder / "clicks_split", *next_clicks], {}),
         "shared": train("clicks", "shared", 21, "", "split"),
         "stopped": train("clicks", "resumed", 21, "", 20, signal=("score", 0, "SIGUSR1", 1)),
         "halfway": train("clicks", "resumed", 21, "--max-steps 1", 20),
@@ -171,6 +173,14 @@ def test_the_old_figures_are_those_of_the_exported_old_model(month, tmp_path):
     for split, rows in (("val", slice(360, 480)), ("test", slice(480, 600))):
         expected = [f(labels[rows], scores.to_numpy()[rows]) for f in (roc_auc_score, log_loss)]
         assert [old[split]["auroc"], old[split]["log_loss"]] == pytest.approx(expected, abs=1e-6)
+
+
+def test_evaluate_keeps_the_rows_that_retired_ids_share_with_others(month, tmp_path):
+    hpcrec("export", month.folder / "clicks_split", "--out", tmp_path / "model")
+    scores = predicted(tmp_path, tmp_path / "model", month.folder / "21.csv")["probability"]
+    expected = log_loss(log_of(21)["clicked"][480:], scores.to_numpy()[480:])
+    evaluated = json.loads((month.folder / "clicks_split/evaluation.json").read_text())
+    assert evaluated["test"]["log_loss"] == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_old_figures_of_sessions_are_the_exported_models_too(month, tmp_path):
