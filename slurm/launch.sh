@@ -7,6 +7,7 @@
 #   orders           The attempt that may run, which is Slurm's count of restarts, and one of
 #                    `run`, `stop` (save, as the time is nearly up) and `end`
 #   saved_at_crash   A checksum of what had been saved when the job last crashed
+#   ATTEMPT/         Stays after a requeue, unless the ranks had saved and stopped
 #   ATTEMPT/started  Some rank has started
 #   ATTEMPT/in_mpi   hpcrec is running, and will note any failure that it sees itself
 #   ATTEMPT/stopped  Some rank has saved and wants to go on
@@ -42,18 +43,28 @@ srun_mpi_option() {
     if srun --mpi=list 2>&1 | grep -qw pmix; then echo --mpi=pmix; else echo --mpi=pmi2; fi
 }
 
+follows_a_failure() { [[ -d $notes/$((attempt - 1)) ]]; }
+
+# Each attempt numbers its steps from 0. Slurm's PMIx fails on the folder that a crashed node still
+# has for the same number, and an srun that mpirun left behind ends the step of that number.
+use_up_earlier_steps() {
+    local step
+    for ((step = 0; step < attempt; step++)); do nodes_answer 1; done
+}
+
 # Sets $launch to the launcher with all its options. Those of the user come last, and so win.
 complete_launcher() {
-    local ranks=${hpcrec_ranks:-${SLURM_NTASKS:-}} own=() step
+    local ranks=${hpcrec_ranks:-${SLURM_NTASKS:-}} own=()
     : "${ranks:=$((SLURM_JOB_NUM_NODES * ${SLURM_NTASKS_PER_NODE:-1}))}"
     [[ ${launcher[*]} != env ]] || { launch=(env) && return; } # One rank, which needs no launcher.
     case ${launcher[0]##*/} in
-    # Unbound, since Open MPI would give each rank a single core.
-    mpirun | mpiexec) [[ ${launcher[*]} == *-bind-to* ]] || own=(--bind-to none) ;;
+    mpirun | mpiexec)
+        if follows_a_failure && ((SLURM_JOB_NUM_NODES > 1)); then use_up_earlier_steps; fi
+        # Unbound, since Open MPI would give each rank a single core.
+        [[ ${launcher[*]} == *-bind-to* ]] || own=(--bind-to none)
+        ;;
     srun)
-        # Each attempt numbers its steps from 0, and Slurm's PMIx fails on the folder that a crashed
-        # node still has for the same number. So use up those of the earlier attempts.
-        for ((step = 0; step < attempt; step++)); do nodes_answer 1; done
+        use_up_earlier_steps
         read -ra own < <(srun_mpi_option)
         own+=(--kill-on-bad-exit=1 --export=ALL "--cpus-per-task=${SLURM_CPUS_PER_TASK:-1}")
         ;;
@@ -99,7 +110,7 @@ run_ranks() {
     trap 'cancelled=1' TERM
     give_orders
     # Ranks that were cut off with the batch host need a moment to see that they must end.
-    [[ ! -d $notes/$((attempt - 1)) ]] || sleep 5
+    ! follows_a_failure || sleep 5
     "${launch[@]}" "$BASH" "${BASH_SOURCE[0]%/*}/rank.sh" "$notes" "$attempt" "$@" &
     pid=$!
     end_stuck_launcher "$pid" &>/dev/null &
@@ -196,7 +207,7 @@ requeue_if_it_helps() {
         return 1
     fi
     say "requeuing, as $why."
-    rm -rf "${notes:?}/$attempt"
+    [[ $outcome != stopped ]] || rm -rf "${notes:?}/$attempt"
     scontrol requeue "$job" || { say "Slurm refused. $advice" && return 1; }
 }
 
