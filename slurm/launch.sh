@@ -20,7 +20,7 @@ trap 'warned=1' USR1
 readonly STOPPED_EARLY=75
 readonly NOT_SHARED=3
 readonly SECONDS_TO_END=40 SECONDS_TO_ANSWER=60 SECONDS_BETWEEN_ROLL_CALLS=20
-readonly SECONDS_WITHOUT_CONTROLLER=900
+readonly SECONDS_WITHOUT_CONTROLLER=900 SECONDS_TO_GIVE_UP_A_NODE=900
 attempt=${SLURM_RESTART_COUNT:-0}
 # One task of an array has the array's own id, which would mean all of them.
 job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID:-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
@@ -186,12 +186,24 @@ was_cancelled() {
         ((cancelled))
 }
 
+# Slurm 22.05 loses track of a requeued job's GPUs if a dead node is the last to let it go. The job
+# could not start again before Slurm gives that node up anyway, and Slurm then requeues it cleanly.
+let_slurm_requeue() {
+    local deadline=$((SECONDS + SECONDS_TO_GIVE_UP_A_NODE))
+    [[ -n ${SLURM_JOB_GPUS:-}${SLURM_GPUS_ON_NODE:-} ]] || return 0
+    while ((SECONDS < deadline && !warned && !cancelled)); do
+        sleep "$SECONDS_BETWEEN_ROLL_CALLS" &
+        wait $! && { node_is_lost &>/dev/null || break; }
+    done
+    ! was_cancelled && is_current || exit "$status"
+}
+
 # Takes the folder in which the command saves, and the advice for a job that is not requeued.
 requeue_if_it_helps() {
-    local saves=$1 advice=$2 why="it has saved"
+    local saves=$1 advice=$2 why="it has saved" is_lost=0
     wait_for_controller
     if [[ $outcome != stopped ]] && node_is_lost; then
-        why="a node does not answer"
+        why="a node does not answer" is_lost=1
     elif [[ $outcome == fault ]]; then
         return 1
     elif [[ $outcome == crash ]]; then
@@ -207,6 +219,7 @@ requeue_if_it_helps() {
         return 1
     fi
     say "requeuing, as $why."
+    ((!is_lost)) || let_slurm_requeue
     [[ $outcome != stopped ]] || rm -rf "${notes:?}/$attempt"
     scontrol requeue "$job" || { say "Slurm refused. $advice" && return 1; }
 }

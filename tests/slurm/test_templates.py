@@ -68,6 +68,7 @@ def test_warnings_and_lost_nodes_change_nothing(needs_slurm, prepared, tmp_path)
         assert "Stopped for a signal" in job.log()
         slurm.node("kill", "node2")
         job.wait_for_line("requeuing, as a node does not answer")
+        slurm("sleep", "3")  # As in life, Slurm gives the node up only later.
         slurm("scontrol", "update", "NodeName=node2", "State=down", "Reason=lost")
 
         hold(2)
