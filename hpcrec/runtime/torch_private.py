@@ -21,3 +21,10 @@ def is_plain_backward() -> bool:
 def addmm_relu(bias: torch.Tensor, inputs: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     """`relu(inputs @ weights + bias)`, in one launch on a GPU."""
     return torch._addmm_activation(bias, inputs, weights)
+
+
+def onednn_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`left @ right` on a CPU, with no gradient. `torch.mm` always takes MKL for float32."""
+    # With gaps between its rows or columns, `right` would get a far slower kernel.
+    weights = right.T if right.is_contiguous() else right.T.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(left, weights, None, "none", [], "")

@@ -2,13 +2,40 @@ import pytest
 import torch
 from torch import nn
 
+from hpcrec.models.layers import products
 from hpcrec.models.layers.mlp import relu_layers
+
+
+@pytest.fixture(params=["mkl", "onednn"])
+def library(request, monkeypatch):
+    """Whatever this machine's processor and the product's size would choose."""
+    monkeypatch.setattr(products, "_LEAST_FOR_ONEDNN", 1)
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: request.param == "onednn")
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 33, 1), (1, 33, 70), (70, 33, 21), (21, 1, 70)])
+def test_products_equal_float64s_in_any_layout(library, shape, aligned):
+    def layouts(rows, columns):
+        return (
+            torch.randn(rows, columns),
+            torch.randn(columns, rows).T,
+            torch.randn(rows, columns + 3)[:, 1:-2],
+            torch.randn(columns, rows + 3)[:, 1:-2].T,
+            torch.randn(columns).expand(rows, columns),
+        )
+
+    torch.manual_seed(0)
+    for left in layouts(*shape[:2]):
+        for right in layouts(*shape[1:]):
+            wanted = (left.double() @ right.double()).float()
+            torch.testing.assert_close(products.product(left, right, aligned), wanted)
 
 
 @pytest.mark.parametrize("threads", [1, 16])
 @pytest.mark.parametrize("batch", [0, 1, 9])
 @pytest.mark.parametrize("with_nan", [False, True])
-def test_layers_equal_linear_and_relu(monkeypatch, threads, batch, with_nan):
+def test_layers_equal_linear_and_relu(monkeypatch, library, threads, batch, with_nan):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     torch.manual_seed(0)
     ours = nn.Sequential(*relu_layers((13, 37, 8)))

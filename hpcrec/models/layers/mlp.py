@@ -12,12 +12,12 @@ from torch.autograd.function import once_differentiable
 from hpcrec.jit import kernel
 from hpcrec.models.layers.fusion import (
     Floats,
-    aligned_matrix,
     as_array,
     kernels_apply,
     product_dtype,
     triton_is_on,
 )
+from hpcrec.models.layers.products import product
 
 
 class Mlp(nn.Sequential):
@@ -75,7 +75,7 @@ class _FusedLinearRelu(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
     ) -> torch.Tensor:
-        outputs = torch.mm(inputs, weight.T)
+        outputs = product(inputs, weight.T)
         _add_bias_and_clamp(as_array(outputs), as_array(bias))
         ctx.save_for_backward(inputs, weight, outputs)
         return outputs
@@ -87,8 +87,8 @@ class _FusedLinearRelu(torch.autograd.Function):
         masked, bias_gradient = torch.empty_like(outputs), weight.new_zeros(len(weight))
         _mask_and_sum(*map(as_array, (upstream, outputs, masked, bias_gradient)))
         return (
-            _aligned_product(masked, weight) if ctx.needs_input_grad[0] else None,
-            _aligned_product(masked.T, inputs) if ctx.needs_input_grad[1] else None,
+            product(masked, weight, aligned=True) if ctx.needs_input_grad[0] else None,
+            product(masked.T, inputs, aligned=True) if ctx.needs_input_grad[1] else None,
             bias_gradient,
         )
 
@@ -109,7 +109,7 @@ class _AlignedLinear(torch.autograd.Function):
         ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
     ) -> torch.Tensor:
         ctx.save_for_backward(inputs, weight)
-        outputs = _aligned_product(inputs, weight.T)
+        outputs = product(inputs, weight.T, aligned=True)
         return outputs if bias is None else outputs.add_(bias)
 
     @staticmethod
@@ -117,14 +117,10 @@ class _AlignedLinear(torch.autograd.Function):
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         return (
-            _aligned_product(upstream, weight) if ctx.needs_input_grad[0] else None,
-            _aligned_product(upstream.T, inputs) if ctx.needs_input_grad[1] else None,
+            product(upstream, weight, aligned=True) if ctx.needs_input_grad[0] else None,
+            product(upstream.T, inputs, aligned=True) if ctx.needs_input_grad[1] else None,
             upstream.sum(0) if ctx.needs_input_grad[2] else None,
         )
-
-
-def _aligned_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    return torch.mm(left, right, out=aligned_matrix(left, len(left), right.shape[1]))
 
 
 @kernel

@@ -13,6 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from hpcrec.jit import kernel
 from hpcrec.models.layers.fusion import Floats, aligned_width, as_array
+from hpcrec.models.layers.products import product
 
 
 def cross_network(first: torch.Tensor, layers: Sequence[Any]) -> torch.Tensor:
@@ -33,7 +34,7 @@ class _CrossNetwork(torch.autograd.Function):
     ) -> torch.Tensor:
         states, factors = [first.contiguous()], []
         for weight, bias in zip(weights, biases, strict=True):
-            factors.append(torch.mm(states[-1], weight.T))
+            factors.append(product(states[-1], weight.T))
             states.append(torch.empty_like(states[0]))
             _cross(*map(as_array, (states[0], states[-2], bias, factors[-1], states[-1])))
         ctx.save_for_backward(weights, *states[:-1], *factors)
@@ -50,8 +51,8 @@ class _CrossNetwork(torch.autograd.Function):
         for layer in reversed(range(len(weights))):
             given = by_state, states[0], factors[layer]
             _cross_gradients(*map(as_array, (*given, by_first, by_factor, by_bias[layer])))
-            torch.mm(by_factor.T, states[layer], out=by_weight[layer])
-            by_state.addmm_(by_factor, weights[layer])
+            by_weight[layer] = product(by_factor.T, states[layer])
+            by_state += product(by_factor, weights[layer])
         return by_state.add_(by_first), by_weight, by_bias
 
 
