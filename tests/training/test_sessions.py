@@ -24,7 +24,7 @@ COMMON = (
 )
 MODELS = {
     "masked": "--recipe yoochoose-xlnet --learning-rate 0.01",
-    "sampled": "--recipe yoochoose-boosted --negatives 30 --negative-pool 50",
+    "sampled": "--recipe yoochoose-boosted --negatives 30 --negative-pool 50 --item-dropout 0.2",
 }
 STEPS = [10, 6, 8]  # A day's last batch has 2, 1 and 1 sessions, so some ranks get none.
 STOPS = 4  # After steps 9 and 10, after the evaluation, and after step 11.

@@ -22,6 +22,12 @@ class SessionConfig(Options):
     mask_probability: float = option(
         0.15, "share of the items that masked training hides", at_least=0, at_most=1
     )
+    item_dropout: float = option(
+        0.0,
+        "share of the item table's weights that a step drops, in inputs and scores alike",
+        at_least=0,
+        at_most=0.99,
+    )
     softmax: Literal["full", "sampled"] = option(
         "full", "full copies the item table to every rank; sampled keeps it in the cache"
     )

@@ -9,7 +9,7 @@ from hpcrec.arrays import Array
 from hpcrec.models.sessions.config import SessionConfig
 from hpcrec.models.sessions.model import NextItemModel
 from hpcrec.models.sessions.prompts import ModelInput, Sessions
-from hpcrec.models.sessions.rng import Draw, Subsets, hidden_events, places_in
+from hpcrec.models.sessions.rng import Draw, Subsets, drop_items, hidden_events, places_in
 from hpcrec.models.sessions.softmax import Candidates, cross_entropies
 from hpcrec.runtime.device import Device
 
@@ -28,7 +28,12 @@ def summed_loss(
     device: Device,
     exclude_seen: bool = False,
 ) -> torch.Tensor:
-    """Over the targets. `rows` is [events, tables, embedding dimension]."""
+    """Over the targets. `rows` is [events, tables, dimension]. All rows are the tables' own."""
+    if share := model.config.item_dropout:
+        items = drop_items(rows[:, 0], sessions.ids[:, 0], share, draw, device)
+        rows = torch.cat([items[:, None], rows[:, 1:]], 1)
+    drawn = drop_items(candidates.rows, candidates.ids, share, draw, device)
+    candidates = candidates._replace(rows=model.comparable(drawn))
     asked = _asked(sessions, model.config, draw)
     if model.config.objective == "masked":
         shown, prompt = ~asked, ModelInput.masked(sessions, asked)

@@ -14,7 +14,7 @@ from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
 from hpcrec.runtime.device import Device
 
-_MASK, _FORCED, _DROPOUT, _POOL, _NEGATIVES, _SUBSET, _SUBSET_POOL = range(7)
+_MASK, _FORCED, _DROPOUT, _POOL, _NEGATIVES, _SUBSET, _SUBSET_POOL, _ITEMS = range(8)
 _STARTS = 1 << 18
 
 
@@ -102,7 +102,7 @@ def _subset_pool(seed: int, widest: int, device: Device) -> torch.Tensor:
     return device.put(_sequence(seed, 0, _SUBSET_POOL, _STARTS + widest).astype(np.float32))
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=3)
 def dropout_pool(seed: int, probability: float, widest: int, device: Device) -> torch.Tensor:
     kept = _sequence(seed, 0, _POOL, 2 * _STARTS + widest) >= probability
     return device.put(kept.astype(np.float32) / np.float32(1 - probability))
@@ -110,6 +110,17 @@ def dropout_pool(seed: int, probability: float, widest: int, device: Device) -> 
 
 def dropout_starts(draw: Draw, lengths: Array) -> Array:
     return (draw.uniform(_DROPOUT, *places_in(lengths)) * _STARTS).astype(np.int64)
+
+
+def drop_items(
+    rows: torch.Tensor, ids: Array, probability: float, draw: Draw, device: Device
+) -> torch.Tensor:
+    """Dropout of the table itself: in a step, an item loses the same weights wherever it stands."""
+    if not probability:
+        return rows
+    shares = _uniform(draw.seed, draw.step, _ITEMS, ids.astype(np.int64), np.zeros(len(ids), int))
+    pool = dropout_pool(draw.seed, probability, rows.shape[1], device)
+    return Dropout(pool, device.put_index((shares * _STARTS).astype(np.int64)))(rows, None)
 
 
 class Dropout:

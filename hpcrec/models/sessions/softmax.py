@@ -11,11 +11,12 @@ from hpcrec.models.sessions.rng import Subsets
 from hpcrec.runtime.device import Device
 
 _MOST_SCORES = 1 << 24  # At a time.
+_LEAST_EXPONENT = -60  # Far below rounding. A CPU's exp is many times slower where it underflows.
 
 
 class Candidates(NamedTuple):
     ids: Array  # Rising.
-    rows: torch.Tensor  # As they are scored.
+    rows: torch.Tensor
     log_chances: torch.Tensor | None = None  # Of being drawn. None for no correction.
     subsets: Subsets | None = None  # Without them, every query meets every candidate.
 
@@ -81,7 +82,7 @@ class _LogSumExp(torch.autograd.Function):
                 scores.masked_fill_(left_out, torch.finfo(scores.dtype).min)
             strike(scores, candidates.ids, struck[part], device)
             peaks = scores.amax(1, keepdim=True)
-            return scores.sub_(peaks).exp_(), peaks[:, 0]
+            return scores.sub_(peaks).clamp_(min=_LEAST_EXPONENT).exp_(), peaks[:, 0]
 
         size = max(1, _MOST_SCORES // len(rows))
         ctx.parts = [slice(start, start + size) for start in range(0, len(vectors), size)]

@@ -123,12 +123,11 @@ class NextItemTask:
         rows = self._rows(sessions, embedded)
         if model.items is None:
             ids, log_chances = self._negatives(samples)
-            drawn = model.comparable(embedded[sessions.ids.size :])
             corrections = self._device.put(log_chances) if self._config.log_q else None
-            candidates = Candidates(ids, drawn, corrections)
+            candidates = Candidates(ids, embedded[sessions.ids.size :], corrections)
         else:
             ids = np.arange(self._shape.first_item, len(model.items))
-            candidates = Candidates(ids, model.comparable(model.items[self._shape.first_item :]))
+            candidates = Candidates(ids, model.items[self._shape.first_item :])
         draw = rng.Draw(self._seed, int(samples["step"][0]), samples["position"])
         loss = summed_loss(
             model, sessions, rows, candidates, draw, self._device, self._exclude_seen

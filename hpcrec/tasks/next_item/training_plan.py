@@ -48,7 +48,9 @@ from hpcrec.training.warm_start.origin import FirstRows
 
 _WATCHED = f"ndcg@{WATCHED_CUTOFF}"
 _IN_EVAL_METRICS = ("recall@", "ndcg@", "avg_precision@")
-_TRAINING_ONLY = ("mask_probability", "negatives", "negative_pool", "negative_skew", "log_q")
+_TRAINING_ONLY = (
+    "mask_probability", "item_dropout", "negatives", "negative_pool", "negative_skew", "log_q",
+)  # fmt: skip
 
 
 class _TrainingReader(Reader):

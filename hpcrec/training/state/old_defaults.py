@@ -38,6 +38,9 @@ OLD_DEFAULTS = {
     "negative_pool": OldDefault(
         0, "negative_pool", lambda settings: "negatives" in settings, in_recipes=True
     ),
+    "item_dropout": OldDefault(
+        0.0, "item_dropout", lambda settings: "negatives" in settings, in_recipes=True
+    ),
     "cache_ratio": OldDefault(in_recipes=True),
     "cache_rows": OldDefault(in_recipes=True),
     "num_workers": OldDefault(),

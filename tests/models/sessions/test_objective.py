@@ -24,7 +24,7 @@ SUMMED = {"event_input": "sum", "model_width": 4}
 
 def loss_of(model, sessions, draw, ids=None, log_chances=None, exclude_seen=False):
     ids = np.arange(FIRST_ITEM, len(model.items)) if ids is None else ids
-    candidates = Candidates(ids, model.comparable(model.items[ids]), log_chances)
+    candidates = Candidates(ids, model.items[ids], log_chances)
     return summed_loss(
         model, sessions, rows_of(model, sessions), candidates, draw, CPU, exclude_seen
     )
@@ -73,6 +73,29 @@ def test_masks_and_dropout_follow_the_sample_and_not_its_batch(objective):
     torch.testing.assert_close(whole, sum(alone))
     for other in (Draw(4, 5, positions), Draw(3, 6, positions), Draw(3, 5, positions + 1)):
         assert abs(loss_of(model, sessions, other) - whole) > 1e-3
+
+
+@pytest.mark.parametrize("settings", [{}, TUNED, SUMMED], ids=["plain", "tuned", "summed"])
+def test_item_dropout_equals_training_on_a_table_with_dropped_weights(settings):
+    model = small_model(objective="causal", item_dropout=0.3, **settings).double()
+    plain = small_model(objective="causal", **settings).double()
+    sessions, draw = random_sessions(9), Draw(3, 5, np.arange(9))
+    ids = np.arange(len(model.items))
+    factors = rng.drop_items(torch.ones_like(model.items), ids, 0.3, draw, CPU)
+    plain.load_state_dict(model.state_dict() | {"items": model.items * factors})
+    found, wanted = (loss_of(one, sessions, draw) for one in (model, plain))
+    (found + wanted).backward()
+    assert (factors == 0).any()
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(model.items.grad, plain.items.grad * factors)
+
+
+def test_item_dropout_drops_its_share_anew_for_each_item_and_step():
+    ones, ids = torch.ones(400, 500), np.arange(400)
+    first, second = (rng.drop_items(ones, ids, 0.25, Draw(0, step, ids), CPU) for step in (1, 2))
+    assert float(first.mean()) == pytest.approx(1, abs=0.01)
+    for one, other in ((first, second), (first[1:], first[:-1])):
+        assert float((one * other).mean()) == pytest.approx(1, abs=0.02)
 
 
 def test_dropout_drops_its_share_anew_for_each_token_and_site():
