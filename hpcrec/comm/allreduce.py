@@ -44,7 +44,12 @@ class Allreduce:
             if not self._overlap:
                 finish()
                 return lambda: None
-        return meter.phase("allreduce")(finish)
+
+        def wait() -> None:
+            with meter.phase("allreduce"):
+                finish()
+
+        return wait
 
     def total(self, number: torch.Tensor) -> torch.Tensor:
         """Of one number from each rank. Only the group spares the host a wait for the device."""

@@ -115,11 +115,12 @@ class World:
 
     def largest(self, value: int) -> int:
         """Quick enough for every step."""
-        own, everyones = np.array([value], np.int32), np.full(self.size, value, np.int32)
-        if self.size > 1:
-            with self.meter.phase("exchange"):
-                _finish(self.comm.Iallgather(own, everyones))
-        return int(everyones.max())
+        if self.size == 1:
+            return int(value)
+        own, everyones = np.array([value], np.int32), np.empty(self.size, np.int32)
+        with self.meter.phase("exchange"):
+            _finish(self.comm.Iallgather(own, everyones))
+        return int(max(everyones.tolist()))
 
     def sum(self, values: Array) -> Array:
         """Of a small array, in rank order, so that all ranks get the same bits every time."""
@@ -140,19 +141,20 @@ class World:
 
     def agree_on(self, send_counts: Array) -> Exchange:
         """Tells every rank how many items it is about to get from this one."""
-        told = np.empty((self.size, 2), np.int64)
-        told[:, 0], told[:, 1] = send_counts, send_counts.max()
-        heard = told.copy()
-        if self.size > 1:
+        told, heard = np.empty((2, self.size, 2), np.int64)
+        told[:, 0], told[:, 1] = send_counts, max(send_counts.tolist())
+        if self.size == 1:
+            heard = told
+        else:
             with self.meter.phase("exchange"):
                 _finish(self.comm.Ialltoall(told, heard))
         self.meter.moved("counts", told[1:].nbytes)
-        return Exchange(told[:, 0], heard[:, 0], int(heard[:, 1].max()))
+        return Exchange(told[:, 0], heard[:, 0], max(heard[:, 1].tolist()))
 
     def count(self, kind: Traffic, exchange: Exchange, item_bytes: int) -> None:
         """Notes what leaves this rank."""
-        leaving = exchange.send_counts.sum() - exchange.send_counts[self.rank]
-        self.meter.moved(kind, int(leaving) * item_bytes)
+        counts = exchange.send_counts.tolist()
+        self.meter.moved(kind, (sum(counts) - counts[self.rank]) * item_bytes)
 
     def fits_one_message(self, exchange: Exchange, item_bytes: int) -> bool:
         return exchange.largest_count * item_bytes <= self.max_message_bytes // self.size

@@ -94,6 +94,6 @@ def _open_store(
 ) -> Store:
     threads = max(1, cpus // 3)  # The reader takes as many, and the other threads the rest.
     if cache.store_dir is None or cache.no_cache:
-        return HostStore(layout, precision, threads)
+        return HostStore(layout, precision, threads, holds_up_steps=cpus == 1)
     memory = max(memory, LEAST_HOST_MEMORY)
     return FileStore(layout, cache.store_dir, memory, rows, precision, threads)

@@ -3,10 +3,10 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Phase = Literal["data", "routing", "exchange", "cache", "dense", "allreduce", "device", "other"]
 Traffic = Literal[
@@ -14,6 +14,8 @@ Traffic = Literal[
     "loaded", "written_back", "store_read", "store_written",
 ]  # fmt: skip
 Load = Literal["samples", "keys", "misses", "evictions"]
+
+_NO_PHASE = nullcontext()
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Meter:
     """
 
     def __init__(self) -> None:
-        self.annotate: Callable[[str], AbstractContextManager[object]] = nullcontext
+        self.annotate: Callable[[str], AbstractContextManager[object]] | None = None
         self._thread = threading.get_ident()
         self._counting = threading.Lock()
         self._reading = MeterReading()
@@ -56,15 +58,8 @@ class Meter:
         if threading.get_ident() == self._thread:
             self._switch_to(self._phase)
 
-    @contextmanager
-    def phase(self, name: Phase) -> Iterator[None]:
-        if threading.get_ident() != self._thread:
-            yield
-            return
-        outer = self._switch_to(name)
-        with self.annotate(name):
-            yield
-        self._switch_to(outer)
+    def phase(self, name: Phase) -> AbstractContextManager[None]:
+        return _InPhase(self, name) if threading.get_ident() == self._thread else _NO_PHASE
 
     def moved(self, kind: Traffic, size: int) -> None:
         with self._counting:
@@ -86,3 +81,24 @@ class Meter:
         self._reading.seconds[outer] += now - self._since
         self._phase, self._since = name, now
         return outer
+
+
+class _InPhase:
+    """A class, since a step has dozens of these, and a generator costs three times as much."""
+
+    __slots__ = "_annotation", "_meter", "_name", "_outer"
+
+    def __init__(self, meter: Meter, name: Phase) -> None:
+        self._meter, self._name = meter, name
+        self._annotation = meter.annotate(name) if meter.annotate else None
+
+    def __enter__(self) -> None:
+        self._outer = self._meter._switch_to(self._name)
+        if self._annotation:
+            self._annotation.__enter__()
+
+    def __exit__(self, *failure: Any) -> None:
+        if self._annotation:
+            self._annotation.__exit__(*failure)
+        if failure[0] is None:
+            self._meter._switch_to(self._outer)

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -115,10 +116,16 @@ class Trainer:
         self.task.replica.batch.begin(self._step_in_hand, samples)
         with self.precision.autocast():
             loss = self.task.loss(samples, self.engine.expand(lookup))
-        # Plain sums over ranks then give the mean's gradient. A short last batch is divided
-        # by the full size too, or its few samples would end the epoch with a wild step.
-        self.precision.scale(loss / self.global_batch).backward()
+        loss.backward(self.precision.scale(self._sample_share))
         return loss.detach()
+
+    @cached_property
+    def _sample_share(self) -> torch.Tensor:
+        """With it, plain sums over ranks give the mean's gradient.
+
+        A short last batch gets it too, or its few samples would end the epoch with a wild step.
+        """
+        return torch.ones((), device=self.device.target) / self.global_batch
 
     def _split(self, samples: Array) -> list[Array]:
         """With accumulation a step has one lookup, and only its dense pass runs in pieces."""

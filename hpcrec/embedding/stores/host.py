@@ -24,8 +24,14 @@ class HostStore:
     bytes_read = bytes_written = 0
 
     def __init__(
-        self, layout: RowLayout, precision: StorePrecision = "fp32", threads: int = 1
+        self,
+        layout: RowLayout,
+        precision: StorePrecision = "fp32",
+        threads: int = 1,
+        holds_up_steps: bool = True,
     ) -> None:
+        """It `holds_up_steps` if the training thread calls it."""
+        self._holds_up_steps = holds_up_steps
         self._columns = layout.columns
         self._team = Team(threads)
         self._packing = Packing(layout, precision, self._team)
@@ -71,12 +77,15 @@ class HostStore:
     def _map_pages(self) -> None:
         """Faults pages in ahead of need, in bursts that the team's threads share.
 
-        The bursts follow the clock, so all ranks have theirs in the same step. Otherwise each
-        would also wait for the others' faults.
+        In the training thread the bursts follow the clock, so all ranks have theirs in the same
+        step, and none waits for the others' faults. In another they are short, so that the
+        lookahead hides them.
         """
         record, period = 4 * self._packing.words, time.time() // _SECONDS_BETWEEN_BURSTS
         needed = -(-len(self) * record // HUGE_PAGE)
-        if period != self._last_burst[0]:
+        if not self._holds_up_steps:
+            needed += -needed % self._team.threads
+        elif period != self._last_burst[0]:
             grown, self._last_burst = needed - self._last_burst[1], (period, needed)
             needed += min(grown + 1, needed // 8, _MOST_PAGES_AHEAD)
         if needed > self._mapped_pages:

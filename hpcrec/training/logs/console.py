@@ -29,19 +29,17 @@ class Console:
     """Shows progress on rank 0."""
 
     def __init__(self, is_root: bool) -> None:
-        self._has_bar = is_root and output_is_terminal() and bool(importlib.util.find_spec("tqdm"))
+        self.has_bar = is_root and output_is_terminal() and bool(importlib.util.find_spec("tqdm"))
         self._bar: Any = None
         self._open = ExitStack()
 
     def log(self, line: str) -> None:
         """A line of progress, for which a terminal has the bar."""
-        if not self._has_bar:
+        if not self.has_bar:
             logger.info(line)
 
     def bar(self, done: float, text: str) -> None:
-        """`done` goes from 0 to 1."""
-        if not self._has_bar:
-            return
+        """Only if it `has_bar`. `done` goes from 0 to 1."""
         if self._bar is None:
             self._bar = self._open_bar(done, text)
         self._bar.set_description_str(text, refresh=False)

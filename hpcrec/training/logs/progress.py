@@ -116,9 +116,10 @@ class Progress:
             timed = [self._timed] if self._launched.steps >= UNTIMED_STEPS else []
             for totals in (self.run, self.epoch, self._recent, self._launched, *timed):
                 totals.add(step)
-            # Rank 0's own hit rate, which saves a collective on every step.
-            text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]))
-            self._console.bar(step.number / self._total_steps, text)
+            if self._console.has_bar:
+                # Rank 0's own hit rate, which saves a collective on every step.
+                text = self._describe(epoch, self._recent, _hit_rate([self._recent.reading.load]))
+                self._console.bar(step.number / self._total_steps, text)
             if step.number % self._log_every == 0 and step.number != next_validation:
                 self._log(epoch)
 

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def traced(steps: Iterator[Step], count: int, folder: Path, world: World) -> Ite
         world.meter.annotate = torch.profiler.record_function
         world.meter.take()  # The profiler's start and its export belong to no step.
         yield from islice(steps, _TRACED_STEPS)
-        world.meter.annotate = nullcontext
+        world.meter.annotate = None
     with (
         atomic_path(folder / f"rank_{world.rank}.pt.trace.json") as temporary,
         plain_name(folder) as name,

@@ -29,8 +29,8 @@ class Precision:
         low = _LOW.get(self.name)
         return nullcontext() if low is None else torch.autocast(self._device.type, low)
 
-    def scale(self, loss: torch.Tensor) -> torch.Tensor:
-        return loss
+    def scale(self, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient
 
     def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
         """Takes this rank's gradients."""
@@ -58,8 +58,8 @@ class _ScaledPrecision(Precision):
         self._good_steps = torch.zeros((), dtype=torch.int64, device=device)
         self._skipped = torch.zeros((), dtype=torch.int64, device=device)
 
-    def scale(self, loss: torch.Tensor) -> torch.Tensor:
-        return loss * self._scale
+    def scale(self, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient * self._scale
 
     def spread_overflow(self, rows: torch.Tensor, dense: torch.Tensor) -> None:
         dense[:1].masked_fill_(~rows.isfinite().all(), torch.nan)
