@@ -12,7 +12,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 
-_PIECE_BYTES = 1 << 24
+_PIECE_BYTES = 1 << 22  # Its copies stay in the processor's caches.
 _SYNC_BYTES = 1 << 30
 
 

@@ -29,6 +29,8 @@ from hpcrec.embedding.table import Table
 from hpcrec.runtime.device import Device, Event
 from hpcrec.runtime.workers import Pending, Workers
 
+_MOST_HELD_BACK_BYTES = 32 << 20
+
 
 class Request(NamedTuple):
     """One batch's keys on their way to their owners."""
@@ -258,7 +260,7 @@ class EmbeddingEngine:
         """
         for group in self._groups:
             group.rows.expect((counts or {}).get(group.layout.columns, 0) // self._world.size)
-        for keys, rows in in_step(pieces, self._world):
+        for keys, rows in in_step(self._keeping_own(pieces), self._world):
             for holder, own in self._by_holder(keys):
                 chosen = (
                     np.require(rows, None, ["C", "W"]) if 0 < len(own) == len(keys) else rows[own]
@@ -279,6 +281,28 @@ class EmbeddingEngine:
     def _upload(self, inverse: Array, count: int) -> tuple[Index, Event]:
         with self._device.upload_stream():
             return put_index(inverse, count, self.kernels, self._device), self._device.mark()
+
+    def _keeping_own(self, pieces: Pieces) -> Pieces:
+        """Restores those that need no other rank, as most do if the ranks are those that saved.
+
+        The others are held back and given together, since ranks wait for each other at each.
+        """
+        others, size = [], 0
+        for keys, rows in pieces:
+            self._world.meter.beat()
+            widths = self._widths[keys >> ID_BITS]
+            for group in self._groups if len(keys) else ():
+                if (widths == group.layout.width).all() and group.owns_all(keys):
+                    whole = np.require(rows, None, ["C", "W"])
+                    group.rows.restore(keys, whole.reshape(len(keys), group.layout.columns))
+                    break
+            else:
+                others.append((keys, rows))
+                size += rows.nbytes
+            if size > _MOST_HELD_BACK_BYTES:
+                yield from others
+                others, size = [], 0
+        yield from others
 
     def _by_group(self, keys: Array) -> Iterator[tuple[RowGroup, Array]]:
         widths = self._widths[keys >> ID_BITS]

@@ -127,6 +127,11 @@ class RowGroup:
             own = keys[self._shards.placement.owners(keys) == self._world.rank]
             yield own, self.read(own)
 
+    def owns_all(self, keys: Array) -> bool:
+        return self.holds_whole_rows and bool(
+            (self._shards.holders(keys) == self._world.rank).all()
+        )
+
     def restore(self, keys: Array, rows: Array) -> None:
         keys, rows = self._deal(keys, self._shards.cut(torch.from_numpy(rows)).numpy())
         if len(keys):
@@ -144,11 +149,8 @@ class RowGroup:
         return PendingKeys(len(keys), exchange, arrival), places
 
     def _deal(self, keys: Array, items: Array) -> list[Array]:
-        shards, world = self._shards, self._world
-        holders, keys = shards.holders(keys), np.tile(keys, shards.copies)
-        # A run that resumes on as many ranks finds each rank's rows in its own file.
-        moves = world.largest(bool((holders != world.rank).any()))
-        return world.send_to(holders, keys, items) if moves else [keys, items]
+        shards = self._shards
+        return self._world.send_to(shards.holders(keys), np.tile(keys, shards.copies), items)
 
     def _plan(self, asked: PendingKeys, may_borrow: bool) -> bool:
         """Returns whether the keys have slots now."""

@@ -111,7 +111,12 @@ def check(world, optimizer, folder):
         used = (batch(step, rank) for step in range(STEPS // 2) for rank in range(world.size))
         assert sorted(ids) == sorted({p for b in used for p in zip(*b[:2], strict=True)})
         with opened(world, optimizer, other, **later) as engine:
-            engine.restore(iter(saved))
+            # In pairs, some of which are their rank's own. The others leave at different times.
+            pairs = (
+                (k[at : at + 2], r[at : at + 2]) for k, r in saved for at in range(0, len(k), 2)
+            )
+            with patch("hpcrec.embedding.engine._MOST_HELD_BACK_BYTES", 300):
+                engine.restore(pairs)
             norms += train(engine, world, range(STEPS // 2, STEPS))
             results.append(engine.read(EVERY_KEY))
         np.testing.assert_allclose(norms, expected_norms, rtol=1e-4)
