@@ -77,14 +77,18 @@ def figures(before: Snapshot, after: Snapshot, steps: list[Any]) -> dict[str, An
 
 def watching(first: int, last: int, out: Path) -> AbstractContextManager[object]:
     from benchmarks.timed_device import ledger
+    from benchmarks.warm_memory import WarmMemory
     from hpcrec.comm.launcher import launched_rank
 
+    free_some = ledger.overhead(WarmMemory(last - first).free_some)
     progress = module("training.logs.progress", "training.progress").Progress
 
     def watched(steps: Iterator[Any]) -> Iterator[Any]:
         timed = []
         for step in steps:
             ledger.step_began = time.perf_counter()
+            if step.number >= first:
+                free_some()
             if step.number == first:
                 before = Snapshot()
             elif first < step.number <= last:

@@ -5,8 +5,10 @@ import sys
 
 import torch
 
+from benchmarks.warm_memory import WarmMemory
 from hpcrec.batch import Batch
 from hpcrec.cli.main import main
+from hpcrec.cli.parser import parse, train_config
 from hpcrec.embedding.engine import Lookup
 from hpcrec.runtime.device import Download
 from hpcrec.training.pipeline import Pipeline
@@ -20,6 +22,7 @@ def _gradient(shape: torch.Size, device: torch.device) -> torch.Tensor:
 
 def _step(trainer: Trainer, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
     engine = trainer.engine
+    _memory.free_some()
     with trainer.world.meter.phase("dense"):
         expanded = engine.expand(lookup)
         expanded.backward(_gradient(expanded.shape, expanded.device))
@@ -29,5 +32,6 @@ def _step(trainer: Trainer, batch: Batch, lookup: Lookup, pipeline: Pipeline) ->
 
 
 if __name__ == "__main__":
+    _memory = WarmMemory(train_config(parse(sys.argv[1:])).reader.limit_train_batches)
     Trainer._step = _step
     sys.exit(main())

@@ -116,22 +116,19 @@ class Rehearsal:
         return record
 
     def cp(self) -> Record:
-        """Writes and reads the last checkpoint's bytes. Each line has the figures of one round."""
-        source, copy, record = self._last_checkpoint(), self.folder / "copy", Record()
+        """Writes and reads the last checkpoint's bytes. Each line has the figures of one round.
+
+        The first copy of a round is made beside the earlier ones, as a checkpoint is. The second
+        takes over the first one's page cache, which a virtual machine provides far faster.
+        """
+        source, copies, record = self._last_checkpoint(), self.folder / "copies", Record()
         size = sum(path.stat().st_size for path in source.iterdir())
-        for _ in range(3):
-            remove(copy)
-            os.sync()
-            times = [now()]
-            call("cp", "--recursive", "--reflink=never", source, copy)
-            times.append(now())
-            call("sync", *copy.iterdir())
-            times.append(now())
-            for path in copy.iterdir():
-                call("cp", path, os.devnull)
-            seconds = [now() - times[0], now() - times[0] - (times[2] - times[1])]
+        remove(copies)
+        copies.mkdir()
+        for number in range(3):
+            seconds = [_copying_seconds(source, copies / str(number)) for _ in range(2)]
             record.lines.append((now(), json.dumps([size, *seconds])))
-        remove(copy)
+        remove(copies)
         return record
 
     def spare_core(self) -> Record:
@@ -188,6 +185,17 @@ class Rehearsal:
 
     def _output(self, stage: str) -> Path:
         return self.folder / f"{stage}.log"
+
+
+def _copying_seconds(source: Path, copy: Path) -> float:
+    remove(copy)
+    os.sync()
+    started = now()
+    call("cp", "--recursive", "--reflink=never", source, copy)
+    call("sync", *copy.iterdir())
+    for path in copy.iterdir():
+        call("cp", path, os.devnull)
+    return now() - started
 
 
 class _Mishaps:

@@ -76,7 +76,7 @@ def _compare_requeues(
     rehearsal: Rehearsal, launches: list[Launch], records: Records, sheet: Sheet
 ) -> None:
     rounds = np.array([json.loads(line) for _, line in records["cp"].lines])
-    size, synced, unsynced = np.median(rounds, axis=0)
+    size, new, again = np.median(rounds, axis=0)
     start = launches_of(records["one_start"])[0].start_seconds()
     lost, sizes = [], []
     for before, after in pairwise(launches):
@@ -85,7 +85,7 @@ def _compare_requeues(
         if stopping is not None and starting is not None and after.first_step < rehearsal.steps:
             lost.append(stopping + starting)
             sizes.append(before.saves[-1].size)
-    for name, seconds, most in (("and `sync`", synced, 1), ("alone", unsynced, None)):
+    for name, seconds, most in (("to a new file", new, 1), ("over a removed one", again, None)):
         allowed = [3 * seconds * own / size + start for own in sizes] if start else []
         name = f"Seconds lost to a warned requeue, against a start and 3 x `cp` {name}"
         _compare(sheet, name, lost, allowed, 1, at_most=most)
