@@ -41,7 +41,8 @@ def measure_amazon(setup: Setup, sheet: Sheet) -> None:
 def measure_sasrec(setup: Setup, sheet: Sheet) -> None:
     if not _has(setup, sheet, "amazon/Beauty.txt.gz"):
         return
-    runs = _seeds(setup, _amazon(setup, "Beauty"), "sasrec-published")
+    patience = "--early-stopping-patience", 50  # The paper's.
+    runs = _seeds(setup, _amazon(setup, "Beauty"), "sasrec-published", *patience)
     sheet.table("`sasrec-published` on Beauty's test items", "Metric", "Mean", "Seeds", "Target")
     for metric, published in zip(_METRICS, _PUBLISHED_SASREC, strict=True):
         values = [one["test"][metric] for one in runs]
@@ -125,8 +126,8 @@ def _train(setup: Setup, data: Path, recipe: str, *more: object) -> Summary:
     return train(flags, setup.folder(), setup.ranks, setup.device)
 
 
-def _seeds(setup: Setup, data: Path, recipe: str) -> list[Summary]:
-    return [_train(setup, data, recipe, "--seed", seed) for seed in range(setup.rounds)]
+def _seeds(setup: Setup, data: Path, recipe: str, *more: object) -> list[Summary]:
+    return [_train(setup, data, recipe, "--seed", seed, *more) for seed in range(setup.rounds)]
 
 
 def _shown(values: list[float]) -> tuple[str, str]:

@@ -6,17 +6,20 @@ moment ago are handed out first, so freeing some in each step leaves only Linux'
 """
 
 import mmap
+from contextlib import suppress
 
 import numpy as np
 
 _BYTES_A_STEP = 4 << 20  # More than a store grows by.
+_MOST_STEPS = 512
 
 
 class WarmMemory:
     def __init__(self, steps: int) -> None:
-        self._left = steps * _BYTES_A_STEP
+        self._left = min(steps, _MOST_STEPS) * _BYTES_A_STEP
         self._mapping = mmap.mmap(-1, self._left, mmap.MAP_PRIVATE)
-        self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        with suppress(OSError):  # The kernel may lack huge pages.
+            self._mapping.madvise(mmap.MADV_HUGEPAGE)
         np.frombuffer(self._mapping, np.uint8)[:: mmap.PAGESIZE] = 1
 
     def free_some(self) -> None:

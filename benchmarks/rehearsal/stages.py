@@ -137,7 +137,7 @@ class Rehearsal:
         last = self._last_checkpoint()
         shutil.copytree(last, run / "checkpoints" / last.name, copy_function=os.link)
         first = self.steps + 2 * WARM_STEPS
-        flags = "--epochs", 2, "--checkpoint-every", first, "--max-steps", first + 3 * WARM_STEPS
+        flags = "--epochs", 2, "--checkpoint-every", first, "--max-steps", first + 12 * WARM_STEPS
         command = *_HPCREC, "train", "--dataset-dir", self.data, "--out", run, *self._flags()
         rest = "--host-threads", 1, "--keep-checkpoints", 0, *self._little_scoring()
         record = run_here([*command, *flags, *rest], self._output("spare_core"), OMP_NUM_THREADS=1)

@@ -87,7 +87,7 @@ def _compare_requeues(
             sizes.append(before.saves[-1].size)
     for name, seconds, most in (("to a new file", new, 1), ("over a removed one", again, None)):
         allowed = [3 * seconds * own / size + start for own in sizes] if start else []
-        name = f"Seconds lost to a warned requeue, against a start and 3 x `cp` {name}"
+        name = f"Seconds lost to a warned requeue, against a start and 3 x `cp` and `sync` {name}"
         _compare(sheet, name, lost, allowed, 1, at_most=most)
 
 

@@ -7,8 +7,8 @@ import torch
 from hpcrec.models.layers.fusion import aligned_matrix
 from hpcrec.runtime.torch_private import onednn_product
 
-# Multiplications. oneDNN takes longer to start than MKL, and compiles for each new shape.
-_LEAST_FOR_ONEDNN = 1 << 23
+# Multiplications. oneDNN compiles for each new shape, and from here on it saves as much in one use.
+_LEAST_FOR_ONEDNN = 1 << 25
 
 
 def product(left: torch.Tensor, right: torch.Tensor, aligned: bool = False) -> torch.Tensor:

@@ -23,6 +23,7 @@ _SESSION_SLOTS = 1 << 18
 _SESSION_SCORES = 1 << 24  # Softmax works on so many at a time.
 _SUCCESSOR_COPIES = 2  # The model's, and one while it is scored or saved.
 _TABLE_COPIES = 7  # Weights, two moments, the summed gradient, and those of a backward pass.
+_DROPOUT_COPIES = 3  # Of the candidates: the factors, the rows that are left, and their gradient.
 
 
 def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks: int) -> Demand:
@@ -38,6 +39,7 @@ def session_demand(config: TrainConfig, shape: Shape, tables: list[Table], ranks
     encoded = max(span * training, min(span * scored, MOST_PAIRS // span + span))
     activations = encoded * in_encoder + events * 3 * features * dimension
     activations += 3 * (candidates * dimension + min(events * candidates, _SESSION_SCORES))
+    activations += bool(model.item_dropout) * _DROPOUT_COPIES * candidates * dimension
     counted = (2 * RULES[model.successor_rule].kept + 1) * shape.table_sizes[0]
     activations += bool(model.successor_boost) * _SUCCESSOR_COPIES * counted
     return Demand(
@@ -67,7 +69,8 @@ def _encoder_floats(config: TrainConfig) -> tuple[int, int]:
 def check_item_table(shape: Shape, config: SessionConfig, world: World) -> None:
     """Collective."""
     host, items, refusal = socket.gethostname(), shape.table_sizes[0], None
-    needed = world.allgather(host).count(host) * _TABLE_COPIES * 4 * items * shape.embedding_dim
+    copies = _TABLE_COPIES + bool(config.item_dropout) * _DROPOUT_COPIES
+    needed = world.allgather(host).count(host) * copies * 4 * items * shape.embedding_dim
     if config.softmax == "full" and needed > (memory := available_bytes()):
         refusal = (
             f"full softmax keeps all {items:,} items on every rank. That needs {needed / 1e9:,.1f} "
