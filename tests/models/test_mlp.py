@@ -9,12 +9,13 @@ from hpcrec.models.layers.mlp import relu_layers
 @pytest.fixture(params=["mkl", "onednn"])
 def library(request, monkeypatch):
     """Whatever this machine's processor and the product's size would choose."""
+    monkeypatch.setattr(products, "_BLOCK", 7)
     monkeypatch.setattr(products, "_LEAST_FOR_ONEDNN", 1)
     monkeypatch.setattr(products, "_onednn_is_faster", lambda: request.param == "onednn")
 
 
 @pytest.mark.parametrize("aligned", [False, True])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 33, 1), (1, 33, 70), (70, 33, 21), (21, 1, 70)])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (70, 33, 1), (1, 35, 70), (72, 33, 21), (21, 1, 70)])
 def test_products_equal_float64s_in_any_layout(library, shape, aligned):
     def layouts(rows, columns):
         return (
@@ -30,6 +31,22 @@ def test_products_equal_float64s_in_any_layout(library, shape, aligned):
         for right in layouts(*shape[1:]):
             wanted = (left.double() @ right.double()).float()
             torch.testing.assert_close(products.product(left, right, aligned), wanted)
+            torch.testing.assert_close(products.summed_product(left.T, right), wanted)
+
+
+def test_onednn_sees_few_shapes_however_the_batches_vary(monkeypatch):
+    shapes = set()
+
+    def record(left, right):
+        shapes.add((left.shape, right.shape))
+        return left.new_empty(len(left), right.shape[1])
+
+    monkeypatch.setattr(products, "_onednn_is_faster", lambda: True)
+    monkeypatch.setattr(products, "onednn_product", record)
+    layer = relu_layers((128, 64))[0]
+    for batch in range(1024, 1280, 5):
+        layer(torch.zeros(batch, 128, requires_grad=True)).sum().backward()
+    assert len(shapes) == 2 * 3
 
 
 @pytest.mark.parametrize("threads", [1, 16])

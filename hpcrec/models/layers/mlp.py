@@ -17,7 +17,7 @@ from hpcrec.models.layers.fusion import (
     product_dtype,
     triton_is_on,
 )
-from hpcrec.models.layers.products import product
+from hpcrec.models.layers.products import product, summed_product
 
 
 class Mlp(nn.Sequential):
@@ -88,7 +88,7 @@ class _FusedLinearRelu(torch.autograd.Function):
         _mask_and_sum(*map(as_array, (upstream, outputs, masked, bias_gradient)))
         return (
             product(masked, weight, aligned=True) if ctx.needs_input_grad[0] else None,
-            product(masked.T, inputs, aligned=True) if ctx.needs_input_grad[1] else None,
+            summed_product(masked, inputs) if ctx.needs_input_grad[1] else None,
             bias_gradient,
         )
 
@@ -118,7 +118,7 @@ class _AlignedLinear(torch.autograd.Function):
         inputs, weight = ctx.saved_tensors
         return (
             product(upstream, weight, aligned=True) if ctx.needs_input_grad[0] else None,
-            product(upstream.T, inputs, aligned=True) if ctx.needs_input_grad[1] else None,
+            summed_product(upstream, inputs) if ctx.needs_input_grad[1] else None,
             upstream.sum(0) if ctx.needs_input_grad[2] else None,
         )
 

@@ -7,19 +7,35 @@ import torch
 from hpcrec.models.layers.fusion import aligned_matrix
 from hpcrec.runtime.torch_private import onednn_product
 
-# Multiplications. oneDNN compiles for each new shape, and from here on it saves as much in one use.
-_LEAST_FOR_ONEDNN = 1 << 25
+# oneDNN compiles for each shape, and keeps megabytes for each of the last thousand. So it gets only
+# whole blocks of samples, and only enough multiplications to repay that.
+_BLOCK, _LEAST_FOR_ONEDNN = 128, 1 << 23
 
 
-def product(left: torch.Tensor, right: torch.Tensor, aligned: bool = False) -> torch.Tensor:
-    """`left @ right`, outside autograd. With `aligned`, its rows may lie apart."""
-    (rows, depth), columns = left.shape, right.shape[1]
-    if not (rows * depth * columns >= _LEAST_FOR_ONEDNN and _onednn_is_faster()):
-        return torch.mm(left, right, out=aligned_matrix(left, rows, columns) if aligned else None)
-    # oneDNN copies a transposed left factor, so the smaller one goes there.
-    if aligned and left.stride(1) != 1 and columns < rows:
-        return onednn_product(right.T, left.T).T
-    return onednn_product(left, right)
+def product(samples: torch.Tensor, matrix: torch.Tensor, aligned: bool = False) -> torch.Tensor:
+    """`samples @ matrix`, outside autograd. With `aligned`, its rows may lie apart."""
+    if not (count := _for_onednn(samples, matrix.shape[1])):
+        out = aligned_matrix(samples, len(samples), matrix.shape[1]) if aligned else None
+        return torch.mm(samples, matrix, out=out)
+    most = onednn_product(samples[:count], matrix)
+    return most if count == len(samples) else torch.cat([most, samples[count:] @ matrix])
+
+
+def summed_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """`left.T @ right`, a sum over the samples, outside autograd and in any layout."""
+    if not (count := _for_onednn(left, right.shape[1])):
+        return torch.mm(left.T, right, out=aligned_matrix(left, left.shape[1], right.shape[1]))
+    if right.shape[1] < left.shape[1]:  # oneDNN copies the transposed factor.
+        return summed_product(right, left).T
+    most = onednn_product(left[:count].T, right[:count])
+    return most if count == len(left) else most.addmm_(left[count:].T, right[count:])
+
+
+def _for_onednn(samples: torch.Tensor, columns: int) -> int:
+    """How many of the samples it should take."""
+    count = len(samples) - len(samples) % _BLOCK
+    is_large = count * samples.shape[1] * columns >= _LEAST_FOR_ONEDNN
+    return count if is_large and _onednn_is_faster() else 0
 
 
 @cache

@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from hpcrec.jit import kernel
 from hpcrec.models.layers.fusion import Floats, aligned_width, as_array
-from hpcrec.models.layers.products import product
+from hpcrec.models.layers.products import product, summed_product
 
 
 def cross_network(first: torch.Tensor, layers: Sequence[Any]) -> torch.Tensor:
@@ -51,7 +51,7 @@ class _CrossNetwork(torch.autograd.Function):
         for layer in reversed(range(len(weights))):
             given = by_state, states[0], factors[layer]
             _cross_gradients(*map(as_array, (*given, by_first, by_factor, by_bias[layer])))
-            by_weight[layer] = product(by_factor.T, states[layer])
+            by_weight[layer] = summed_product(by_factor, states[layer])
             by_state += product(by_factor, weights[layer])
         return by_state.add_(by_first), by_weight, by_bias
 
