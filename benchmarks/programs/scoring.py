@@ -12,8 +12,8 @@ import torch
 
 import hpcrec.inference.predict.driver  # noqa: F401
 from hpcrec.cli.main import main
-from hpcrec.inference.description import read_description
-from hpcrec.tasks.click.scorer import ClickScorer
+from hpcrec.inference.model import open_scorer
+from hpcrec.models.inputs import Inputs
 from hpcrec.training.setup.machine import keep_freed_memory
 
 _BATCHES, _FORWARD_ROWS = (512, 1024, 2048, 4096), 1 << 16
@@ -40,15 +40,16 @@ def _predict(model: str, log: str, device: str) -> dict[str, float]:
 def _forward(model: str, log: str, device: str) -> dict[str, float]:
     """At the batch size that suits it best, on all of torch's threads."""
     keep_freed_memory()
-    scorer = ClickScorer(Path(model), read_description(Path(model)), torch.device(device))
+    scorer = open_scorer(Path(model), torch.device(device), None, print).scorer
     schema, rates = scorer.schema, []
     for batch in _BATCHES:
-        shape = batch, len(schema.categorical), scorer.config.embedding_dim
-        inputs = torch.randn(batch, len(schema.dense)).to(device), torch.randn(shape).to(device)
-        scorer.model(*inputs).cpu()
+        shape = batch, len(schema.categorical), scorer.features.dimension
+        dense = torch.randn(batch, len(schema.dense), device=device)
+        inputs = Inputs(dense=dense, embeddings=torch.randn(shape, device=device))
+        scorer.model(inputs).cpu()
         started = time.perf_counter()
         for _ in range(_FORWARD_ROWS // batch):
-            scorer.model(*inputs).cpu()
+            scorer.model(inputs).cpu()
         rates.append(_FORWARD_ROWS / (time.perf_counter() - started))
     return {"rate": max(rates)}
 
