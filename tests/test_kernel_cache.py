@@ -1,6 +1,9 @@
 """Compiled kernels on a disk that several nodes share."""
 
+import os
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numba
@@ -58,3 +61,17 @@ def test_a_truncated_file_is_compiled_again(source, kept_bytes):
     (path,) = Path(first.stats.cache_path).glob("*.nbc")
     path.write_bytes(path.read_bytes()[:kept_bytes])
     assert on_a_new_node(source)(3) == 6
+
+
+def test_a_cached_kernel_runs_without_the_compiler_and_a_new_type_still_compiles(source):
+    program = (
+        "import sys, numpy, kernels; print(kernels.grow(numpy.arange(3)).sum(),"
+        "'numba.np.arraymath' in sys.modules, kernels.grow(*eval(sys.argv[1])))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": numba.config.CACHE_DIR}
+    environment["PYTHONPATH"] = os.pathsep.join([str(source.parent), *sys.path])
+    printed = [
+        subprocess.check_output([sys.executable, "-c", program, given], env=environment, text=True)
+        for given in ("[4]", "[0.25]")
+    ]
+    assert printed == ["6 True 8\n", "6 False 0.5\n"]

@@ -1,11 +1,12 @@
 """Compiled host kernels."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 
-from hpcrec.jit.disk_cache import name_files_by_key
+from hpcrec.jit.disk_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,10 +18,7 @@ def kernel(function: Function) -> Function:
     in their own file, `hashing.mix` and `word_at`, which never change, and `prefetch`, which
     changes no result.
     """
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        compiled = numba.njit(function, cache=True, **options)
-    except RuntimeError:  # Neither the package's folder nor home is writable.
-        return cast(Function, numba.njit(function, **options))
-    name_files_by_key(compiled)
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    with suppress(RuntimeError):  # Neither the package's folder nor home is writable.
+        compiled._cache = KernelCache(function)
     return cast(Function, compiled)

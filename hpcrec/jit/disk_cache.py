@@ -6,9 +6,11 @@ for different types or processors then take the same number, and one gets the ot
 
 import hashlib
 import pickle
+from collections.abc import Callable
 from typing import Any
 
-from numba.core.caching import IndexDataCacheFile
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 
 class FilesNamedByKey(IndexDataCacheFile):  # type: ignore[misc]
@@ -29,8 +31,16 @@ class FilesNamedByKey(IndexDataCacheFile):  # type: ignore[misc]
         return self._data_name(int.from_bytes(digest[:8]))
 
 
-def name_files_by_key(dispatcher: Any) -> None:
-    """Takes what `numba.njit` gives with `cache=True`."""
-    if cache := getattr(dispatcher, "_cache", None):  # NUMBA_DISABLE_JIT gives a plain function.
-        stamp = cache._cache_file._source_stamp
-        cache._cache_file = FilesNamedByKey(cache.cache_path, cache._impl.filename_base, stamp)
+class KernelCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._cache_file._source_stamp
+        self._cache_file = FilesNamedByKey(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all of its compiler, which costs each rank 0.2 s at its start.
+
+        Compiled code needs only the runtime, as long as it takes no `hash` of a string.
+        """
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)

@@ -24,7 +24,7 @@ PARSED, SCRATCH = "parsed", "scratch"
 
 _IDENTITY = "identity"
 _REMOVING_THREADS = 8
-_SCRATCH_VERSION = 2  # Raise it when a scratch file changes, so that none is taken from before.
+_SCRATCH_VERSION = 3  # Raise it when a scratch file changes, so that none is taken from before.
 
 
 class Destination:
@@ -56,7 +56,7 @@ class Destination:
                 if world.size == 1 and not any((self.staging / PARSED).iterdir()):
                     remove(self.staging)  # There is nothing to go on from.
                 raise
-            world.from_root(lambda: self._publish(check_lock))
+            self._tidy_up(world.from_root(lambda: self._publish(check_lock)), world)
 
     def _open(self, inputs: Sequence[Path], identity: str, overwrite: bool) -> bool:
         out, staging, stored = self.out, self.staging, None
@@ -80,15 +80,19 @@ class Destination:
             remove(half_written)
         return False
 
-    def _publish(self, check_lock: Callable[[], None]) -> None:
-        """Can be killed and run again at any point."""
+    def _publish(self, check_lock: Callable[[], None]) -> list[Path]:
+        """Can be killed and run again at any point. Returns the scratch files."""
         check_lock()
         self._format.publish(self.out, scratch=(PARSED, SCRATCH, _IDENTITY))
-        folders = self.staging / PARSED, self.staging / SCRATCH
-        with ThreadPoolExecutor(_REMOVING_THREADS) as pool:  # All ranks wait, and so does the disk.
-            list(pool.map(remove, [path for folder in folders for path in folder.glob("*")]))
-        for path in (*folders, self.staging):
-            remove(path)
+        return [path for name in (PARSED, SCRATCH) for path in (self.staging / name).glob("*")]
+
+    def _tidy_up(self, scratch: list[Path], world: World) -> None:
+        """Collective. A removal takes both CPU time and a wait for the disk."""
+        with ThreadPoolExecutor(_REMOVING_THREADS) as pool:
+            list(pool.map(remove, scratch[world.rank :: world.size]))
+        world.allgather(None)
+        folders = self.staging / PARSED, self.staging / SCRATCH, self.staging
+        world.from_root(lambda: [*map(remove, folders)])
 
 
 def _released_files(manifest: Any, folder: Path) -> list[str]:

@@ -116,14 +116,19 @@ class Work:
         self._syncer.shutdown()
 
     def _claimed(self, tasks: list[WorkItem]) -> Iterator[WorkItem]:
-        """This rank's tasks, and then the last ones of slower ranks. A file says who has which."""
+        """This rank's tasks, and then the last ones of slower ranks. A file says who has which.
+
+        Far smaller tasks wait for all large ones, so that no rank starts a large one last.
+        """
         world, shares = self.world, _shares(tasks, self.world.size)
         if world.size == 1 or len(tasks) <= world.size:
             yield from (tasks[number] for number in shares[world.rank])
             return
         stage = world.from_root(lambda: uuid.uuid4().hex[:8])
         own, *others = shares[world.rank :] + shares[: world.rank]
-        for number in chain(own, *map(reversed, others[:_MOST_RANKS_HELPED])):
+        numbers = chain(own, *map(reversed, others[:_MOST_RANKS_HELPED]))
+        small = max(task.cost for task in tasks) / 2
+        for number in sorted(numbers, key=lambda number: tasks[number].cost < small):
             try:  # Hidden, so that the next launch removes it.
                 (self.folder / f".{stage}.{number}").touch(exist_ok=False)
             except FileExistsError:

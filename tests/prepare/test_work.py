@@ -5,6 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+from hpcrec.data.raw.own_tables import NameFinder
+from hpcrec.data.raw.pieces import cut_into_pieces
+from hpcrec.data.raw.text.layout import find_layout
 from hpcrec.prepare.budget import Budget
 from hpcrec.prepare.work import Work, WorkItem, _shares
 
@@ -36,3 +39,16 @@ def test_a_rank_takes_over_from_a_slow_one_and_no_task_runs_twice(tmp_path):
         may_end.set()
         slow.result()
     assert made == [(0, 0), (1, 3), (1, 4), (1, 5), (1, 2), (1, 1)]
+
+
+def test_small_tasks_wait_for_the_large_ones_of_a_slow_rank(tmp_path):
+    world = SimpleNamespace(rank=1, size=2, from_root=lambda _: "stage")
+    tasks = [WorkItem(Path(), cost, None) for cost in (400, 401, 400, 401, 100, 100, 100, 100)]
+    claimed = Work(tmp_path, Budget(1), world, lambda: None)._claimed(tasks)
+    assert [task.cost // 100 for task in claimed] == [4] * 4 + [1] * 4
+
+
+def test_a_large_file_ends_in_small_pieces(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,b\n" + "1,2\n" * 3200)
+    pieces = cut_into_pieces(find_layout(path, NameFinder(("a",))), 401)
+    assert [(piece.end - piece.start) // 100 for piece in pieces] == [4] * 30 + [1] * 8

@@ -74,17 +74,18 @@ def text_bytes(layout: Layout) -> int:
 
 
 def cut_into_pieces(layout: Layout, piece_bytes: int) -> list[Piece]:
+    """The last sixteenth of a large file comes in quarters, so that ranks can finish together."""
     size, pieces = layout.path.stat().st_size, -(-text_bytes(layout) // piece_bytes)
+    whole, last = 4 * (pieces - pieces // 16), 4 * pieces
+    quarters = [*range(0, whole, 4), *range(whole, last + 1)]
     if not layout.separator:
         borders = [0, *accumulate(layout.group_rows)]
-        marks = np.searchsorted(borders, np.linspace(0, borders[-1], pieces + 1))
+        marks = np.searchsorted(borders, [borders[-1] * i / last for i in quarters])
         cuts = sorted({borders[mark] for mark in marks})
     elif not layout.is_plain_text:
         return [Piece(layout, layout.start, None, size)]
     else:
-        cuts = sorted(
-            {layout.start + (size - layout.start) * i // pieces for i in range(pieces + 1)}
-        )
+        cuts = sorted({layout.start + (size - layout.start) * i // last for i in quarters})
     return [Piece(layout, a, b, size * (b - a) // cuts[-1] + 1) for a, b in pairwise(cuts)]
 
 
