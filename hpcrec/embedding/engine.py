@@ -23,7 +23,7 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
 from hpcrec.embedding.kernels.differentiable import GatherRows
 from hpcrec.embedding.kernels.interface import Index, RowKernels, put_index
-from hpcrec.embedding.keys import ID_BITS, PARTITIONED, deduplicate, number_keys, renumber
+from hpcrec.embedding.keys import ID_BITS, PARTITIONED, Keys, deduplicate, number_keys, renumber
 from hpcrec.embedding.replicated import ReplicatedRows
 from hpcrec.embedding.table import Table
 from hpcrec.runtime.device import Device, Event
@@ -85,7 +85,7 @@ class EmbeddingEngine:
         for group, own in self._by_group(keys):
             group.warm_up(keys[own], counts[own])
 
-    def request(self, keys: Array) -> Request:
+    def request(self, keys: Keys) -> Request:
         """Sends a batch's distinct keys to their owners."""
         distinct, inverse = number_keys(keys, self._first_rows, self._replicated_rows)
         if len(self._groups) == 1:

@@ -1,17 +1,37 @@
 """Keys: how they are packed, who owns them, and which of a batch's are distinct."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
+from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
 from hpcrec.schema import MAX_TABLE_SIZE
 
 ID_BITS = (MAX_TABLE_SIZE - 1).bit_length()
 PARTITIONED = -1
+
+
+@dataclass(frozen=True)
+class IdColumns:
+    """Stands for the keys of these ids, row by row. Those of replicated tables are never made."""
+
+    tables: Array  # Of each column, as int64.
+    ids: Array  # [samples, columns]
+
+    def __len__(self) -> int:
+        return self.ids.size
+
+
+Keys: TypeAlias = Array | IdColumns
+
+
+def packed(keys: Keys) -> Array:
+    return pack_keys(keys.tables, keys.ids).reshape(-1) if isinstance(keys, IdColumns) else keys
 
 
 class Route(NamedTuple):
@@ -33,6 +53,7 @@ def pack_keys(tables: Array, ids: Array) -> Array:
 def _pack_columns(tables: Array, ids: Array) -> Array:
     keys = np.empty(ids.shape, np.int64)
     for row in range(len(ids)):
+        prefetch(ids, row + ROWS_AHEAD)
         for column in range(len(tables)):
             keys[row, column] = (tables[column] << ID_BITS) + ids[row, column]
     return keys
@@ -117,15 +138,39 @@ def _bits_for(count: int) -> int:
     return bits
 
 
-def number_keys(keys: Array, first_rows: Array, replicated_rows: int) -> tuple[Array, Array]:
+def number_keys(keys: Keys, first_rows: Array, replicated_rows: int) -> tuple[Array, Array]:
     """The distinct keys of partitioned tables in order of first use, and an int32 for each key.
 
     A replicated table's keys count on from its entry in `first_rows`, and the distinct keys from
     `replicated_rows`.
     """
     if not replicated_rows:
-        return deduplicate(keys)
+        return deduplicate(packed(keys))
+    if isinstance(keys, IdColumns):
+        return _number_columns(keys.tables, keys.ids, first_rows, replicated_rows)
     return _number_keys(keys, first_rows, replicated_rows)
+
+
+@kernel
+def _number_columns(
+    tables: Array, ids: Array, first_rows: Array, replicated_rows: int
+) -> tuple[Array, Array]:
+    firsts = first_rows[tables].astype(np.int32)
+    routed = np.flatnonzero(firsts == PARTITIONED).astype(np.uint32)
+    bits = tables[routed] << ID_BITS
+    numbers, others = np.empty(ids.shape, np.int32), np.empty((len(ids), len(routed)), np.int64)
+    for row in range(len(ids)):
+        prefetch(ids, row + ROWS_AHEAD)
+        for column in range(len(firsts)):
+            numbers[row, column] = firsts[column] + ids[row, column]
+        for other in range(len(routed)):
+            others[row, other] = bits[other] + ids[row, routed[other]]
+    distinct, places = deduplicate(others.reshape(-1))
+    by_row = places.reshape(others.shape)
+    for row in range(len(ids)):
+        for other in range(len(routed)):
+            numbers[row, routed[other]] = replicated_rows + by_row[row, other]
+    return distinct, numbers.reshape(-1)
 
 
 @kernel

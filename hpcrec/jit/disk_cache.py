@@ -32,6 +32,8 @@ class FilesNamedByKey(IndexDataCacheFile):  # type: ignore[misc]
 
 
 class KernelCache(FunctionCache):  # type: ignore[misc]
+    _cache_file: IndexDataCacheFile
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         stamp = self._cache_file._source_stamp

@@ -4,10 +4,11 @@ The CPU is a device too, on which copies and waits cost nothing, so all devices 
 """
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from hpcrec.arrays import Array
@@ -44,8 +45,10 @@ class Device:
         pinned = not self.is_host and (len(shape) < 2 or shape[0] <= self.most_pinned_rows)
         return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned)
 
-    def upload(self, staged: torch.Tensor) -> torch.Tensor:
+    def upload(self, staged: torch.Tensor, into: torch.Tensor | None = None) -> torch.Tensor:
         """The buffer must not be changed afterwards."""
+        if into is not None:
+            return into.copy_(staged, non_blocking=True)
         return staged.to(self.target, non_blocking=True)
 
     def put(self, values: Array, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -57,6 +60,15 @@ class Device:
         """Takes integers that will not change, and so need no copy on the host."""
         tensor = torch.from_numpy(index)
         return tensor if self.is_host else self.put(index, tensor.dtype)
+
+    def put_indexes(self, *indexes: Array) -> Sequence[torch.Tensor]:
+        """Likewise for several int64 vectors, which cross in one copy."""
+        if self.is_host:
+            return [*map(torch.from_numpy, indexes)]
+        sizes = [*map(len, indexes)]
+        staged = self.stage(sum(sizes), dtype=torch.int64)
+        np.concatenate(indexes, out=staged.numpy())
+        return self.upload(staged).split_with_sizes(sizes)
 
     def download(self, tensor: torch.Tensor) -> Download:
         """On the host, the result is the tensor itself."""

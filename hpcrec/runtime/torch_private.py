@@ -18,9 +18,8 @@ def is_plain_backward() -> bool:
     return torch.autograd._is_checkpoint_valid()
 
 
-def addmm_relu(bias: torch.Tensor, inputs: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
-    """`relu(inputs @ weights + bias)`, in one launch on a GPU."""
-    return torch._addmm_activation(bias, inputs, weights)
+# From a bias, inputs and weights to `relu(inputs @ weights + bias)`, in one launch on a GPU.
+addmm_relu = torch._addmm_activation
 
 
 def onednn_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:

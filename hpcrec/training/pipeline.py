@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup, Request
+from hpcrec.embedding.keys import Keys
 from hpcrec.runtime.meter import Meter
 from hpcrec.runtime.workers import Pending
 
@@ -25,7 +26,7 @@ class Pipeline:
     def __init__(
         self,
         batches: Iterator[Batch],
-        keys_of: Callable[[Array], Array],
+        keys_of: Callable[[Array], Keys],
         engine: EmbeddingEngine,
         lookahead: int,
         meter: Meter,

@@ -6,10 +6,14 @@ from typing import Any, Protocol
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.embedding.keys import Keys
 from hpcrec.training.replica import Replica
 
 Metrics = dict[str, Any]  # In JSON's types.
 Scores = Callable[[], Array]  # Waits for the device, and gives one record for each sample.
+# Takes at least one sample, their rows and a factor. It adds that share of the summed loss's
+# gradient to the model's, and gives the loss and the rows' share, which its next call overwrites.
+DirectStep = Callable[[Array, torch.Tensor, torch.Tensor], tuple[torch.Tensor, torch.Tensor]]
 
 
 class Evaluation(Protocol):
@@ -31,7 +35,7 @@ class Task(Protocol):
 
     def describe(self) -> str: ...
 
-    def keys(self, samples: Array) -> Array:
+    def keys(self, samples: Array) -> Keys:
         """The keys to look up. `embedded` below has one row for each."""
 
     def begin_step(self, step: int) -> None:
@@ -39,6 +43,9 @@ class Task(Protocol):
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         """Summed over the samples, of which there may be none."""
+
+    def direct_step(self) -> DirectStep | None:
+        """A quicker way to what `loss` and autograd give, if there is one. For one pass."""
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         """Starts the work. The loop reads the scores once it has started the next batch."""

@@ -15,6 +15,7 @@ from hpcrec.arrays import Array
 from hpcrec.batch import Batch
 from hpcrec.comm.world import World
 from hpcrec.embedding.engine import EmbeddingEngine, Lookup
+from hpcrec.embedding.keys import Keys, packed
 from hpcrec.errors import JobError
 from hpcrec.runtime.device import Device, Download
 from hpcrec.runtime.meter import MeterReading
@@ -24,7 +25,7 @@ from hpcrec.training.optim.precision import Precision
 from hpcrec.training.optim.update import Update
 from hpcrec.training.pipeline import Pipeline
 from hpcrec.training.setup.machine import return_freed_memory
-from hpcrec.training.task import Evaluation, Metrics, Scores, Task
+from hpcrec.training.task import DirectStep, Evaluation, Metrics, Scores, Task
 
 _SECONDS_BETWEEN_TRIMS = 30
 
@@ -44,6 +45,7 @@ class Trainer:
     device: Device
     steps: int = 0
     _step_in_hand: int = 0  # Its number. On a device, `steps` follows late.
+    _direct: DirectStep | None = None  # Only within a pass, since it holds a step's memory.
     _trimmed_at: float = field(default_factory=time.monotonic)
 
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
@@ -53,6 +55,8 @@ class Trainer:
         # A device's loss is read a step late, so that the host never waits for the step in hand.
         unread: deque[tuple[Batch, Download, MeterReading]] = deque()
         delay = 0 if self.device.is_host else 1
+        accumulates = self.update.config.gradient_accumulation_steps > 1
+        self._direct = None if accumulates else self.task.direct_step()
         meter.take()
         for batch, lookup in pipeline:
             if time.monotonic() - self._trimmed_at > _SECONDS_BETWEEN_TRIMS:
@@ -62,6 +66,7 @@ class Trainer:
             unread.append((batch, self._step(batch, lookup, pipeline), meter.take()))
             if len(unread) > delay:
                 yield self._checked(*unread.popleft())
+        self._direct = None
         while unread:
             yield self._checked(*unread.popleft())
 
@@ -93,23 +98,35 @@ class Trainer:
             closed = self.engine.workers.routing.submit(batches.close)
         closed.result()
 
-    def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Array]) -> Pipeline:
+    def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Keys]) -> Pipeline:
         return Pipeline(batches, keys_of, self.engine, self.lookahead, self.world.meter)
 
     def _step(self, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
         self.world.meter.handled("samples", len(batch.samples))
         with self.world.meter.phase("dense"):
-            self.task.begin_step(self._step_in_hand)
-            first, *others = (self._backward(*piece) for piece in self._pieces(batch, lookup))
+            loss = self._gradients(batch, lookup)
             assert lookup.weights.grad is not None
             self.engine.copy_replicated_gradients(lookup, self.dense.replicated)
             self.precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
-        summed = self.dense.start_sum(sum(others, first))
+        summed = self.dense.start_sum(loss)
         pipeline.advance()
         row_gradients = self.engine.send_gradients(lookup)
         summed()
         fullness = batch.global_size / self.global_batch
         return self.update.apply(self._step_in_hand, lookup, row_gradients, fullness)
+
+    def _gradients(self, batch: Batch, lookup: Lookup) -> torch.Tensor:
+        """Gives the model and the lookup's weights theirs, and returns the summed loss."""
+        self.task.begin_step(self._step_in_hand)
+        if self._direct is None or not len(batch.samples):
+            first, *others = (self._backward(*piece) for piece in self._pieces(batch, lookup))
+            return sum(others, first)
+        kernels, share = self.engine.kernels, self.precision.scale(self._sample_share)
+        rows = kernels.gather(lookup.weights.detach(), lookup.inverse.targets)
+        with self.precision.autocast():
+            loss, gradient = self._direct(batch.samples, rows, share)
+        lookup.weights.grad = kernels.sum_by_index(gradient, lookup.inverse)
+        return loss
 
     def _backward(self, samples: Array, lookup: Lookup) -> torch.Tensor:
         """Adds to the gradients, and returns the samples' summed loss."""
@@ -132,9 +149,9 @@ class Trainer:
         pieces = self.update.config.gradient_accumulation_steps
         return [samples] if pieces == 1 else self.task.replica.batch.split(samples, pieces)
 
-    def _training_keys(self, samples: Array) -> Array:
+    def _training_keys(self, samples: Array) -> Keys:
         keys = [self.task.keys(piece) for piece in self._split(samples)]
-        return keys[0] if len(keys) == 1 else np.concatenate(keys)
+        return keys[0] if len(keys) == 1 else np.concatenate([*map(packed, keys)])
 
     def _pieces(self, batch: Batch, lookup: Lookup) -> list[tuple[Array, Lookup]]:
         pieces = self._split(batch.samples)

@@ -9,6 +9,7 @@ import torch
 from benchmarks.programs import fed_device
 from benchmarks.timed_device import costs, install, ledger, runtime
 
+del torch.Tensor.backward  # The steps are taped.
 for arguments in json.loads(sys.argv[1]):
     assert fed_device.main(*arguments) == 0
 

@@ -36,7 +36,7 @@ def steps(tmp_path_factory):
     ]
     run([sys.executable, "-m", "tests.benchmarks.ranks_feed", json.dumps(runs)], ranks=2)
     totals = {name: json.loads((folder / name / "feed_0.json").read_text()) for name in PATHS}
-    counts = "launches", "waits", "pcie_bytes", "evictions"
+    counts = "launches", "waits", "pcie_bytes", "evictions", "copies"
     return {name: {n: own[n] / (LAST - FIRST) for n in counts} for name, own in totals.items()}
 
 
@@ -46,6 +46,7 @@ def test_a_step_has_few_launches_few_bytes_and_no_wait(steps, path):
     assert step["evictions"] > 1000
     assert 30 < step["launches"] <= 63
     assert 1e6 < step["pcie_bytes"] <= 8e6
+    assert step["copies"] <= 9
     assert step["waits"] == 0
 
 

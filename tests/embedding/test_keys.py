@@ -3,6 +3,7 @@ import pytest
 
 from hpcrec.embedding.keys import (
     PARTITIONED,
+    IdColumns,
     deduplicate,
     number_keys,
     owners_of,
@@ -23,10 +24,13 @@ def test_each_distinct_key_goes_once_to_its_owner(seed):
     random = np.random.default_rng(seed)
     ranks, rows = int(random.integers(1, 12)), random.choice([0, 1, 2, 50, 3000])
     sizes = np.where(random.random(5) < random.choice([0, 0.5, 1]), 7, 0)  # Of replicated tables.
-    ids = random.zipf(1.2, (rows, 5)) % np.where(sizes, sizes, 2**40)
+    ids = random.zipf(1.2, (rows, 5)) % np.where(sizes, sizes, 2 ** (40 - 9 * (seed % 2)))
     keys = pack_keys(np.arange(5), ids).ravel()
     first_rows = np.where(sizes, np.cumsum(sizes) - sizes, PARTITIONED)
     distinct, numbers = number_keys(keys, first_rows, sizes.sum())
+    for kind in (np.int64, np.int32)[: 1 + (ids.max(initial=0) < 2**31)]:
+        columns = IdColumns(np.arange(5), np.pad(ids, 1).astype(kind)[1:-1, 1:-1])
+        np.testing.assert_equal(number_keys(columns, first_rows, sizes.sum()), (distinct, numbers))
     outgoing, places, counts = route(distinct, ranks)
     if places is not None:
         renumber(numbers, places, sizes.sum())

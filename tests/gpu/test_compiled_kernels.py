@@ -11,6 +11,7 @@ from hpcrec.embedding.kernels.numba_kernels import NumbaKernels
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.dlrm.taped_step import TapedStep
 from hpcrec.models.layers.fusion import using_triton
 from hpcrec.models.layers.loss import click_loss
 from hpcrec.runtime.device import Device
@@ -82,3 +83,9 @@ def test_the_terabyte_model_equals_torchs(triton, device, low_precision, toleran
     for own, expected in zip(ours, results(False), strict=True):
         assert (own - expected).norm() <= tolerance * expected.norm()
     torch.testing.assert_close(results(True), ours, rtol=0, atol=0)
+    gradients = {parameter: torch.zeros_like(parameter) for parameter in model.parameters()}
+    with torch.autocast(device.type, torch.bfloat16, low_precision):
+        taped = TapedStep(model, gradients, dense, labels)
+    loss, of_rows = taped(rows.detach(), dense.new_ones(()))
+    found = [loss, of_rows.view_as(rows), *gradients.values()]
+    torch.testing.assert_close(found, ours, rtol=0, atol=0)

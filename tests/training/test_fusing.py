@@ -8,6 +8,7 @@ from hpcrec.errors import InputError
 from hpcrec.jit import triton_launch
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.dlrm.taped_step import TapedStep
 from hpcrec.models.layers.fusion import triton_is_on
 from hpcrec.training.optim.precision import Precision
 from hpcrec.training.setup.fusing import fused_layers, try_kernels
@@ -67,6 +68,21 @@ def test_layers_that_differ_give_way_to_torch(monkeypatch, model, kernel, what):
         assert not fused(model, notices=1)
     assert f"differ from torch's in {what};" in said[0]
     assert said[0].endswith("This run's dense layers use plain torch instead.")
+
+
+def test_a_tape_that_differs_gives_way_to_torch(monkeypatch, model):
+    note = TapedStep._note
+
+    def note_all_but_products(step, function, *arguments, **options):
+        if function is torch.mm:
+            options["out"].zero_()
+        else:
+            note(step, function, *arguments, **options)
+
+    monkeypatch.setattr(TapedStep, "_note", note_all_but_products)
+    with logged() as said:
+        assert not fused(model, notices=1)
+    assert "in the taped step;" in said[0]
 
 
 def test_a_failure_in_a_backward_pass_is_found_too(monkeypatch, model):

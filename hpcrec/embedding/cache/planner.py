@@ -1,12 +1,16 @@
 """The cache's bookkeeping on the host: which key is in which slot, and what has to move."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.cache.eviction import Policy
+from hpcrec.embedding.cache.eviction import Policy, Scoring
 from hpcrec.embedding.cache.slots import Slots
+from hpcrec.jit import kernel
+
+_NO_USE = Scoring(rescale=1.0, gain=0.0, ceiling=math.inf)
 
 
 @dataclass(frozen=True)
@@ -45,26 +49,28 @@ class SlotPlanner:
     def warm_up(self, keys: Array, counts: Array, rows: int) -> tuple[Array, Array]:
         """Takes keys by falling count, and places the first `rows`. Returns keys and slots."""
         self._policy.learn(keys, counts)
-        slots = self._place(keys[:rows], self._policy.on_load(keys[:rows]))
+        slots = self._empty_slots(len(keys := keys[:rows]))
+        self._slots.fill(slots, keys, self._policy.on_load(keys), _NO_USE)
         self._slots.unpin(slots[::-1].copy(), changed=False)
-        return keys[:rows], slots
+        return keys, slots
 
     def plan(self, keys: Array, may_borrow: bool) -> CachePlan | None:
         """Pins a slot for each distinct key. None if they do not fit beside the pinned rows."""
-        slots, missed, idle_hits = self._slots.find(keys)
-        pinned = self._pinned + idle_hits + len(missed)
+        slots, load_keys, idle_hits = self._slots.find(keys)
+        pinned = self._pinned + idle_hits + len(load_keys)
         if pinned > self.capacity and not may_borrow:
             return None
         self.peak_needed = max(self.peak_needed, pinned if may_borrow else len(keys))
         self._pinned = pinned
 
-        scoring = self._policy.on_step(keys, len(missed))
+        scoring = self._policy.on_step(keys, len(load_keys))
         self._slots.pin(slots, scoring)
-        load_keys = keys.take(missed)
-        scores = np.minimum(self._policy.on_load(load_keys) + scoring.gain, scoring.ceiling)
-        excess = self._rows + len(missed) - max(self.capacity, pinned)
+        scores = self._policy.on_load(load_keys)
+        excess = self._rows + len(load_keys) - max(self.capacity, pinned)
         write_keys, write_slots = self._evict(max(excess, 0))
-        slots[missed] = load_slots = self._place(load_keys, scores)
+        load_slots = self._empty_slots(len(load_keys))
+        self._slots.fill(load_slots, load_keys, scores, scoring)
+        _fill_gaps(slots, load_slots)
         return CachePlan(slots, write_keys, write_slots, load_keys, load_slots)
 
     def release(self, slots: Array, changed: bool) -> None:
@@ -80,22 +86,30 @@ class SlotPlanner:
 
     def _evict(self, count: int) -> tuple[Array, Array]:
         """Empties `count` slots. Returns the keys and slots of the rows to write back."""
-        slots, keys, scores, changed = self._slots.evict(count)
+        slots, keys, scores, write_keys, write_slots = self._slots.evict(count)
         self._rows -= count
         self._policy.on_evict(keys, scores)
-        self._spare = np.concatenate([slots, self._spare])
+        self._spare = np.concatenate([slots, self._spare]) if len(self._spare) else slots
         self.evictions += count
-        return keys[changed], slots[changed]
+        return write_keys, write_slots
 
-    def _place(self, keys: Array, scores: Array) -> Array:
-        """Pins an empty slot for each key."""
-        reused, self._spare = self._spare[: len(keys)], self._spare[len(keys) :]
-        end = self._never_used + len(keys) - len(reused)
-        slots = np.concatenate([reused, np.arange(self._never_used, end)])
-        self._never_used = end
-        if end > self.allocated:
-            self._slots.grow(end + end // 8 - self.allocated)
-        self._rows += len(keys)
-        self._slots.fill(slots, keys, scores)
+    def _empty_slots(self, count: int) -> Array:
+        slots, self._spare = self._spare[:count], self._spare[count:]
+        if len(slots) < count:
+            end = self._never_used + count - len(slots)
+            slots, self._never_used = np.concatenate([slots, np.arange(self._never_used, end)]), end
+            if end > self.allocated:
+                self._slots.grow(end + end // 8 - self.allocated)
+        self._rows += count
         self.peak_rows = max(self.peak_rows, self._rows)
         return slots
+
+
+@kernel
+def _fill_gaps(slots: Array, others: Array) -> None:
+    """Replaces each -1 with the next of the others, without a branch."""
+    taken = 0
+    for i in range(len(slots) if len(others) else 0):
+        is_gap = slots[i] < 0
+        slots[i] += is_gap * (others[np.uint64(min(taken, len(others) - 1))] + 1)
+        taken += is_gap

@@ -51,7 +51,7 @@ class Slots:
         _link(self._records, self._chains, filled, old["key"][filled])
 
     def find(self, keys: Array) -> tuple[Array, Array, int]:
-        """Each key's slot or -1, where the -1s are, and how many of the slots have no pin."""
+        """Each key's slot or -1, the keys that have none, and how many of the slots have no pin."""
         return _find(self._records, self._chains, keys)
 
     def pin(self, slots: Array, scoring: Scoring) -> None:
@@ -62,10 +62,9 @@ class Slots:
             _enqueue(self._records, self._queues, np.flatnonzero(self._records["queued"]))
         _pin(self._records, slots, scoring.gain, scoring.ceiling)
 
-    def fill(self, slots: Array, keys: Array, scores: Array) -> None:
-        """The slots must be empty, and are left pinned."""
-        _fill(self._records, slots, keys, scores)
-        _link(self._records, self._chains, slots, keys)
+    def fill(self, slots: Array, keys: Array, scores: Array, scoring: Scoring) -> None:
+        """Puts keys into empty slots with a first use, and leaves those pinned."""
+        _fill(self._records, self._chains, slots, keys, scores, scoring.gain, scoring.ceiling)
 
     def unpin(self, slots: Array, changed: bool) -> int:
         """Returns how many lost their last pin."""
@@ -75,14 +74,12 @@ class Slots:
         """Each slot's key if it holds a changed row, and else -1."""
         return _changed_keys(self._records)
 
-    def evict(self, count: int) -> tuple[Array, Array, Array, Array]:
+    def evict(self, count: int) -> tuple[Array, Array, Array, Array, Array]:
         """Empties unpinned slots, of which there must be `count`.
 
-        Returns them with their keys, their scores and whether their rows changed.
+        Returns them with their keys and scores, and then the keys and slots of the changed rows.
         """
-        slots, keys, scores, changed = _dequeue(self._records, self._queues, count)
-        _unlink(self._records, self._chains, slots, keys)
-        return slots, keys, scores, changed
+        return _evict(self._records, self._chains, self._queues, count)
 
 
 @kernel
@@ -113,7 +110,7 @@ def _find(records: Array, chains: Array, keys: Array) -> tuple[Array, Array, int
             slots[i] += other * (record["next_in_chain"] - slots[i])
             goes_on[turn] = other & (record["next_in_chain"] != _NONE)
         searching = searching[_where(goes_on)]
-    return slots, _where(slots < 0), idle
+    return slots, keys[_where(slots < 0)], idle
 
 
 @kernel
@@ -171,12 +168,21 @@ def _pin(records: Array, slots: Array, gain: float, ceiling: float) -> None:
 
 
 @kernel
-def _fill(records: Array, slots: Array, keys: Array, scores: Array) -> None:
+def _fill(
+    records: Array,
+    chains: Array,
+    slots: Array,
+    keys: Array,
+    scores: Array,
+    gain: float,
+    ceiling: float,
+) -> None:
     for i in range(len(slots)):
         prefetch(records, slots[min(i + AHEAD, len(slots) - 1)])
         record = records[slots[i]]
-        record["key"], record["score"] = keys[i], scores[i]
+        record["key"], record["score"] = keys[i], min(scores[i] + np.float32(gain), ceiling)
         record["pins"], record["changed"] = 1, False
+    _link(records, chains, slots, keys)
 
 
 @kernel
@@ -206,6 +212,16 @@ def _enqueue(records: Array, queues: Array, slots: Array) -> None:
         else:
             records[queues[level, _LAST]]["next_in_queue"] = slots[i]
         queues[level, _LAST] = slots[i]
+
+
+@kernel
+def _evict(
+    records: Array, chains: Array, queues: Array, count: int
+) -> tuple[Array, Array, Array, Array, Array]:
+    slots, keys, scores, changed = _dequeue(records, queues, count)
+    _unlink(records, chains, slots, keys)
+    written = _where(changed)
+    return slots, keys, scores, keys[written], slots[written]
 
 
 @kernel

@@ -8,6 +8,7 @@ from hpcrec.arrays import Array
 from hpcrec.embedding.cache.snapshot import GuardedStore
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import RowTable
+from hpcrec.jit import kernel
 from hpcrec.runtime.device import Device, Download
 from hpcrec.runtime.meter import Meter
 
@@ -50,20 +51,18 @@ class Transfers:
         """Only rows that the store has cross to the device, which makes the others itself."""
         device = self._device
         for piece in self._pieces(len(keys)):
-            new_keys, new_slots = keys[piece], slots[piece]
             device.wait_for(self._loaded)
+            stored, new_slots, new_keys = slots[:0], slots[piece], keys[piece]
             if len(self._store):
                 staged = device.stage(len(new_keys), self._columns)
                 written = self._store.read_written(new_keys, staged.numpy())
-                if len(targets := new_slots[written]):
-                    rows = device.upload(staged[: len(targets)])
-                    table.write(device.put_index(targets), rows)
-                    self._meter.moved("loaded", rows.nbytes)
-                    new_keys, new_slots = new_keys[~written], new_slots[~written]
+                stored, new_slots, new_keys = _stored_and_new(written, new_slots, new_keys)
+            targets, *new = device.put_indexes(stored, new_slots, new_keys)
+            if len(stored):
+                table.write(targets, rows := device.upload(staged[: len(stored)]))
+                self._meter.moved("loaded", rows.nbytes)
             if len(new_keys):
-                table.initialize(
-                    device.put_index(new_slots), device.put_index(new_keys), self._first
-                )
+                table.initialize(new[0], new[1], self._first)
             self._loaded = device.mark()
 
     def stored_rows(self, keys: Array) -> Array:
@@ -76,3 +75,14 @@ class Transfers:
 
     def _pieces(self, count: int) -> Iterator[slice]:
         return (slice(at, at + self._piece_rows) for at in range(0, count, self._piece_rows))
+
+
+@kernel
+def _stored_and_new(written: Array, slots: Array, keys: Array) -> tuple[Array, Array, Array]:
+    """The slots of the written rows, and the slots and keys of the others, without a branch."""
+    stored, new_slots, new_keys = np.empty_like(slots), np.empty_like(slots), np.empty_like(keys)
+    old = new = 0
+    for i in range(len(slots)):
+        stored[old], new_slots[new], new_keys[new] = slots[i], slots[i], keys[i]
+        old, new = old + written[i], new + 1 - written[i]
+    return stored[:old], new_slots[:new], new_keys[:new]

@@ -75,14 +75,19 @@ def put_index(targets: Array, count: int, kernels: RowKernels, device: Device) -
     targets = targets.astype(np.int32, copy=False)
     if not kernels.sorts:
         return Index(device.put_index(targets), count)
-    order, starts = (device.stage(size, dtype=torch.int32) for size in (len(targets), count + 1))
-    _sort(targets, order.numpy(), starts.numpy())
-    return Index(device.put_index(targets), count, device.upload(order), device.upload(starts))
+    sizes = len(targets), len(targets), count + 1
+    staged = device.stage(sum(sizes), dtype=torch.int32)
+    _sort(targets, staged.numpy())
+    on_device, order, starts = device.upload(staged).split_with_sizes(sizes)
+    return Index(on_device, count, order, starts)
 
 
 @kernel
-def _sort(targets: Array, order: Array, starts: Array) -> None:
-    """A counting sort."""
+def _sort(targets: Array, staged: Array) -> None:
+    """A counting sort. `staged` gets the targets, their order and the starts."""
+    order, starts = staged[len(targets) : 2 * len(targets)], staged[2 * len(targets) :]
+    for item in range(len(targets)):  # Writing `order` in sequence fetches it for the scattering.
+        staged[item] = order[item] = targets[item]
     starts[:] = 0
     counts, earlier = starts[1:], np.empty(len(targets), np.uint32)
     for item in range(len(targets)):

@@ -21,6 +21,7 @@ class DotInteraction(nn.Module):
         vectors = sparse_features + 1
         first, second = torch.triu_indices(vectors, vectors, offset=1)
         self.features, self.pairs = sparse_features, len(first)
+        self.suits_triton = 0 < sparse_features < _MOST_TRITON_VECTORS
         pair_of_cell = torch.full((vectors, vectors), self.pairs)
         pair_of_cell[first, second] = pair_of_cell[second, first] = torch.arange(self.pairs)
         self.register_buffer("upper", first * vectors + second, persistent=False)
@@ -36,10 +37,10 @@ class DotInteraction(nn.Module):
             )
         if not self.features:
             return torch.cat([dense, embedded.flatten(1).to(dense.dtype)], 1)
-        if triton_is_on() and self.features < _MOST_TRITON_VECTORS:
+        if triton_is_on() and self.suits_triton:
             from hpcrec.models.dlrm.triton_interaction import TritonInteraction
 
-            return TritonInteraction.apply(dense, embedded, self.pairs)
+            return TritonInteraction.apply(dense, embedded)
         if kernels_apply(dense, embedded):
             return _FusedInteraction.apply(dense, embedded, self.pairs)
         # Under autocast `dense` has the lower precision, which the products would use anyway.

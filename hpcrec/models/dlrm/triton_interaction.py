@@ -1,6 +1,7 @@
 """The dot interaction in Triton, one launch each way."""
 
 from functools import cache
+from operator import call
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.autograd.function import once_differentiable
 from hpcrec.jit import triton_launch
 from hpcrec.jit.triton_launch import INTERPRETED_CELLS, blocks, power_of_two, with_adjacent_columns
 from hpcrec.models.layers import triton_programs as programs
-from hpcrec.models.layers.fusion import aligned_matrix
+from hpcrec.models.layers.fusion import Run, aligned_matrix
 
 _LEAST_SIDE = 16  # Of a matrix that Triton multiplies.
 _CELLS = 4096  # Of a GPU's block.
@@ -17,29 +18,46 @@ _CELLS = 4096  # Of a GPU's block.
 
 class TritonInteraction(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, dense: torch.Tensor, embedded: torch.Tensor, pairs: int) -> torch.Tensor:
+    def forward(ctx: Any, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
         dense, embedded = with_adjacent_columns(dense), embedded.contiguous()
-        batch, features, dim = embedded.shape
-        # tf32 holds every 16-bit number exactly, so it serves those too.
-        exact = dense.dtype == torch.float32 and torch.get_float32_matmul_precision() == "highest"
-        ctx.shape = shape = _blocks(features + 1, dim, exact, dense.is_cpu)
-        ctx.programs = blocks(batch, shape["BLOCK_SAMPLES"])
         ctx.save_for_backward(dense, embedded)
-        out = aligned_matrix(dense, batch, dim + pairs)
-        arguments = out, dense, embedded, batch, dense.stride(0), out.stride(0)
-        triton_launch.launch(programs.interact, ctx.programs, *arguments, **shape)
-        return out
+        return interact(call, dense, embedded)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        dense, embedded = ctx.saved_tensors
-        upstream = with_adjacent_columns(upstream)
-        gradients = dense.new_empty(dense.shape), torch.empty_like(embedded)
-        sizes = dense.shape[0], dense.stride(0), upstream.stride(0)
-        arguments = *gradients, upstream, dense, embedded, *sizes
-        triton_launch.launch(programs.interact_backward, ctx.programs, *arguments, **ctx.shape)
-        return *gradients, None
+    def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return interact_backward(call, with_adjacent_columns(upstream), *ctx.saved_tensors)
+
+
+def interact(run: Run, dense: torch.Tensor, embedded: torch.Tensor) -> torch.Tensor:
+    batch, features, dim = embedded.shape
+    out = aligned_matrix(dense, batch, dim + features * (features + 1) // 2)
+    _launch(run, programs.interact, (out,), dense, embedded)
+    return out
+
+
+def interact_backward(
+    run: Run, upstream: torch.Tensor, dense: torch.Tensor, embedded: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    gradients = dense.new_empty(dense.shape), torch.empty_like(embedded)
+    _launch(run, programs.interact_backward, (*gradients, upstream), dense, embedded)
+    return gradients
+
+
+def _launch(
+    run: Run,
+    kernel: Any,
+    first: tuple[torch.Tensor, ...],
+    dense: torch.Tensor,
+    embedded: torch.Tensor,
+) -> None:
+    """The last of the `first` arguments has the shape of the outputs."""
+    batch, features, dim = embedded.shape
+    # tf32 holds every 16-bit number exactly, so it serves those too.
+    exact = dense.dtype == torch.float32 and torch.get_float32_matmul_precision() == "highest"
+    shape = _blocks(features + 1, dim, exact, dense.is_cpu)
+    arguments = *first, dense, embedded, batch, dense.stride(0), first[-1].stride(0)
+    run(triton_launch.launch, kernel, blocks(batch, shape["BLOCK_SAMPLES"]), *arguments, **shape)
 
 
 @cache

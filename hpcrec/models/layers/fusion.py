@@ -1,6 +1,6 @@
 """When the compiled kernels stand in for torch's operations."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,6 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+# Takes a launch and its arguments. `operator.call` makes it at once, and a taped step notes it.
+Run = Callable[..., object]
 
 # The kernels use one thread, and are about three times as fast as torch is on one.
 _MAX_THREADS = 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from hpcrec.models.layers.fusion import (
 )
 from hpcrec.models.layers.products import product, summed_product
 
+if TYPE_CHECKING:
+    from hpcrec.models.layers.triton_mlp import Workspace
+
 
 class Mlp(nn.Sequential):
     """`relu_layers`, and perhaps a last linear layer. Triton takes them as one operation."""
@@ -29,26 +32,37 @@ class Mlp(nn.Sequential):
         self._hidden = sum(isinstance(layer, LinearRelu) for layer in self._linears)
         # The kernels know only a last layer with one output, so torch runs a wider one after them.
         self._unfused = [one for one in self._linears[self._hidden :] if one.out_features > 1]
-        self._workspaces: dict[tuple[torch.device, torch.dtype], Any] = {}
+        self._workspaces: dict[tuple[torch.device, torch.dtype], Workspace] = {}
 
     @property
     def fused_inputs(self) -> int:
         """The width of its input, or 0 if it has nothing to fuse."""
         return self._linears[0].in_features if self._hidden else 0
 
+    @property
+    def is_all_fused(self) -> bool:
+        return bool(self.fused_inputs) and not self._unfused
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         # Evaluation keeps torch's ReLU, which is sure to pass NaN on, so that it is reported.
         if not (triton_is_on() and torch.is_grad_enabled() and self.fused_inputs and len(inputs)):
             return super().forward(inputs)
-        from hpcrec.models.layers.triton_mlp import TritonMlp, Workspace
+        from hpcrec.models.layers.triton_mlp import TritonMlp
+
+        space, parameters = self.fused(inputs.device)
+        outputs = TritonMlp.apply(inputs, space, *parameters)
+        return self._unfused[0](outputs) if self._unfused else outputs
+
+    def fused(self, device: torch.device) -> tuple["Workspace", list[torch.Tensor]]:
+        """For the present autocast, with the parameters of the layers that it covers."""
+        from hpcrec.models.layers.triton_mlp import Workspace
 
         fused = self._linears[: self._hidden] if self._unfused else self._linears
-        parameters = [tensor for layer in fused for tensor in (layer.weight, layer.bias)]
-        kind = inputs.device, product_dtype(inputs.device)
+        parameters: list[torch.Tensor] = [p for one in fused for p in (one.weight, one.bias)]
+        kind = device, product_dtype(device)
         if kind not in self._workspaces:
             self._workspaces[kind] = Workspace(parameters, self._hidden, kind[1])
-        outputs = TritonMlp.apply(inputs, self._workspaces[kind], *parameters)
-        return self._unfused[0](outputs) if self._unfused else outputs
+        return self._workspaces[kind], parameters
 
 
 def relu_layers(sizes: Sequence[int]) -> list[nn.Module]:

@@ -1,4 +1,4 @@
-"""A whole MLP as one node of autograd, for training on a GPU with few launches.
+"""A whole MLP as one operation, for training on a GPU with few launches.
 
 cuBLAS does the products, and adds the bias and the ReLU to them. One launch before copies all
 weights to aligned rows of the products' type, and one launch after adds up all gradients.
@@ -6,6 +6,7 @@ weights to aligned rows of the products' type, and one launch after adds up all 
 
 from collections.abc import Sequence
 from itertools import accumulate
+from operator import call
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from torch.autograd.function import once_differentiable
 from hpcrec.jit import triton_launch
 from hpcrec.jit.triton_launch import INTERPRETED_CELLS, blocks, power_of_two
 from hpcrec.models.layers import triton_programs as programs
-from hpcrec.models.layers.fusion import aligned_matrix, aligned_width
+from hpcrec.models.layers.fusion import Run, aligned_matrix, aligned_width
 from hpcrec.runtime.torch_private import addmm_relu, is_plain_backward
 
 _ALIGNMENT = 128  # Numbers. cuBLAS picks its kernels by the alignment of up to 256 bytes.
@@ -32,7 +33,7 @@ class _Layer(NamedTuple):
 
 
 class Workspace:
-    """One MLP's buffers. `parameters` are each layer's weight and bias; a head comes last."""
+    """An MLP's buffers and passes. `parameters` are weights and biases in turn, a head's last."""
 
     def __init__(self, parameters: Sequence[torch.Tensor], layers: int, dtype: torch.dtype) -> None:
         self.dtype, like = dtype, parameters[0]
@@ -54,19 +55,61 @@ class Workspace:
         largest = max(cells for _, cells, _, _ in places)
         self._programs = max(blocks(largest, self._cells), blocks(max(widths), self._columns))
 
-    def stage(self, parameters: tuple[torch.Tensor, ...]) -> None:
-        triton_launch.launch(
-            programs.stage_weights,
-            self._programs,
-            *(self._staged, parameters[: len(self._places)]),
-            PLACES=self._places,
-            BLOCK=self._cells,
-        )
+    def forward(
+        self, run: Run, parameters: Sequence[torch.Tensor], inputs: torch.Tensor
+    ) -> list[torch.Tensor]:
+        """Each layer's inputs, and then the outputs."""
+        launch, batch, values = triton_launch.launch, inputs.shape[0], [inputs]
+        staged = self._staged, tuple(parameters[: len(self._places)])
+        shape = {"PLACES": self._places, "BLOCK": self._cells}
+        run(launch, programs.stage_weights, self._programs, *staged, **shape)
+        if inputs.dtype != self.dtype:
+            values = [inputs.new_empty(inputs.shape, dtype=self.dtype)]
+            run(values[0].copy_, inputs)
+        for layer in self.layers:
+            values.append(values[0].new_empty(batch, layer.blocks["WIDTH"]))
+            run(addmm_relu, layer.bias, values[-2], layer.transposed, out=values[-1])
+        if self.has_head:
+            values.append(self._partial_sums.new_empty(batch, 1))
+            arguments, last = (values[-1], values[-2], *parameters[-2:], batch), layer.blocks
+            run(launch, programs.head, blocks(batch, last["BLOCK_ROWS"]), *arguments, **last)
+        return values
 
-    def add_to(self, gradients: tuple[torch.Tensor, ...]) -> None:
-        """Takes one for each parameter."""
+    def backward(
+        self,
+        run: Run,
+        parameters: Sequence[torch.Tensor],
+        values: Sequence[torch.Tensor],
+        upstream: torch.Tensor,
+        gradients: Sequence[torch.Tensor],
+        for_inputs: bool = True,
+    ) -> torch.Tensor:
+        """Adds to each parameter's gradient, and returns the inputs' if that is wanted."""
+        head_weight = parameters[-2] if self.has_head else None
+        batch, masked = upstream.shape[0], torch.empty_like(values[len(self.layers)])
+        for number, layer in reversed(list(enumerate(self.layers))):
+            inputs = values[number]
+            run(
+                triton_launch.launch,
+                programs.relu_backward,
+                self.parts * blocks(layer.blocks["WIDTH"], layer.blocks["BLOCK_COLUMNS"]),
+                *(masked, upstream, values[number + 1], layer.partial_sums, head_weight, batch),
+                PARTS=self.parts,
+                **layer.blocks,
+            )
+            run(torch.mm, masked.t(), inputs, out=layer.weight_gradient)
+            if number or for_inputs:
+                shape = inputs.shape
+                upstream = masked.new_empty(shape) if number else aligned_matrix(masked, *shape)
+                run(torch.mm, masked, layer.weight, out=upstream)
+                masked, head_weight = upstream, None
+        self._add_to(run, tuple(gradients))
+        return upstream
+
+    def _add_to(self, run: Run, gradients: tuple[torch.Tensor, ...]) -> None:
         layers = len(self.layers)
-        triton_launch.launch(
+        run(
+            triton_launch.launch,
             programs.add_gradients,
             self._programs,
             *(self._products, self._partial_sums),
@@ -99,50 +142,25 @@ class TritonMlp(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: torch.Tensor, space: Workspace, *parameters: torch.Tensor
     ) -> torch.Tensor:
-        space.stage(parameters)
-        values = [inputs.to(space.dtype)]
-        for layer in space.layers:
-            values.append(addmm_relu(layer.bias, values[-1], layer.transposed))
+        values = space.forward(call, parameters, inputs)
         ctx.space, ctx.parameters = space, parameters
-        ctx.save_for_backward(*values)
-        if not space.has_head:
-            return values[-1]
-        batch, shape = inputs.shape[0], space.layers[-1].blocks
-        logits = parameters[-1].new_empty(batch, 1)
-        arguments = logits, values[-1], *parameters[-2:], batch
-        triton_launch.launch(programs.head, blocks(batch, shape["BLOCK_ROWS"]), *arguments, **shape)
-        return logits
+        ctx.save_for_backward(*values[: len(space.layers) + 1])
+        return values[-1]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        space, parameters, values = ctx.space, ctx.parameters, ctx.saved_tensors
-        head_weight = parameters[-2] if space.has_head else None
-        batch, upstream = upstream.shape[0], upstream.contiguous()
-        masked, for_inputs = torch.empty_like(values[-1]), None
-        for number in reversed(range(len(space.layers))):
-            layer, inputs = space.layers[number], values[number]
-            triton_launch.launch(
-                programs.relu_backward,
-                space.parts * blocks(layer.blocks["WIDTH"], layer.blocks["BLOCK_COLUMNS"]),
-                *(masked, upstream, values[number + 1], layer.partial_sums, head_weight, batch),
-                PARTS=space.parts,
-                **layer.blocks,
-            )
-            torch.mm(masked.t(), inputs, out=layer.weight_gradient)
-            if number:
-                masked = upstream = torch.mm(masked, layer.weight)
-                head_weight = None
-            elif ctx.needs_input_grad[0]:
-                for_inputs = aligned_matrix(masked, *inputs.shape)
-                torch.mm(masked, layer.weight, out=for_inputs)
+        parameters, (for_inputs, _, *wanted) = ctx.parameters, ctx.needs_input_grad
         gradients = tuple([parameter.grad for parameter in parameters])
-        if _may_add_in_place(gradients) and all(ctx.needs_input_grad[2:]):
-            space.add_to(gradients)
-            return for_inputs, None, *[None] * len(parameters)
-        gradients = tuple(map(torch.zeros_like, parameters))
-        space.add_to(gradients)
-        return for_inputs, None, *gradients
+        if not (in_place := _may_add_in_place(gradients) and all(wanted)):
+            gradients = tuple(map(torch.zeros_like, parameters))
+        given = parameters, ctx.saved_tensors, upstream.contiguous(), gradients, for_inputs
+        of_inputs = ctx.space.backward(call, *given)
+        return (
+            of_inputs if for_inputs else None,
+            None,
+            *(None if in_place else g for g in gradients),
+        )
 
 
 def _may_add_in_place(gradients: tuple[torch.Tensor | None, ...]) -> bool:

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import torch
 from torch import nn
 
 from hpcrec.jit.triton_trial import Comparison
 from hpcrec.models.dlrm.interaction import DotInteraction
+from hpcrec.models.dlrm.model import Dlrm
+from hpcrec.models.dlrm.taped_step import TapedStep, can_be_taped
 from hpcrec.models.layers.fusion import product_dtype, using_triton
 from hpcrec.models.layers.loss import click_loss
 from hpcrec.models.layers.mlp import Mlp
 
-_BATCH = 250
+_BATCH, _TAPED_BATCH = 250, 24
 # For results and for gradients. Rounding flips a few ReLUs, and each moves gradients by far more.
 _FULL_PRECISION, _LOW_PRECISION = (1e-4, 0.05), (0.05, 0.2)
 
@@ -33,6 +36,25 @@ def compare_layers(model: nn.Module, dim: int) -> Iterator[Comparison]:
             yield from compare("the interaction", module, inputs)
     loss = partial(click_loss, labels=draw(_BATCH).round())
     yield from compare("the loss", loss, [8 * draw(_BATCH) - 4])
+    if torch.is_grad_enabled() and can_be_taped(model):
+        dense, labels = draw(_TAPED_BATCH, model.bottom.fused_inputs), draw(_TAPED_BATCH).round()
+        shape = _TAPED_BATCH, cast(DotInteraction, model.interaction).features, dim
+        yield from _compare_taped(model, dense, draw(*shape) - 0.5, labels)
+
+
+def _compare_taped(
+    model: Dlrm, dense: torch.Tensor, embedded: torch.Tensor, labels: torch.Tensor
+) -> Iterator[Comparison]:
+    """With the same kernels under autograd, since no ReLU flips between those two."""
+    parameters = [*model.bottom.parameters(), *model.top.parameters()]
+    gradients = {parameter: torch.zeros_like(parameter) for parameter in parameters}
+    step = TapedStep(model, gradients, dense, labels)
+    loss, of_rows = step(embedded.flatten(0, 1), dense.new_ones(()))
+    with using_triton():
+        plain = click_loss(Dlrm.forward(model, dense, embedded.requires_grad_()), labels)
+    expected = plain, *torch.autograd.grad(plain, [embedded, *parameters])
+    for pair in zip((loss, of_rows.view_as(embedded), *gradients.values()), expected, strict=True):
+        yield Comparison("the taped step", *pair, _FULL_PRECISION[1])
 
 
 def _draw(generator: torch.Generator, device: torch.device, *shape: int) -> torch.Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpcrec.arrays import Array
 from hpcrec.embedding.config import TableConfig
-from hpcrec.embedding.keys import pack_keys
+from hpcrec.embedding.keys import IdColumns, Keys, pack_keys
 from hpcrec.embedding.table import Table
 from hpcrec.schema import NO_ID, Schema
 
@@ -78,6 +78,11 @@ class FeatureTables:
         """[samples, columns] ids to keys, sample by sample. Padding has none."""
         keys = self._key_matrix(ids)
         return keys.reshape(-1) if self.one_hot else keys[self._present(ids)]
+
+    def keys_to_request(self, ids: Array) -> Keys:
+        """The same, in the form that the engine takes fastest."""
+        is_plain = self.one_hot and not self.split
+        return IdColumns(self._column_feature, ids) if is_plain else self.keys(ids)
 
     def keys_of_features(self, features: Array, ids: Array) -> tuple[Array, Array]:
         """The keys of ids of any features, and which of the ids each is for."""

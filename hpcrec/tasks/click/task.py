@@ -5,16 +5,20 @@ import torch
 
 from hpcrec.arrays import Array
 from hpcrec.comm.world import World
+from hpcrec.embedding.keys import Keys
+from hpcrec.models.dlrm.taped_step import can_be_taped
 from hpcrec.models.factory import ModelFactory
 from hpcrec.models.inputs import Features, HistoryFeature
+from hpcrec.models.layers.fusion import triton_is_on
 from hpcrec.models.layers.loss import click_loss
 from hpcrec.runtime.device import Device
 from hpcrec.schema import WEIGHT, Schema
 from hpcrec.tasks.click.feature_tables import FeatureTables
 from hpcrec.tasks.click.feature_vectors import FeatureVectors
 from hpcrec.tasks.click.scores import score_dtype, scores_of
+from hpcrec.tasks.click.taped import TapedClicks
 from hpcrec.training.replica import Replica
-from hpcrec.training.task import Scores
+from hpcrec.training.task import DirectStep, Scores
 
 
 def features_of(schema: Schema, embedding_dim: int) -> Features:
@@ -69,8 +73,8 @@ class ClickTask:
     def begin_step(self, step: int) -> None:
         self.replica.begin_step(step)
 
-    def keys(self, samples: Array) -> Array:
-        return self.tables.keys(samples["ids"])
+    def keys(self, samples: Array) -> Keys:
+        return self.tables.keys_to_request(samples["ids"])
 
     def loss(self, samples: Array, embedded: torch.Tensor) -> torch.Tensor:
         logits, labels, put = self._logits(samples, embedded), samples["label"], self._device.put
@@ -80,6 +84,13 @@ class ClickTask:
         if self._schema.has_weights:
             weights = (weights.T * samples[WEIGHT]).T
         return click_loss(logits, *put(np.stack([np.fmax(labels, 0), weights])))
+
+    def direct_step(self) -> DirectStep | None:
+        tables = self.tables
+        is_plain = tables.one_hot and not (tables.split or self._features.projections)
+        if triton_is_on() and is_plain and not self._is_weighted and can_be_taped(self.model):
+            return TapedClicks(self.model, self._device)
+        return None
 
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         self.replica.begin_scoring()

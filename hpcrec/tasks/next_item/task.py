@@ -134,6 +134,9 @@ class NextItemTask:
         )
         return float(samples["weight"][0]) * loss
 
+    def direct_step(self) -> None:
+        """The shapes change in every step."""
+
     def score(self, samples: Array, embedded: torch.Tensor) -> Scores:
         """Collective. It waits for the device, since the host chooses among the best items."""
         self.replica.begin_scoring()
