@@ -29,14 +29,18 @@ class Pipeline:
         keys_of: Callable[[Array], Keys],
         engine: EmbeddingEngine,
         lookahead: int,
+        burst: int,
         meter: Meter,
     ) -> None:
+        """It routes `burst` batches in a row, which changes nothing that the cache sees."""
         self._batches = batches
         self._keys_of = keys_of
         self._engine = engine
         self._workers = engine.workers
         self._lookahead = lookahead
+        self._burst = burst
         self._meter = meter
+        self._routed: deque[_Routed] = deque()  # Beyond the lookahead.
         self._ahead: deque[_Coming] = deque()
 
     def __iter__(self) -> Iterator[tuple[Batch, Lookup]]:
@@ -64,7 +68,9 @@ class Pipeline:
         if self._ahead:  # A batch is planned a step after its keys were sent, when they are there.
             last = self._ahead[-1]
             last.prefetched = self._workers.planning.submit(self._prefetch, last.routed)
-        self._ahead.append(_Coming(self._workers.routing.submit(self._route)))
+        for _ in range(0 if self._routed else self._burst):
+            self._routed.append(self._workers.routing.submit(self._route))
+        self._ahead.append(_Coming(self._routed.popleft()))
 
     def _route(self) -> tuple[Batch, Request] | None:
         with self._meter.phase("data"):

@@ -33,7 +33,7 @@ class StopCoordinator:
     def __init__(
         self,
         config: CheckpointConfig,
-        lookahead: int,
+        batches_ahead: int,
         save_seconds: Callable[[], float],
         memory_is_full: Callable[[], bool],
         world: World,
@@ -41,7 +41,7 @@ class StopCoordinator:
     ) -> None:
         self.reason = Pause.NONE
         self._config = config
-        self._lookahead = lookahead
+        self._batches_ahead = batches_ahead
         self._save_seconds = save_seconds
         self._memory_is_full = memory_is_full
         self._world = world
@@ -70,7 +70,7 @@ class StopCoordinator:
         self.reason, count, started = Pause.NONE, 0, time.time()
         while True:
             # Batches that fill the pipeline take no time, and the first steps compile kernels.
-            if (timed := count - self._lookahead - 2) > 0:
+            if (timed := count - self._batches_ahead - 2) > 0:
                 self._pace = (time.time() - started) / timed
             else:
                 started = time.time()
@@ -90,7 +90,7 @@ class StopCoordinator:
         return Pause.SAVE if saving and self._overdue() else Pause.NONE
 
     def _has_time_for(self, saves: int) -> bool:
-        draining = (self._lookahead + 1) * self._pace
+        draining = (self._batches_ahead + 1) * self._pace
         needed = draining + saves * _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
         return time.time() + needed < self._deadline
 

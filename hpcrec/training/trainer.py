@@ -28,6 +28,7 @@ from hpcrec.training.setup.machine import return_freed_memory
 from hpcrec.training.task import DirectStep, Evaluation, Metrics, Scores, Task
 
 _SECONDS_BETWEEN_TRIMS = 30
+_LONGEST_BURST = 4
 
 
 @dataclass
@@ -47,6 +48,11 @@ class Trainer:
     _step_in_hand: int = 0  # Its number. On a device, `steps` follows late.
     _direct: DirectStep | None = None  # Only within a pass, since it holds a step's memory.
     _trimmed_at: float = field(default_factory=time.monotonic)
+
+    @property
+    def batches_ahead(self) -> int:
+        """The most that have been read beyond the step in hand."""
+        return self.lookahead + self._burst - 1
 
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
         self.task.model.train()
@@ -99,7 +105,17 @@ class Trainer:
         closed.result()
 
     def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Keys]) -> Pipeline:
-        return Pipeline(batches, keys_of, self.engine, self.lookahead, self.world.meter)
+        ahead = self.lookahead, self._burst
+        return Pipeline(batches, keys_of, self.engine, *ahead, self.world.meter)
+
+    @property
+    def _burst(self) -> int:
+        """Routing several batches in a row spares waits for other ranks, and finds warm caches.
+
+        A GPU would idle meanwhile, and a routing thread gains nothing.
+        """
+        in_turn = self.device.is_host and not self.engine.workers.routing.threaded
+        return min(max(self.lookahead, 1), _LONGEST_BURST) if in_turn else 1
 
     def _step(self, batch: Batch, lookup: Lookup, pipeline: Pipeline) -> Download:
         self.world.meter.handled("samples", len(batch.samples))

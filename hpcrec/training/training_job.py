@@ -77,7 +77,7 @@ class TrainingJob:
         watch = MemoryWatch(growing, trainer.engine.snapshot_bytes(), world)
         self._pauses = StopCoordinator(
             config.checkpoints,
-            trainer.lookahead,
+            trainer.batches_ahead,
             saver.seconds_needed,
             watch.is_full,
             world,

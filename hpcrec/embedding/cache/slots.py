@@ -15,6 +15,7 @@ _SLOT = np.dtype(
         ("pins", np.int32),
         ("next_in_chain", np.int32),
         ("next_in_queue", np.int32),
+        ("later_in_queue", np.int32),  # A hint for prefetching, which may be out of date.
         ("queued", np.bool_),
         ("used", np.bool_),  # Since it was queued.
         ("changed", np.bool_),
@@ -24,7 +25,9 @@ _SLOT = np.dtype(
 _CHAINS_PER_SLOT = 4
 _LEVEL_SHIFT = 19  # A level is the top of a score's bits: 16 to each doubling.
 _LEVELS = 1 << (31 - _LEVEL_SHIFT)
-_FIRST, _LAST = 0, 1
+_HINT_DISTANCE = 12
+# A queue's columns. The slots that joined it last follow them, in a ring.
+_FIRST, _LAST, _TURN, _RING = range(4)
 _NONE = -1
 
 
@@ -38,7 +41,8 @@ class Slots:
     def __init__(self, count: int) -> None:
         self._records = aligned_zeros(count, _SLOT)
         self._chains = np.full(_CHAINS_PER_SLOT * max(count, 1), _NONE, np.int32)
-        self._queues = np.full((_LEVELS, 2), _NONE, np.int32)
+        self._queues = np.zeros((_LEVELS, _RING + _HINT_DISTANCE), np.int32)
+        self._queues[:, _FIRST] = _NONE
 
     def __len__(self) -> int:
         return len(self._records)
@@ -58,7 +62,7 @@ class Slots:
         """Scores a use of each slot and pins it. Skips -1."""
         if scoring.rescale != 1:
             self._records["score"] *= scoring.rescale
-            self._queues[:] = _NONE
+            self._queues[:, _FIRST] = _NONE
             _enqueue(self._records, self._queues, np.flatnonzero(self._records["queued"]))
         _pin(self._records, slots, scoring.gain, scoring.ceiling)
 
@@ -211,7 +215,10 @@ def _enqueue(records: Array, queues: Array, slots: Array) -> None:
             queues[level, _FIRST] = slots[i]
         else:
             records[queues[level, _LAST]]["next_in_queue"] = slots[i]
-        queues[level, _LAST] = slots[i]
+        turn = queues[level, _TURN]
+        records[queues[level, _RING + turn]]["later_in_queue"] = slots[i]
+        queues[level, _LAST] = queues[level, _RING + turn] = slots[i]
+        queues[level, _TURN] = turn + 1 if turn + 1 < _HINT_DISTANCE else 0
 
 
 @kernel
@@ -239,6 +246,7 @@ def _dequeue(records: Array, queues: Array, count: int) -> tuple[Array, Array, A
             level += 1
         else:
             record = records[slot]
+            prefetch(records, record["later_in_queue"])
             queues[level, _FIRST], record["queued"] = record["next_in_queue"], False
             if record["pins"]:
                 continue  # Its last release queues it again.
