@@ -139,10 +139,12 @@ class EmbeddingEngine:
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
         """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
         assert lookup.weights.grad is not None, "this comes after backward()"
-        sizes = [self._replicated_rows, *(asked.distinct for asked in lookup.request.parts)]
-        own = lookup.weights.grad.split_with_sizes(sizes)[1:]
+        own: Sequence[torch.Tensor] = [lookup.weights.grad]
+        if len(self._groups) != 1 or self._replicas:
+            sizes = [self._replicated_rows, *(asked.distinct for asked in lookup.request.parts)]
+            own = lookup.weights.grad.split_with_sizes(sizes)[1:]
         arrived = [
-            group.send_gradients(served, rows[:, : group.layout.width].contiguous()).view(-1)
+            group.send_gradients(served, _narrowed(rows, group.layout.width)).view(-1)
             for group, served, rows in zip(self._groups, lookup.parts, own, strict=True)
         ]
         return _joined(arrived) if arrived else lookup.weights.new_empty(0)
@@ -330,7 +332,12 @@ class EmbeddingEngine:
         for group, served in zip(self._groups, lookup.parts, strict=True):
             shape = served.items, group.rows.layout.width
             start, end = end, end + shape[0] * shape[1]
-            yield group, served, gradients[start:end].view(shape)
+            own = gradients if len(self._groups) == 1 else gradients[start:end]
+            yield group, served, own.view(shape)
+
+
+def _narrowed(rows: torch.Tensor, width: int) -> torch.Tensor:
+    return (rows if rows.shape[1] == width else rows[:, :width]).contiguous()
 
 
 def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:

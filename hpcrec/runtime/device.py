@@ -4,8 +4,8 @@ The CPU is a device too, on which copies and waits cost nothing, so all devices 
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ from hpcrec.arrays import Array
 from hpcrec.runtime.meter import Meter
 
 Event = Any
+
+_NO_STREAM = nullcontext()
 
 
 class Download(NamedTuple):
@@ -49,7 +51,7 @@ class Device:
         """The buffer must not be changed afterwards."""
         if into is not None:
             return into.copy_(staged, non_blocking=True)
-        return staged.to(self.target, non_blocking=True)
+        return staged if self.is_host else staged.to(self.target, non_blocking=True)
 
     def put(self, values: Array, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         staged = self.stage(*values.shape, dtype=dtype)
@@ -108,17 +110,17 @@ class Device:
             with self._meter.phase("device"):
                 event.synchronize()
 
-    @contextmanager
-    def side_stream(self, after: Event = None) -> Iterator[None]:
+    def side_stream(self, after: Event = None) -> AbstractContextManager[object]:
         """For moving rows. Tensors made in here leave only through `receive`."""
-        with self._runtime.stream(self._side):
-            if after is not None:
-                self.follow(after)
-            yield
+        if self.is_host:
+            return _NO_STREAM
+        if after is not None:
+            self._side.wait_event(after)
+        return self._runtime.stream(self._side)
 
     def upload_stream(self) -> AbstractContextManager[object]:
         """Likewise, for copies that need not wait for any step."""
-        return self._runtime.stream(self._uploads)
+        return _NO_STREAM if self.is_host else self._runtime.stream(self._uploads)
 
     def enter_thread(self) -> None:
         """A CUDA-aware MPI may go on with a GPU's transfer in any thread that calls it."""

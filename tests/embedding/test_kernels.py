@@ -10,6 +10,7 @@ from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels import fbgemm_kernels
 from hpcrec.embedding.kernels.choice import choose_kernels
 from hpcrec.embedding.kernels.interface import put_index
+from hpcrec.embedding.kernels.recycling import Recycler
 from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
@@ -159,3 +160,15 @@ def test_kernels_that_cannot_run_are_refused():
         chosen("fbgemm", RowLayout(6, "sgd"))
     with pytest.raises(InputError, match="only on CPUs"):
         chosen("numba", RowLayout(8, "sgd"), torch.device("meta"))
+
+
+def test_a_large_buffer_is_reused_only_once_nothing_reads_it():
+    recycler = Recycler()
+    first = recycler.empty(5000, 64).fill_(1)
+    address, part = first.data_ptr(), first[7:].numpy()[3:]
+    del first
+    second = recycler.empty(5001, 64).fill_(2)
+    assert (part == 1).all()
+    del part
+    assert recycler.empty(4999, 64).data_ptr() == address != second.data_ptr()
+    assert address % 64 == 0

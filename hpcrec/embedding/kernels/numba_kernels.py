@@ -8,6 +8,7 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import Index, RowTable
 from hpcrec.embedding.kernels.numba_optimizers import update_rows
+from hpcrec.embedding.kernels.recycling import Recycler, empty
 from hpcrec.embedding.kernels.streaming import gather_streaming, worth_streaming
 from hpcrec.jit import kernel
 from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
@@ -17,24 +18,29 @@ class NumbaKernels:
     name = "numba"
     sorts = False
 
+    def __init__(self) -> None:
+        self._recycler = Recycler()
+
     def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
         return _Table(slots, layout)
 
     def gather(self, rows: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        source, gathered = rows.numpy(), _empty(len(targets), rows.shape[1])
-        gather = gather_streaming if worth_streaming(source, gathered.numpy()) else _gather
-        gather(source, targets.numpy(), gathered.numpy())
+        source, index = rows.numpy(), targets.numpy()
+        gathered = self._recycler.empty(len(index), source.shape[1])
+        target = gathered.numpy()
+        (gather_streaming if worth_streaming(source, target) else _gather)(source, index, target)
         return gathered
 
     def sum_by_index(self, rows: torch.Tensor, index: Index) -> torch.Tensor:
-        sums = _empty(index.count, rows.shape[1])
-        _sum_by_index(rows.contiguous().numpy(), index.targets.numpy(), sums.numpy())
+        terms = rows.contiguous().numpy()
+        sums = self._recycler.empty(index.count, terms.shape[1])
+        _sum_by_index(terms, index.targets.numpy(), sums.numpy())
         return sums
 
 
 class _Table:
     def __init__(self, slots: int, layout: RowLayout) -> None:
-        self._rows = _empty(slots, layout.columns).numpy()
+        self._rows = empty(slots, layout.columns).numpy()
         self._layout = layout
 
     def __len__(self) -> int:
@@ -68,13 +74,8 @@ class _Table:
         self._layout = layout
 
 
-def _empty(rows: int, columns: int) -> torch.Tensor:
-    """By torch: matrix products round differently at other alignments. Its defaults may change."""
-    return torch.empty(rows, columns, dtype=torch.float32, device="cpu")
-
-
 def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
-    rows = _empty(len(index), columns)
+    rows = empty(len(index), columns)
     _gather(table, index, rows.numpy())
     return rows
 
@@ -103,7 +104,7 @@ def _sum_by_index(rows: Array, index: Array, sums: Array) -> None:
     started = np.zeros(len(sums), np.bool_)
     for i in range(len(index)):
         prefetch(sums, index[min(i + ROWS_AHEAD, len(index) - 1)])
-        prefetch(rows, i + ROWS_AHEAD)  # The processor's own guesses end at each page.
+        prefetch(rows, i + 2 * ROWS_AHEAD)  # The processor's own guesses end at each page.
         target = np.uint64(index[i])
         if started[target]:
             for column in range(rows.shape[1]):

@@ -46,7 +46,7 @@ _stream_line, _finish_streaming = intrinsic(_copy_line), intrinsic(_fence)
 def gather_streaming(table: Array, index: Array, rows: Array) -> None:
     size = rows.strides[0]
     for i in range(len(index)):
-        prefetch(table, index[min(i + ROWS_AHEAD, len(index) - 1)])
+        prefetch(table, index[min(i + 2 * ROWS_AHEAD, len(index) - 1)])
         source = table.ctypes.data + index[i] * table.strides[0]
         for offset in range(0, size, _LINE_BYTES):
             _stream_line(rows.ctypes.data + i * size + offset, source + offset)

@@ -1,0 +1,35 @@
+"""Buffers for a step's expanded rows and their gradients, on a CPU.
+
+malloc gives parts of a freed buffer to small requests, and then needs new pages for the next one.
+"""
+
+import weakref
+from collections import defaultdict
+
+import torch
+
+from hpcrec.arrays import Array
+
+_LEAST_FLOATS = 1 << 18
+
+
+class Recycler:
+    """Keeps blocks in powers of two. Their pages take memory only once they have been used."""
+
+    def __init__(self) -> None:
+        self._free: dict[int, list[Array]] = defaultdict(list)
+
+    def empty(self, rows: int, columns: int) -> torch.Tensor:
+        """Its block comes back when no tensor or array uses it any more."""
+        if (size := rows * columns) < _LEAST_FLOATS:
+            return empty(rows, columns)
+        free = self._free[bits := (size - 1).bit_length()]
+        block = free.pop() if free else empty(1, 1 << bits).numpy()
+        lent = block[0, :size].reshape(rows, columns)
+        weakref.finalize(lent, free.append, block)
+        return torch.from_numpy(lent)
+
+
+def empty(rows: int, columns: int) -> torch.Tensor:
+    """By torch: matrix products round differently at other alignments. Its defaults may change."""
+    return torch.empty(rows, columns, dtype=torch.float32, device="cpu")
