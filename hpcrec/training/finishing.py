@@ -74,7 +74,12 @@ class Trained:
                 trainer, _ = stack.enter_context(open_trainer(config, plan, best, world))
             # The run is saved, and scoring adds no rows.
             pauses = StopCoordinator(
-                config.checkpoints, trainer.batches_ahead, lambda: 0, lambda: False, world
+                config.checkpoints,
+                trainer.lookahead,
+                lambda: 0,
+                lambda: False,
+                world,
+                burst=trainer.burst,
             )
             try:
                 self.test(trainer, plan, pauses, folder)

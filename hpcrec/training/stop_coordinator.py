@@ -33,15 +33,17 @@ class StopCoordinator:
     def __init__(
         self,
         config: CheckpointConfig,
-        batches_ahead: int,
+        lookahead: int,
         save_seconds: Callable[[], float],
         memory_is_full: Callable[[], bool],
         world: World,
         unsaved_seconds: Callable[[], float] = lambda: 0,
+        burst: int = 1,
     ) -> None:
+        """The pipeline takes `burst` batches in a row."""
         self.reason = Pause.NONE
         self._config = config
-        self._batches_ahead = batches_ahead
+        self._in_flight, self._burst = lookahead + burst, burst
         self._save_seconds = save_seconds
         self._memory_is_full = memory_is_full
         self._world = world
@@ -67,13 +69,14 @@ class StopCoordinator:
 
     def until_pause(self, batches: Iterator[Batch], saving: bool) -> Iterator[Batch]:
         """Collective. Ends early for `reason`, and leaves the other batches in `batches`."""
-        self.reason, count, started = Pause.NONE, 0, time.time()
+        self.reason, count, untimed, started = Pause.NONE, 0, 0, time.time()
         while True:
             # Batches that fill the pipeline take no time, and the first steps compile kernels.
-            if (timed := count - self._batches_ahead - 2) > 0:
-                self._pace = (time.time() - started) / timed
-            else:
-                started = time.time()
+            if count % self._burst == 0:
+                if count <= self._in_flight + 1:
+                    untimed, started = count, time.time()
+                else:
+                    self._pace = (time.time() - started) / (count - untimed)
             # Every launch, and every stretch between two saves, gets somewhere.
             wanted = self._due(saving and count > 0) if self._batches else Pause.NONE
             self.reason = Pause(self._world.largest(Pause.SIGNAL if asked_to_stop() else wanted))
@@ -90,7 +93,7 @@ class StopCoordinator:
         return Pause.SAVE if saving and self._overdue() else Pause.NONE
 
     def _has_time_for(self, saves: int) -> bool:
-        draining = (self._batches_ahead + 1) * self._pace
+        draining = self._in_flight * self._pace
         needed = draining + saves * _SAVE_SAFETY_FACTOR * self._save_seconds() + _SPARE_SECONDS
         return time.time() + needed < self._deadline
 

@@ -49,11 +49,6 @@ class Trainer:
     _direct: DirectStep | None = None  # Only within a pass, since it holds a step's memory.
     _trimmed_at: float = field(default_factory=time.monotonic)
 
-    @property
-    def batches_ahead(self) -> int:
-        """The most that have been read beyond the step in hand."""
-        return self.lookahead + self._burst - 1
-
     def train(self, batches: Iterator[Batch]) -> Iterator[Step]:
         self.task.model.train()
         self.precision.begin_pass(training=True)
@@ -105,11 +100,11 @@ class Trainer:
         closed.result()
 
     def _pipeline(self, batches: Iterator[Batch], keys_of: Callable[[Array], Keys]) -> Pipeline:
-        ahead = self.lookahead, self._burst
+        ahead = self.lookahead, self.burst
         return Pipeline(batches, keys_of, self.engine, *ahead, self.world.meter)
 
     @property
-    def _burst(self) -> int:
+    def burst(self) -> int:
         """Routing several batches in a row spares waits for other ranks, and finds warm caches.
 
         A GPU would idle meanwhile, and a routing thread gains nothing.

@@ -77,11 +77,12 @@ class TrainingJob:
         watch = MemoryWatch(growing, trainer.engine.snapshot_bytes(), world)
         self._pauses = StopCoordinator(
             config.checkpoints,
-            trainer.batches_ahead,
+            trainer.lookahead,
             saver.seconds_needed,
             watch.is_full,
             world,
             saver.seconds_since_last,
+            trainer.burst,
         )
 
     def run(self, setup: dict[str, Any]) -> Trained | None:

@@ -3,11 +3,17 @@
 import json
 import sys
 import time
+from itertools import repeat
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from hpcrec.comm.world import World
+from hpcrec.runtime.workers import Workers
+from hpcrec.training import stop_coordinator
 from hpcrec.training.config import CheckpointConfig
+from hpcrec.training.pipeline import Pipeline
 from hpcrec.training.stop_coordinator import StopCoordinator
 from tests.launch import SMALL_MODEL, run
 from tests.torture.results import contents
@@ -50,6 +56,21 @@ def test_a_save_that_leaves_no_time_for_another_ends_the_launch(seconds_left, st
     pauses = StopCoordinator(CheckpointConfig(), 0, lambda: 100, lambda: False, World.alone())
     assert not pauses.due_now()
     assert pauses.stops_at_this_save() == stops
+
+
+@pytest.mark.parametrize("burst", [1, 4])
+@pytest.mark.parametrize("seconds", range(150, 230, 10))
+def test_slow_steps_in_flight_end_before_the_time_limit(burst, seconds, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(stop_coordinator, "time", SimpleNamespace(time=lambda: now[0]))
+    monkeypatch.setenv("SLURM_JOB_END_TIME", str(seconds))
+    world, engine = World.alone(), Mock(workers=Workers())
+    pauses = StopCoordinator(CheckpointConfig(), 4, lambda: 0, lambda: False, world, burst=burst)
+    batches = pauses.until_pause(repeat(Mock()), saving=False)
+    for _ in (pipeline := Pipeline(batches, Mock(), engine, 4, burst, world.meter)):
+        pipeline.advance()
+        now[0] += 10
+    assert seconds - 20 - 10 * burst < now[0] < seconds
 
 
 @pytest.mark.parametrize(("seconds_to_start", "stops"), [(36_000, True), (0, False)])

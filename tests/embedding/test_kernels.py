@@ -172,3 +172,10 @@ def test_a_large_buffer_is_reused_only_once_nothing_reads_it():
     del part
     assert recycler.empty(4999, 64).data_ptr() == address != second.data_ptr()
     assert address % 64 == 0
+
+
+def test_few_buffers_are_kept_however_many_were_in_use():
+    recycler = Recycler()
+    held = [recycler.empty(rows, 64) for rows in [5000] * 9 + [300_000]]
+    held.clear()
+    assert [block.size for free in recycler._free.values() for block in free] == [1 << 19] * 2

@@ -4,27 +4,32 @@ malloc gives parts of a freed buffer to small requests, and then needs new pages
 """
 
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
+from functools import partial
 
 import torch
 
 from hpcrec.arrays import Array
 
-_LEAST_FLOATS = 1 << 18
+_FLOATS = range(1 << 18, (1 << 24) + 1)  # Larger buffers would keep too much memory.
+_MOST_KEPT = 2  # Of one size.
 
 
 class Recycler:
     """Keeps blocks in powers of two. Their pages take memory only once they have been used."""
 
     def __init__(self) -> None:
-        self._free: dict[int, list[Array]] = defaultdict(list)
+        self._free: dict[int, deque[Array]] = defaultdict(partial(deque, maxlen=_MOST_KEPT))
 
     def empty(self, rows: int, columns: int) -> torch.Tensor:
         """Its block comes back when no tensor or array uses it any more."""
-        if (size := rows * columns) < _LEAST_FLOATS:
+        if (size := int(rows * columns)) not in _FLOATS:
             return empty(rows, columns)
         free = self._free[bits := (size - 1).bit_length()]
-        block = free.pop() if free else empty(1, 1 << bits).numpy()
+        try:
+            block = free.pop()
+        except IndexError:
+            block = empty(1, 1 << bits).numpy()
         lent = block[0, :size].reshape(rows, columns)
         weakref.finalize(lent, free.append, block)
         return torch.from_numpy(lent)

@@ -16,6 +16,8 @@ from hpcrec.runtime.meter import Meter
 from hpcrec.schema import NO_ID
 from hpcrec.tasks.click.feature_tables import FeatureTables
 
+_HOST_KERNELS = NumbaKernels()  # One for all steps, since it keeps buffers.
+
 
 class FeatureVectors(nn.Module):
     def __init__(self, tables: FeatureTables) -> None:
@@ -114,4 +116,4 @@ def _kernels_for(device: Device) -> RowKernels:
         from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 
         return TritonKernels()
-    return NumbaKernels() if device.is_host else TorchKernels()
+    return _HOST_KERNELS if device.is_host else TorchKernels()

@@ -22,15 +22,15 @@ class TapedClicks:
         self, samples: Array, rows: torch.Tensor, share: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
         dense, labels = samples["dense"], samples["label"]
-        size = dense.size + labels.size
-        if self._step is None or size != self._numbers.numel():
+        shape = len(samples), dense.shape[1] + 1
+        if self._step is None or shape != self._numbers.shape:
             self._step = None  # Its memory serves the next one.
-            self._numbers = rows.new_empty(size)
-            numbers, wanted = self._numbers.split([dense.size, labels.size])
+            self._numbers = rows.new_empty(shape)
+            numbers, wanted = self._numbers.view(-1).split([dense.size, labels.size])
             gradients = {p: p.grad for p in self._model.parameters() if p.grad is not None}
             self._step = TapedStep(self._model, gradients, numbers.view(dense.shape), wanted)
-        staged = self._device.stage(size)
-        _stage(dense, labels, staged.numpy())
+        staged = self._device.stage(*shape)
+        _stage(dense, labels, staged.numpy().reshape(-1))
         self._device.upload(staged, into=self._numbers)
         return self._step(rows, share)
 
