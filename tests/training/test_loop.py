@@ -88,7 +88,8 @@ def lab(prepared, tmp_path_factory):
 
     small_cache = "--cache-rows 50 --lookahead 0"
     two = cases(2) | {
-        "in a step": train("pieces", ADAMW, **stop("_step", 1)),
+        # With more, the first burst would reach the validation.
+        "in a step": train("pieces", f"{ADAMW} --lookahead 2", **stop("_step", 1)),
         "in a validation": train("pieces", f"{ADAMW} {small_cache}", **stop("score", 1)),
         "pieces": train("pieces", ADAMW),
         "patient": train("patient", PATIENT),

@@ -13,6 +13,7 @@ from hpcrec.training.state.fingerprint import of_training
 from hpcrec.training.warm_start.sources import find_origin
 from tests.cli.test_flags import config
 from tests.launch import ROOT, summary
+from tests.log import logged
 
 RELEASED = ROOT / "tests/checkpoints/format_2"
 
@@ -39,7 +40,9 @@ def test_adam_goes_on_without_the_tables_that_its_recipe_now_replicates(
 ):
     flags = f"--recipe criteo-kaggle --optimizer {identity['optimizer']}"
     for _ in range(2):  # The second launch finds the identity that the first has stored.
-        origin = going_on(tmp_path, flags, **identity)
+        with logged() as said:
+            origin = going_on(tmp_path, flags, **identity)
+        assert ("had --replicate-below 0, so that stays" in "".join(said)) == (not replicated)
         assert origin.config.tables.replicate_below == replicated
         identity = origin.identity(SimpleNamespace(identity=partial(of_training, origin.config, 1)))
 

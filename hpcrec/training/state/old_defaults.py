@@ -57,9 +57,13 @@ def old_values(settings: Settings) -> dict[str, Any]:
     }
 
 
+def settings_of(config: TrainConfig) -> dict[str, Any]:
+    return {k: v for name in SECTIONS for k, v in vars(getattr(config, name)).items()}
+
+
 def kept_values(config: TrainConfig, identity: Settings, is_parent: bool) -> dict[str, Any]:
     """The old values of the run with this identity, for going on with it or from its weights."""
-    settings = {k: v for name in SECTIONS for k, v in vars(getattr(config, name)).items()}
+    settings = settings_of(config)
     return {
         name: value
         for name, value in old_values({**settings, **identity}).items()

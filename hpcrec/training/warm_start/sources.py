@@ -25,12 +25,13 @@ from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.registry import NAME
+from hpcrec.options import flag
 from hpcrec.training.config import TrainConfig
 from hpcrec.training.optim.config import dense_partner
 from hpcrec.training.replica import BUFFERS, WEIGHTS
 from hpcrec.training.state import resuming
 from hpcrec.training.state.fingerprint import RunFingerprint, refuse_differences
-from hpcrec.training.state.old_defaults import kept_values, unmarked, with_values
+from hpcrec.training.state.old_defaults import kept_values, settings_of, unmarked, with_values
 from hpcrec.training.state.run_folder import RunFolder
 from hpcrec.training.training_plan import TrainingPlan
 from hpcrec.training.warm_start.lineage import check_lineage, known_ids
@@ -98,6 +99,12 @@ def find_origin(config: TrainConfig, out: Path | None, overwrite: bool, world: W
     parent = CheckpointManager(source, world).newest_manifest() if source and not is_file else None
     stored = own or (parent and parent.identity)
     kept = kept_values(config, stored, is_parent=not own) if stored else {}
+    for name, value in kept.items():
+        if (given := settings_of(config)[name]) not in (None, value):
+            logger.warning(
+                f"The earlier run had {flag(name)} {value}, so that stays in place of {given}. "
+                "Only a run that starts afresh can take the new value."
+            )
     config = with_values(config, kept)
     config = dataclasses.replace(config, dataset=config.dataset.settled(own))
     mark = _VECTORS if config.init.init_vectors else _TORCHREC if is_file else _mark(parent)
