@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -30,6 +31,7 @@ def measure_prepare(setup: Setup, sheet: Sheet) -> None:
         "bare": partial(_reference, "pyarrow", log),
         "one": partial(_prepare, log, 1),
         "two": partial(_prepare, log, 2),
+        "pair": partial(_side_by_side, log),
         "tenth": partial(_prepare, tenth, 1),
     }
     if has("torchrec"):
@@ -47,6 +49,8 @@ def measure_prepare(setup: Setup, sheet: Sheet) -> None:
     one = rows_per_second("one")
     sheet.compare("Rows/s, against TorchRec", one, rows_per_second("torchrec", 100), at_least=10)
     sheet.compare("Rows/s, two ranks against one", rows_per_second("two"), one, at_least=1.8)
+    pair = [2 * speed for speed in rows_per_second("pair")]
+    sheet.compare("Rows/s, two separate jobs at once against one", pair, one)
     name = "Seconds, against ten times those of a tenth"
     sheet.compare(name, seconds("one"), seconds("tenth", 10), 1, at_most=1.2)
     bounded = _prepare(log, 1, "--memory", f"{_MEMORY_MIB}M")
@@ -64,11 +68,18 @@ def head_of(log: Path, rows: int) -> Path:
     return head
 
 
-def _prepare(log: Path, ranks: int, *flags: str) -> Summary:
-    out = log.parent / "dataset"
+def _prepare(log: Path, ranks: int, *flags: str, core: int = 0) -> Summary:
+    out = log.parent / f"dataset_{core}"
     shutil.rmtree(out, ignore_errors=True)
     command = [sys.executable, "-m", "hpcrec", "prepare", "criteo", log, "--out", out, *flags]
-    return run_measured([*(["mpirun", "-np", ranks] if ranks > 1 else on_one_core()), *command])
+    return run_measured([*(["mpirun", "-np", ranks] if ranks > 1 else on_one_core(core)), *command])
+
+
+def _side_by_side(log: Path) -> Summary:
+    """Jobs that share nothing but the machine show what its second core is worth."""
+    with ThreadPoolExecutor(2) as pool:
+        jobs = list(pool.map(lambda core: _prepare(log, 1, core=core), range(2)))
+    return max(jobs, key=lambda job: job["seconds"])
 
 
 def _reference(name: str, log: Path) -> Summary:
@@ -76,8 +87,9 @@ def _reference(name: str, log: Path) -> Summary:
     return {"seconds": float(run_measured([*on_one_core(), *program])["output"].split()[-1])}
 
 
-def on_one_core() -> list[object]:
-    return ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+def on_one_core(number: int = 0) -> list[object]:
+    cores = sorted(os.sched_getaffinity(0))
+    return ["taskset", "--cpu-list", cores[number % len(cores)]]
 
 
 def run_measured(command: list[object]) -> Summary:
