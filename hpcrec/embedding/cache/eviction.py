@@ -23,6 +23,9 @@ class Scoring(NamedTuple):
     ceiling: float
 
 
+FIXED_SCORES = Scoring(rescale=1.0, gain=0.0, ceiling=math.inf)
+
+
 class Policy(Protocol):
     """Scores are float32 and never negative."""
 
@@ -47,7 +50,7 @@ class DatasetPolicy:
         self._counts.add(keys, counts)
 
     def on_step(self, keys: Array, misses: int) -> Scoring:
-        return Scoring(rescale=1.0, gain=0.0, ceiling=math.inf)
+        return FIXED_SCORES
 
     def on_load(self, keys: Array) -> Array:
         return np.maximum(self._counts.find(keys), 0).astype(np.float32)

@@ -1,16 +1,13 @@
 """The cache's bookkeeping on the host: which key is in which slot, and what has to move."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcrec.arrays import Array
-from hpcrec.embedding.cache.eviction import Policy, Scoring
+from hpcrec.embedding.cache.eviction import FIXED_SCORES, Policy
 from hpcrec.embedding.cache.slots import Slots
 from hpcrec.jit import kernel
-
-_NO_USE = Scoring(rescale=1.0, gain=0.0, ceiling=math.inf)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class SlotPlanner:
         """Takes keys by falling count, and places the first `rows`. Returns keys and slots."""
         self._policy.learn(keys, counts)
         slots = self._empty_slots(len(keys := keys[:rows]))
-        self._slots.fill(slots, keys, self._policy.on_load(keys), _NO_USE)
+        self._slots.fill(slots, keys, self._policy.on_load(keys), FIXED_SCORES)
         self._slots.unpin(slots[::-1].copy(), changed=False)
         return keys, slots
 

@@ -48,6 +48,7 @@ class FeatureTables:
         limit, collisions = config.qr_threshold or math.inf, config.qr_collisions
         first_sizes = first_sizes or sizes
         self.split = [feature for feature, size in enumerate(first_sizes) if size > limit]
+        self.needs_pooling = bool(self.split) or not self.one_hot  # Else each key is a vector.
         self.tables: list[Table] = []
         remainders: list[Table] = []
         uses = np.bincount(self._column_feature).tolist()
@@ -81,8 +82,7 @@ class FeatureTables:
 
     def keys_to_request(self, ids: Array) -> Keys:
         """The same, in the form that the engine takes fastest."""
-        is_plain = self.one_hot and not self.split
-        return IdColumns(self._column_feature, ids) if is_plain else self.keys(ids)
+        return self.keys(ids) if self.needs_pooling else IdColumns(self._column_feature, ids)
 
     def keys_of_features(self, features: Array, ids: Array) -> tuple[Array, Array]:
         """The keys of ids of any features, and which of the ids each is for."""

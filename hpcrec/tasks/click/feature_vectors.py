@@ -80,7 +80,7 @@ class FeatureVectors(nn.Module):
         Other `tables` than its own may differ only in the sizes of their bags.
         """
         tables = tables or self._tables
-        if tables.split or not tables.one_hot:
+        if tables.needs_pooling:
             rows = self._pooled(tables, ids, rows, device or Device(rows.device, Meter()))
         vectors = rows.view(len(ids), tables.vectors, tables.dimension)
         if not self.projections:

@@ -86,8 +86,7 @@ class ClickTask:
         return click_loss(logits, *put(np.stack([np.fmax(labels, 0), weights])))
 
     def direct_step(self) -> DirectStep | None:
-        tables = self.tables
-        is_plain = tables.one_hot and not (tables.split or self._features.projections)
+        is_plain = not (self.tables.needs_pooling or self._features.projections)
         if triton_is_on() and is_plain and not self._is_weighted and can_be_taped(self.model):
             return TapedClicks(self.model, self._device)
         return None
