@@ -28,7 +28,7 @@ _PASSES = 5
 Patches = list[tuple[object, str, object]]
 _AS_IT_IS: Patches = []
 _UNCHECKED: Patches = [(arrow_files, "_HAS_CHECKSUMS", False)]
-_IN_PIECES: Patches = [*_UNCHECKED, (parquet, "_SMALL_GROUP", 0)]  # As before there were any.
+_IN_PIECES: Patches = [*_UNCHECKED, (parquet, "_MOST_BYTES_AT_ONCE", 0)]
 
 
 def measure_checksums(setup: Setup, sheet: Sheet) -> None:

@@ -56,7 +56,7 @@ def open_engine(
     floats = max(1, sum(width * rows for width, rows in held.items()))
     kind = ColumnSlices if placement.by_column else WholeRows
     with ExitStack() as stack:
-        groups, workers = [], Workers(threads)
+        groups, workers = [], Workers(threads, has_store=not cache.no_cache)
         for width, slots in placement.slots(cache).items():
             shards = kind(replace(layout, width=width), placement)
             first = RowInitializer.of(tables, shards.held, seed, shards.first_column(world.rank))

@@ -77,13 +77,14 @@ class Workers:
     """The stages that a batch passes before its step. With one CPU, the caller runs them all.
 
     Threads that share a core cost more than they save, so few CPUs get only the moving thread.
+    Without a store, even that one would do little but contend for Python's lock.
     """
 
-    def __init__(self, cpus: int = 1) -> None:
+    def __init__(self, cpus: int = 1, has_store: bool = True) -> None:
         many = cpus > 3
         self.routing = Worker("routing", many)  # Deals samples, and sends keys to owners.
         self.planning = Worker("planning", many)  # Gives keys slots.
-        self.moving = Worker("moving", cpus > 1)  # Moves rows between slots and the store.
+        self.moving = Worker("moving", many or (cpus > 1 and has_store))  # Fills and empties slots.
         # Sorts and uploads a batch's index: in a thread of its own, or the routing or moving one.
         self.indexing = Worker("indexing", cpus > 7) if many else self.moving
 

@@ -28,7 +28,7 @@ _READABLE = (
 # The 8-byte words of the interface's `struct ArrowArray`.
 _NULL_COUNT, _OFFSET, _BUFFERS, _CHILDREN, _WORDS = 1, 2, 5, 6, 10
 _LARGEST_NUMBER = float(np.finfo(np.float32).max)
-_BLOCK_ROWS = 128  # Their records stay in the fastest cache while the columns are filled in.
+_BLOCK_ROWS = 192  # Their records stay in the fastest cache while the columns are filled in.
 
 _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -154,6 +154,7 @@ def _copy(values: Array, limit: int, target: Array) -> bool:
         for i in range(len(values)):
             good &= abs(values[i]) <= _LARGEST_NUMBER
     for i in range(len(values)):
+        prefetch(values, i + _BLOCK_ROWS)  # The processor cannot follow so many columns.
         target[i] = values[i]
     return good
 

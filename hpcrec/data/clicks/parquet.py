@@ -14,14 +14,14 @@ from hpcrec.arrays import Array
 from hpcrec.batch import sample_dtype
 from hpcrec.comm.world import World
 from hpcrec.data.clicks.columns import Columns
-from hpcrec.data.loader.source import MOST_ROWS_AHEAD, PIECE_ROWS
+from hpcrec.data.loader.source import BURST_PIECES, MOST_ROWS_AHEAD, PIECE_ROWS
 from hpcrec.errors import InputError, is_disk_full
 from hpcrec.schema import LABEL, Schema
 from hpcrec.storage.arrow_files import ParquetReader
 from hpcrec.storage.watching import WatchedFiles
 
 _OPEN_FILES = 8
-_SMALL_GROUP, _SMALL_GROUP_BYTES = 4 * PIECE_ROWS, 8 << 20
+_MOST_BYTES_AT_ONCE = 24 << 20
 _LARGE_GROUP = MOST_ROWS_AHEAD // 4
 _READ_BUFFER_BYTES = 1 << 18  # Without a buffer, Arrow loads a whole row group at once.
 
@@ -32,6 +32,9 @@ class ParquetSource:
         self.dtype = sample_dtype(schema)
         self.paths = paths
         self.schema = schema
+        # Each call of Arrow's has to bring every column's dictionary back into the CPU's cache.
+        pieces = _MOST_BYTES_AT_ONCE // (2 * self.dtype.itemsize * PIECE_ROWS)  # As 64-bit values.
+        self._rows_at_once = PIECE_ROWS * min(max(pieces, 1), BURST_PIECES)
         self._idle: deque[tuple[Path, pq.ParquetFile, Columns]] = deque(maxlen=_OPEN_FILES)
         self._lock = threading.Lock()
         self._watched = WatchedFiles(paths)
@@ -77,20 +80,22 @@ class ParquetSource:
 
     def _open_file(self, path: Path) -> tuple[pq.ParquetFile, Columns]:
         file = ParquetReader(path, buffer_bytes=0)
-        if not all(_is_small(file, index) for index in range(file.num_row_groups)):
+        if not all(self._is_small(file, index) for index in range(file.num_row_groups)):
             file = open_parquet(path)
         return file, Columns(self.schema, path, file.schema_arrow)
 
     def _batches(
         self, path: Path, file: pq.ParquetFile, index: int, names: list[str]
     ) -> Iterator[pa.RecordBatch]:
-        if _is_small(file, index):
-            groups = file.iter_batches(_SMALL_GROUP, [index], names, use_threads=False)
-            starts = range(0, _SMALL_GROUP, PIECE_ROWS)
-            return (one.slice(s, PIECE_ROWS) for one in groups for s in starts if s < len(one))
         # The reader's threads cannot get far enough ahead to share large groups. Arrow's can.
         threaded = pa.cpu_count() > 1 and file.metadata.row_group(index).num_rows > _LARGE_GROUP
-        return file.iter_batches(PIECE_ROWS, [index], names, use_threads=threaded)
+        for batch in file.iter_batches(self._rows_at_once, [index], names, use_threads=threaded):
+            yield from (batch.slice(at, PIECE_ROWS) for at in range(0, len(batch), PIECE_ROWS))
+
+    def _is_small(self, file: pq.ParquetFile, index: int) -> bool:
+        """As `prepare`'s groups are. Reading one unbuffered pays for most of its checksums."""
+        group = file.metadata.row_group(index)
+        return group.num_rows <= self._rows_at_once and group.total_byte_size <= _MOST_BYTES_AT_ONCE
 
     def _decode(self, path: Path, index: int, first_row: int) -> Iterator[Array]:
         with self._borrowed(path) as (file, columns):
@@ -130,13 +135,6 @@ def is_parquet(path: Path) -> bool:
         return True
     with reading(path), path.open("rb") as file:
         return file.read(4) == b"PAR1"
-
-
-def _is_small(file: pq.ParquetFile, index: int) -> bool:
-    """As `prepare`'s groups are. Reading one in a single call pays for most of its checksums."""
-    group = file.metadata.row_group(index)
-    size = max(group.total_byte_size, 4 * group.num_rows * group.num_columns)
-    return bool(group.num_rows <= _SMALL_GROUP and size <= _SMALL_GROUP_BYTES)
 
 
 def _suspect(statistics: pq.Statistics | None, limit: int | None, is_list: bool) -> bool:

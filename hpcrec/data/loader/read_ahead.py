@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from hpcrec.data.loader.order import Piece
-from hpcrec.data.loader.source import PIECE_ROWS
+from hpcrec.data.loader.source import BURST_PIECES, PIECE_ROWS
 
 _FEWEST_AHEAD = 4  # Pieces, which are decoded whatever the pace and the limit say.
-BURST_PIECES = 8  # Decoded in a row, while their file's dictionaries are in the CPU's caches.
 
 
 @dataclass

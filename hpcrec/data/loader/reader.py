@@ -16,9 +16,9 @@ from hpcrec.batch import Batch, join_samples
 from hpcrec.comm.world import World
 from hpcrec.data.config import ReaderConfig
 from hpcrec.data.loader.order import Decoder, Piece
-from hpcrec.data.loader.read_ahead import BURST_PIECES, ReadAhead
+from hpcrec.data.loader.read_ahead import ReadAhead
 from hpcrec.data.loader.records import scatter_samples
-from hpcrec.data.loader.source import MOST_ROWS_AHEAD, PIECE_ROWS, Source
+from hpcrec.data.loader.source import BURST_PIECES, MOST_ROWS_AHEAD, PIECE_ROWS, Source
 
 
 class Reader:

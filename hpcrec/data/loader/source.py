@@ -11,6 +11,7 @@ from hpcrec.batch import sample_dtype
 from hpcrec.schema import Schema
 
 PIECE_ROWS = 1 << 13
+BURST_PIECES = 8  # Decoded in a row, while their file's columns are in the CPU's caches.
 MOST_ROWS_AHEAD = 1 << 20
 _MOST_RANDOM_GROUPS = 1 << 20
 
