@@ -10,6 +10,7 @@ from hpcrec.comm.horovod import Horovod
 from hpcrec.comm.world import Exchange, World
 from hpcrec.errors import InputError
 from hpcrec.runtime.device import Device
+from hpcrec.runtime.recycling import Recycler
 
 
 class RowTransport:
@@ -29,6 +30,7 @@ class RowTransport:
         self._world = world
         self._device = device
         self._direct = direct
+        self._recycler = Recycler()
 
     def send(
         self, rows: torch.Tensor, exchange: Exchange, kind: Literal["rows", "gradients"]
@@ -38,7 +40,7 @@ class RowTransport:
         if world.size == 1:
             return rows
         row_bytes = rows.shape[1] * rows.element_size()
-        shape = int(exchange.receive_counts.sum()), rows.shape[1]
+        shape = sum(exchange.receive_counts.tolist()), rows.shape[1]
         world.count(kind, exchange, row_bytes)
         with world.meter.phase("exchange"):
             in_one_piece = world.fits_one_message(exchange, row_bytes)
@@ -49,7 +51,7 @@ class RowTransport:
             outgoing = device.collect(device.download(rows))
             if channel and in_one_piece:
                 return device.upload(channel.alltoall(outgoing, exchange))
-            incoming = device.stage(*shape)
+            incoming = self._recycler.empty(*shape) if device.is_host else device.stage(*shape)
             world.start_alltoall(outgoing.numpy(), exchange, into=incoming.numpy()).wait()
             return device.upload(incoming)
 

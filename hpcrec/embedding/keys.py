@@ -78,8 +78,12 @@ def route(keys: Array, ranks: int, owners: Callable[[Array], Array] | None = Non
 @kernel
 def owners_of(keys: Array, ranks: int) -> Array:
     owners = np.empty(len(keys), np.int64)
-    for i in range(len(keys)):
-        owners[i] = mix(keys[i]) % np.uint64(ranks)
+    if ranks & (ranks - 1):
+        for i in range(len(keys)):
+            owners[i] = mix(keys[i]) % np.uint64(ranks)
+    else:  # The same, without the slow division.
+        for i in range(len(keys)):
+            owners[i] = mix(keys[i]) & np.uint64(ranks - 1)
     return owners
 
 

@@ -1,11 +1,8 @@
 """A hash map between non-negative integers, worked on an array at a time."""
 
-import contextlib
-import mmap
-
 import numpy as np
 
-from hpcrec.arrays import Array
+from hpcrec.arrays import Array, zeroed_mapping
 from hpcrec.jit import kernel
 from hpcrec.jit.hashing import mix
 from hpcrec.jit.prefetch import AHEAD, prefetch
@@ -53,10 +50,7 @@ class KeyMap:
 
 def _empty_entries(size: int) -> Array:
     """Mapped, since training tells malloc to keep freed memory, and outgrown entries would stay."""
-    mapping = mmap.mmap(-1, 16 * size, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):  # The kernel may lack huge pages.
-        mapping.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(mapping, np.int64).reshape(size, 2)
+    return np.frombuffer(zeroed_mapping(16 * size), np.int64).reshape(size, 2)
 
 
 @kernel

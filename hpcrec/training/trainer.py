@@ -65,6 +65,7 @@ class Trainer:
                 self._trimmed_at = time.monotonic()
             self._step_in_hand = self.steps + len(unread) + 1
             unread.append((batch, self._step(batch, lookup, pipeline), meter.take()))
+            del lookup  # Its rows' memory serves the next step.
             if len(unread) > delay:
                 yield self._checked(*unread.popleft())
         self._direct = None

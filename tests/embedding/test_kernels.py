@@ -10,7 +10,7 @@ from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels import fbgemm_kernels
 from hpcrec.embedding.kernels.choice import choose_kernels
 from hpcrec.embedding.kernels.interface import put_index
-from hpcrec.embedding.kernels.recycling import Recycler
+from hpcrec.runtime.recycling import Recycler
 from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError

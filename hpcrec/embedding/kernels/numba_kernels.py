@@ -8,10 +8,10 @@ from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import Index, RowTable
 from hpcrec.embedding.kernels.numba_optimizers import update_rows
-from hpcrec.embedding.kernels.recycling import Recycler, empty
 from hpcrec.embedding.kernels.streaming import gather_streaming, worth_streaming
 from hpcrec.jit import kernel
 from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
+from hpcrec.runtime.recycling import Recycler, empty
 
 
 class NumbaKernels:
@@ -22,7 +22,7 @@ class NumbaKernels:
         self._recycler = Recycler()
 
     def table(self, slots: int, layout: RowLayout, device: torch.device) -> RowTable:
-        return _Table(slots, layout)
+        return _Table(slots, layout, self._recycler)
 
     def gather(self, rows: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         source, index = rows.numpy(), targets.numpy()
@@ -39,15 +39,16 @@ class NumbaKernels:
 
 
 class _Table:
-    def __init__(self, slots: int, layout: RowLayout) -> None:
+    def __init__(self, slots: int, layout: RowLayout, recycler: Recycler) -> None:
         self._rows = empty(slots, layout.columns).numpy()
         self._layout = layout
+        self._recycler = recycler
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def read(self, slots: torch.Tensor) -> torch.Tensor:
-        return _gathered(self._rows, slots.numpy(), self._layout.columns)
+        return self._gathered(slots.numpy(), empty(len(slots), self._layout.columns))
 
     def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None:
         _scatter(self._rows, slots.numpy(), rows.numpy())
@@ -57,7 +58,7 @@ class _Table:
 
     def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
         sources = slots.numpy() if places is None else slots.numpy().take(places.targets.numpy())
-        return _gathered(self._rows, sources, self._layout.width)
+        return self._gathered(sources, self._recycler.empty(len(sources), self._layout.width))
 
     def update(
         self,
@@ -73,11 +74,9 @@ class _Table:
     def retune(self, layout: RowLayout) -> None:
         self._layout = layout
 
-
-def _gathered(table: Array, index: Array, columns: int) -> torch.Tensor:
-    rows = empty(len(index), columns)
-    _gather(table, index, rows.numpy())
-    return rows
+    def _gathered(self, slots: Array, rows: torch.Tensor) -> torch.Tensor:
+        _gather(self._rows, slots, rows.numpy())
+        return rows
 
 
 @kernel

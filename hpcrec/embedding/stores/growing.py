@@ -1,6 +1,5 @@
 """An array that grows without copying, and takes memory only where it is written."""
 
-import contextlib
 import gc
 import mmap
 import sys
@@ -8,7 +7,7 @@ import sys
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hpcrec.arrays import Array
+from hpcrec.arrays import Array, zeroed_mapping
 
 HUGE_PAGE = 1 << 21
 
@@ -22,9 +21,7 @@ class GrowingArray:
     def __init__(self, dtype: DTypeLike, *item_shape: int, limit: int = sys.maxsize) -> None:
         self.array: Array = np.empty((0, *item_shape), dtype)
         self._limit = limit
-        self._mapping = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
-        with contextlib.suppress(OSError):  # The kernel may lack huge pages.
-            self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        self._mapping: mmap.mmap | None = None
 
     def reserve(self, length: int) -> None:
         """Makes room for `length` items, or for `limit` if that is less."""
@@ -37,19 +34,26 @@ class GrowingArray:
             size += -size % HUGE_PAGE
         length = min(size // item_bytes, self._limit)
         self.array = np.empty((0, *item_shape), dtype)
-        self._resize(min(size, self._limit * item_bytes))
+        self._mapping = _resized(self._mapping, min(size, self._limit * item_bytes))
         self.array = np.frombuffer(self._mapping, (dtype, item_shape), length)
 
     def release(self, length: int) -> None:
         """Gives back the memory of most of the first `length` items, which are no longer needed."""
-        if size := length * self.array.strides[0] // HUGE_PAGE * HUGE_PAGE:
+        size = length * self.array.strides[0] // HUGE_PAGE * HUGE_PAGE
+        if size and self._mapping is not None:
             self._mapping.madvise(mmap.MADV_DONTNEED, 0, size)
 
-    def _resize(self, size: int) -> None:
+
+def _resized(mapping: mmap.mmap | None, size: int) -> mmap.mmap:
+    """The first is made at its size: one that grew from a small one starts with small pages."""
+    try:
+        if mapping is None:
+            return zeroed_mapping(size)
         try:
-            self._mapping.resize(size)
+            mapping.resize(size)
         except BufferError:  # Compiling a kernel leaves its arguments in reference cycles.
             gc.collect()
-            self._mapping.resize(size)
-        except OSError as error:
-            raise MemoryError(f"The row store could not grow to {size:,} bytes.") from error
+            mapping.resize(size)
+    except OSError as error:
+        raise MemoryError(f"The row store could not grow to {size:,} bytes.") from error
+    return mapping

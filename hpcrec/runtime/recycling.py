@@ -1,4 +1,4 @@
-"""Buffers for a step's expanded rows and their gradients, on a CPU.
+"""Buffers for a step's rows and their gradients, on a CPU.
 
 malloc gives parts of a freed buffer to small requests, and then needs new pages for the next one.
 """
