@@ -17,6 +17,33 @@ def test_calls_keep_their_order_and_leave_the_caller_only_with_a_spare_cpu(cpus)
     workers.close()
 
 
+@pytest.mark.parametrize(("cpus", "has_thread"), [(3, False), (4, True)])
+def test_without_a_store_few_cpus_get_no_moving_thread(cpus, has_thread):
+    workers = Workers(cpus, has_store=False)
+    assert workers.moving.threaded == has_thread
+    workers.close()
+
+
+def test_calls_that_are_put_off_all_run_in_order_once_a_result_is_needed():
+    worker, seen = Worker("planning", threaded=False), []
+    worker.put_calls_off()
+    first, _, _ = (worker.submit(seen.append, number) for number in range(3))
+    assert not seen
+    first.result()
+    later = worker.submit(len, seen)
+    worker.submit(seen.append, 3)
+    first.result()
+    assert seen == [0, 1, 2]
+    assert (later.result(), seen) == (3, [0, 1, 2, 3])
+
+    worker.submit(int, "not a number")
+    skipped = worker.submit(seen.append, 4)
+    for wait in (worker.finish, skipped.result):
+        with pytest.raises(ValueError, match="not a number"):
+            wait()
+    assert 4 not in seen
+
+
 def test_a_failure_that_nobody_awaits_fails_the_later_calls():
     worker, seen = Worker("moving", threaded=True), []
     worker.submit(int, "not a number")

@@ -7,6 +7,7 @@ import torch
 
 from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
+from hpcrec.comm.shared_memory import Delivery, SharedMemory
 from hpcrec.comm.world import Exchange, World
 from hpcrec.errors import InputError
 from hpcrec.runtime.device import Device
@@ -14,23 +15,35 @@ from hpcrec.runtime.recycling import Recycler
 
 
 class RowTransport:
-    """Over the group or Horovod if given one, else over mpi4py.
+    """Over the channel if given one, else over mpi4py, as is all that shared memory cannot hold.
 
-    The group takes device memory, and `direct` hands it to the other two. Otherwise rows go
+    The group takes device memory, and `direct` hands it to Horovod or MPI. Otherwise rows go
     through the host, which any MPI can do.
     """
 
     def __init__(
-        self, channel: Horovod | Group | None, world: World, device: Device, direct: bool
+        self,
+        channel: Horovod | Group | SharedMemory | None,
+        world: World,
+        device: Device,
+        direct: bool,
     ) -> None:
         self.name = "mpi" if channel is None else channel.name
         # Else a rank must finish its MPI requests before it sends, or a peer may wait on them.
         self.drives_mpi = not isinstance(channel, Group)
-        self._channel = channel
+        self._shared = channel if isinstance(channel, SharedMemory) else None
+        self._channel = None if isinstance(channel, SharedMemory) else channel
         self._world = world
         self._device = device
         self._direct = direct
         self._recycler = Recycler()
+
+    def begin_delivery(self, exchange: Exchange, width: int) -> Delivery | None:
+        """Collective. In place of `send`, for rows that can be gathered where they are wanted."""
+        delivery = self._shared.begin(exchange, width) if self._shared else None
+        if delivery:
+            self._world.count("rows", exchange, 4 * width)
+        return delivery
 
     def send(
         self, rows: torch.Tensor, exchange: Exchange, kind: Literal["rows", "gradients"]
@@ -40,9 +53,11 @@ class RowTransport:
         if world.size == 1:
             return rows
         row_bytes = rows.shape[1] * rows.element_size()
-        shape = sum(exchange.receive_counts.tolist()), rows.shape[1]
         world.count(kind, exchange, row_bytes)
         with world.meter.phase("exchange"):
+            if self._shared and (arrived := self._shared.alltoall(rows, exchange)) is not None:
+                return arrived
+            shape = sum(exchange.receive_counts.tolist()), rows.shape[1]
             in_one_piece = world.fits_one_message(exchange, row_bytes)
             if isinstance(channel, Group) or (channel and self._direct and in_one_piece):
                 return channel.alltoall(rows, exchange)

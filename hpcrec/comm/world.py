@@ -5,6 +5,7 @@ The routing thread has a communicator of its own, and so an order of its own.
 
 import math
 import threading
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -122,6 +123,17 @@ class World:
             _finish(self.comm.Iallgather(own, everyones))
         return int(max(everyones.tolist()))
 
+    def swap(self, numbers: list[int]) -> list[int]:
+        """Sends each rank its number, and returns those sent here. Quick enough for every step."""
+        told, heard = array("q", numbers), array("q", numbers)
+        with self.meter.phase("exchange"):
+            _finish(self.comm.Ialltoall(told, heard))
+        return heard.tolist()
+
+    def barrier(self) -> None:
+        with self.meter.phase("exchange"):
+            _finish(self.comm.Ibarrier())
+
     def sum(self, values: Array) -> Array:
         """Of a small array, in rank order, so that all ranks get the same bits every time."""
         everyones = np.empty((self.size, *values.shape), values.dtype)
@@ -218,9 +230,9 @@ def _finish(request: "MPI.Request") -> None:
         pass
 
 
-def _as_bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+def _as_bytes(items: Array) -> Array:
+    return items.reshape(-1).view(np.uint8)
 
 
-def _split(array: Array, counts: Array) -> list[Array]:
-    return np.split(array, np.cumsum(counts)[:-1])
+def _split(items: Array, counts: Array) -> list[Array]:
+    return np.split(items, np.cumsum(counts)[:-1])

@@ -93,10 +93,9 @@ class RowGroup:
             assert asked.served is not None
             served = asked.served.result()
             self._device.receive(served.ready, (served.slots, *(served.places or ())))
-            outgoing = self.rows.table.lookup(served.slots, served.places)
+            arrived = self._send_rows(served, asked.exchange.reversed())
         self._meter.handled("keys", len(served.pinned.slots))
         self._meter.handled("misses", served.pinned.misses)
-        arrived = self._transport.send(outgoing, asked.exchange.reversed(), "rows")
         return self._shards.join(arrived), served
 
     def cancel(self, asked: PendingKeys) -> None:
@@ -141,6 +140,13 @@ class RowGroup:
         """A row counts once over all ranks, however many have a slice of it."""
         usage, copies = self.rows.usage(), self._shards.copies
         return Usage(*((count + self._world.rank % copies) // copies for count in astuple(usage)))
+
+    def _send_rows(self, served: OwnerLookup, exchange: Exchange) -> torch.Tensor:
+        table, transport = self.rows.table, self._transport
+        if delivery := transport.begin_delivery(exchange, self.rows.layout.width):
+            table.deliver(served.slots, served.places, delivery)
+            return delivery.finish()
+        return transport.send(table.lookup(served.slots, served.places), exchange, "rows")
 
     def _ask(self, keys: Array) -> tuple[PendingKeys, Array | None]:
         outgoing, places, counts = self._shards.route(keys)

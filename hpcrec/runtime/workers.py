@@ -5,9 +5,10 @@ timing of threads can change a result.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -16,17 +17,20 @@ _awaited: dict[int, "Worker"] = {}  # By the thread that waits.
 
 
 class Pending(Generic[T]):
-    """The result of a call that may still be running."""
+    """The result of a call that may still be running, or may have been put off."""
 
-    def __init__(self, worker: "Worker", outcome: "T | Future[T]") -> None:
+    def __init__(self, worker: "Worker", outcome: "list[T] | Future[T]") -> None:
+        """A list is empty until its call has been made."""
         self._worker, self._outcome = worker, outcome
 
     def result(self) -> T:
-        if not self._worker.threaded:
-            return cast(T, self._outcome)
+        if isinstance(self._outcome, list):
+            if not self._outcome:
+                self._worker.finish()
+            return self._outcome[0]
         _awaited[threading.get_ident()] = self._worker
         try:
-            return cast("Future[T]", self._outcome).result()
+            return self._outcome.result()
         finally:
             del _awaited[threading.get_ident()]
 
@@ -41,15 +45,28 @@ class Worker:
         self._executor = ThreadPoolExecutor(1, initializer=self._start) if threaded else None
         self._last: Future[Any] | None = None
         self._failure: BaseException | None = None
+        self._put_off: deque[tuple[Callable[..., Any], tuple[object, ...], list[Any]]] | None = None
+
+    def put_calls_off(self) -> None:
+        """Acts like a slow thread from now on: all calls wait until one's result is needed."""
+        assert not self.threaded
+        self._put_off = self._put_off or deque()
 
     def submit(self, function: Callable[..., T], *arguments: object) -> Pending[T]:
+        if self._put_off is not None:
+            outcome: list[T] = []
+            self._put_off.append((function, arguments, outcome))
+            return Pending(self, outcome)
         if self._executor is None:
-            return Pending(self, function(*arguments))
+            return Pending(self, [function(*arguments)])
         self._last = self._executor.submit(self._run, function, arguments)
         return Pending(self, self._last)
 
     def finish(self) -> None:
         """Waits for the calls so far."""
+        while self._put_off:
+            function, arguments, outcome = self._put_off.popleft()
+            outcome.append(self._run(function, arguments))
         if self._last is not None:
             Pending(self, self._last).result()
 

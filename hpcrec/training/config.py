@@ -127,7 +127,7 @@ class DeviceConfig(Options):
     row_transport: Literal["nccl", "mpi", "horovod"] | None = option(
         None,
         "what carries rows and their gradients; on CPUs nccl means gloo "
-        "(default: nccl between GPUs, else mpi)",
+        "(default: nccl between GPUs, shared memory between the CPU ranks of one node, else mpi)",
     )
     cuda_aware_mpi: bool = option(False, "hand MPI the rows in GPU memory")
     cuda_graphs: bool = option(False, "launch a click model's dense passes as CUDA graphs")

@@ -32,7 +32,12 @@ class Pipeline:
         burst: int,
         meter: Meter,
     ) -> None:
-        """It routes `burst` batches in a row, which changes nothing that the cache sees."""
+        """With a `burst` it routes so many batches in a row, and plans several in a row.
+
+        Neither changes the order of what the cache sees.
+        """
+        if burst > 1 and not engine.workers.moving.threaded:  # A thread needs its work early.
+            engine.workers.planning.put_calls_off()
         self._batches = batches
         self._keys_of = keys_of
         self._engine = engine

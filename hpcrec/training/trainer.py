@@ -106,7 +106,7 @@ class Trainer:
 
     @property
     def burst(self) -> int:
-        """Routing several batches in a row spares waits for other ranks, and finds warm caches.
+        """Taking several batches in a row spares waits for other ranks, and finds warm caches.
 
         A GPU would idle meanwhile, and a routing thread gains nothing.
         """

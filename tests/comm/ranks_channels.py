@@ -67,6 +67,7 @@ def choose(world, own_fault=None, everywhere=(), gpus=True, **flags):
 
 def choices(world):
     nccl = [patch.object(hvd, "nccl_built", lambda: True)]
+    denied = PermissionError("injected fault")
     short = patch.object(trial, "SECONDS", SHORT_LIMIT)
     shared = patch.object(machine, "ranks_share_a_gpu", lambda *_: True)
     wrong_rows, wrong_horovod = off_by_one(group.Group, "alltoall"), off_by_one(hvd, "synchronize")
@@ -80,6 +81,9 @@ def choices(world):
 
     return {
         "cpus": choose(world, gpus=False),
+        "cpus, mpi named": choose(world, gpus=False, row_transport="mpi"),
+        "cpus on two nodes": choose(world, patch("socket.gethostname", str), gpus=False),
+        "cpus kept apart": choose(world, patch("os.memfd_create", side_effect=denied), gpus=False),
         "healthy": choose(world, None, nccl),
         "horovod without nccl": choose(world),
         "stored settings": choose(world, None, nccl, row_transport="mpi"),

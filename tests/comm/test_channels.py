@@ -21,7 +21,10 @@ def ranks(tmp_path_factory):
 @pytest.mark.parametrize(
     ("case", "rows", "dense", "words"),
     [
-        ("cpus", "mpi", "horovod", ""),
+        ("cpus", "shared", "horovod", ""),
+        ("cpus, mpi named", "mpi", "horovod", ""),
+        ("cpus on two nodes", "mpi", "horovod", ""),
+        ("cpus kept apart", "mpi", "horovod", "cannot share memory (injected fault)"),
         ("healthy", "gloo", "horovod", ""),
         ("horovod without nccl", "gloo", "gloo", "go over NCCL instead"),
         ("stored settings", "mpi", "horovod", ""),
@@ -36,7 +39,7 @@ def ranks(tmp_path_factory):
         ("horovod fails", "gloo", "gloo", "Horovod failed its start-up check (rank 1: injected"),
         ("after horovod has failed", "gloo", "gloo", "Horovod failed its start-up check"),
         ("horovod differs", "gloo", "gloo", "rank 1: its sum differs"),
-        ("horovod differs on cpus", "mpi", "mpi", "go over mpi4py instead"),
+        ("horovod differs on cpus", "shared", "mpi", "go over mpi4py instead"),
     ],
 )
 def test_all_ranks_take_the_fastest_channels_that_work(ranks, case, rows, dense, words):

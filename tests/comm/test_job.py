@@ -17,6 +17,11 @@ def test_alltoall_whole_and_in_pieces():
     assert run([sys.executable, HERE / "ranks_alltoall.py"], ranks=3).stdout.count("checked") == 3
 
 
+def test_shared_memory_equals_mpi_and_never_overwrites_rows_in_use():
+    output = run([sys.executable, HERE / "ranks_shared_memory.py"], ranks=3).stdout
+    assert output.count("checked") == 3
+
+
 @pytest.mark.parametrize(
     ("stagger", "ranks"), [(0, "0"), (0, "2"), (0, "012"), (0.15, "210"), (0.5, "21")]
 )

@@ -5,16 +5,17 @@ import pytest
 import torch
 from torchrec.optim.rowwise_adagrad import RowWiseAdagrad
 
+from hpcrec.comm.shared_memory import Delivery
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels import fbgemm_kernels
 from hpcrec.embedding.kernels.choice import choose_kernels
 from hpcrec.embedding.kernels.interface import put_index
-from hpcrec.runtime.recycling import Recycler
 from hpcrec.embedding.kernels.triton_kernels import TritonKernels
 from hpcrec.embedding.keys import pack_keys
 from hpcrec.errors import InputError
 from hpcrec.runtime.device import Device
+from hpcrec.runtime.recycling import Recycler
 from tests.data.one_rank import WORLD
 
 CPU = torch.device("cpu")
@@ -140,6 +141,18 @@ def test_a_rows_slot_does_not_change_its_update(name, optimizer):
 def test_a_gather_larger_than_the_processors_caches(width):
     rows, index = torch.randn(1000, width), torch.randint(1000, ((9 << 18) // width,))
     assert torch.equal(chosen("numba", RowLayout(width, "sgd")).gather(rows, index), rows[index])
+
+
+@pytest.mark.parametrize(("name", "width"), [("numba", 16), ("numba", 5), ("torch", 16)])
+def test_a_delivery_gets_the_lookups_rows_and_no_optimizer_state(name, width):
+    layout = RowLayout(width, "rowwise-adagrad")
+    table, rows = chosen(name, layout).table(30, layout, CPU), torch.randn(30, layout.columns)
+    table.write(torch.arange(30), rows)
+    slots, places, inboxes = torch.randperm(30), torch.randint(30, (50,)), torch.zeros(51, width)
+    parts = [part.numpy() for part in inboxes[:50].split([20, 0, 13, 17])]
+    table.deliver(slots, indexed(places, 30), Delivery(parts, parts[0], WORLD))
+    assert torch.equal(inboxes[:50], rows[slots[places], :width])
+    assert not inboxes[50].any()
 
 
 def test_a_gpu_falls_back_to_torch_and_says_why(monkeypatch):

@@ -42,6 +42,7 @@ def runs(prepared, tmp_path_factory):
     flags["other seed"] = f"{COMMON} --no-cache --dense-backend mpi --seed 1"
     flags["adagrad in turn"] = f"{COMMON} {CACHES['lfu']} --no-overlap"
     flags["adagrad horovod rows"] = f"{COMMON} {CACHES['lfu']} --row-transport horovod"
+    flags["adagrad mpi rows"] = f"{COMMON} {CACHES['lfu']} --row-transport mpi"
     flags["adagrad direct"] = f"{COMMON} {CACHES['lfu']} --cuda-aware-mpi"
     flags["adagrad nccl rows"] = f"{COMMON} {CACHES['lfu']} --row-transport nccl"
     for variant, flag in VARIANTS.items():
@@ -68,7 +69,8 @@ def runs(prepared, tmp_path_factory):
     ("optimizer", "cache"),
     [
         *((optimizer, cache) for optimizer in OPTIMIZERS for cache in CACHES),
-        *(("adagrad", other) for other in ("in turn", "horovod rows", "nccl rows", "direct")),
+        *(("adagrad", other) for other in ("in turn", "direct")),
+        *(("adagrad", f"{transport} rows") for transport in ("mpi", "horovod", "nccl")),
         *((variant, "borrowing lfu") for variant in VARIANTS),
         ("mpi", "lfu"),
         ("wide", "file"),

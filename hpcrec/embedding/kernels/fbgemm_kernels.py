@@ -29,7 +29,7 @@ class FbgemmKernels(TorchKernels):
         return _Table(slots, layout, device)
 
 
-class _Table:
+class _Table(RowTable):
     def __init__(self, slots: int, layout: RowLayout, device: torch.device) -> None:
         place = (
             (EmbeddingLocation.HOST, ComputeDevice.CPU)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.comm.shared_memory import Delivery
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.jit import kernel
@@ -40,6 +41,10 @@ class RowTable(Protocol):
 
     def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
         """[items, width]: weights alone."""
+
+    def deliver(self, slots: torch.Tensor, places: Index | None, delivery: Delivery) -> None:
+        """The same on a CPU, into the delivery's parts."""
+        delivery.fill(self.lookup(slots, places))
 
     def update(
         self,

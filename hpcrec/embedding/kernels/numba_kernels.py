@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from hpcrec.arrays import Array
+from hpcrec.comm.shared_memory import Delivery
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels.interface import Index, RowTable
@@ -38,7 +39,7 @@ class NumbaKernels:
         return sums
 
 
-class _Table:
+class _Table(RowTable):
     def __init__(self, slots: int, layout: RowLayout, recycler: Recycler) -> None:
         self._rows = empty(slots, layout.columns).numpy()
         self._layout = layout
@@ -48,7 +49,9 @@ class _Table:
         return len(self._rows)
 
     def read(self, slots: torch.Tensor) -> torch.Tensor:
-        return self._gathered(slots.numpy(), empty(len(slots), self._layout.columns))
+        rows = empty(len(slots), self._layout.columns)
+        _gather(self._rows, slots.numpy(), rows.numpy())
+        return rows
 
     def write(self, slots: torch.Tensor, rows: torch.Tensor) -> None:
         _scatter(self._rows, slots.numpy(), rows.numpy())
@@ -57,8 +60,17 @@ class _Table:
         first.fill(self._rows, slots.numpy(), keys.numpy())
 
     def lookup(self, slots: torch.Tensor, places: Index | None) -> torch.Tensor:
-        sources = slots.numpy() if places is None else slots.numpy().take(places.targets.numpy())
-        return self._gathered(sources, self._recycler.empty(len(sources), self._layout.width))
+        sources = _sources(slots, places)
+        rows = self._recycler.empty(len(sources), self._layout.width)
+        _gather(self._rows, sources, rows.numpy())
+        return rows
+
+    def deliver(self, slots: torch.Tensor, places: Index | None, delivery: Delivery) -> None:
+        table, sources = self._rows, _sources(slots, places)
+        for rank, part in enumerate(delivery.parts):
+            streams = worth_streaming(table, part, for_another_core=rank != delivery.world.rank)
+            (gather_streaming if streams else _gather)(table, sources[: len(part)], part)
+            sources = sources[len(part) :]
 
     def update(
         self,
@@ -74,9 +86,9 @@ class _Table:
     def retune(self, layout: RowLayout) -> None:
         self._layout = layout
 
-    def _gathered(self, slots: Array, rows: torch.Tensor) -> torch.Tensor:
-        _gather(self._rows, slots, rows.numpy())
-        return rows
+
+def _sources(slots: torch.Tensor, places: Index | None) -> Array:
+    return slots.numpy() if places is None else slots.numpy().take(places.targets.numpy())
 
 
 @kernel

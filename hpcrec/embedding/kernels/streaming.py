@@ -1,6 +1,6 @@
-"""A gather whose result is too large for the processor's caches, and so is written past them.
+"""A gather that writes past the processor's caches, for a result that is large or another core's.
 
-That spares reading each line before it is overwritten, and keeps the rows themselves cached.
+That spares fetching each line before it is overwritten, and keeps the rows themselves cached.
 """
 
 from typing import Any
@@ -17,9 +17,10 @@ _LEAST_BYTES = 8 << 20
 _LINE_BYTES = 64
 
 
-def worth_streaming(table: Array, rows: Array) -> bool:
-    aligned = rows.strides[0] % _LINE_BYTES == rows.ctypes.data % _LINE_BYTES == 0
-    return rows.nbytes >= _LEAST_BYTES and aligned and table.flags.c_contiguous
+def worth_streaming(table: Array, rows: Array, for_another_core: bool = False) -> bool:
+    if rows.nbytes < (1 if for_another_core else _LEAST_BYTES) or not table.flags.c_contiguous:
+        return False
+    return bool(rows.strides[0] % _LINE_BYTES == rows.ctypes.data % _LINE_BYTES == 0)
 
 
 def _copy_line(_: Any, target: Any, source: Any) -> Any:

@@ -49,7 +49,7 @@ def _shifted(bits: torch.Tensor, places: int) -> torch.Tensor:
     return (bits >> places) & ((1 << (64 - places)) - 1)
 
 
-class _Table:
+class _Table(RowTable):
     def __init__(self, slots: int, layout: RowLayout, device: torch.device) -> None:
         self._rows = torch.empty(slots, layout.columns, dtype=torch.float32, device=device)
         self._layout = layout

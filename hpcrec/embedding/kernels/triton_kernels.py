@@ -38,7 +38,7 @@ class TritonKernels:
         return sums
 
 
-class _Table:
+class _Table(RowTable):
     def __init__(self, slots: int, layout: RowLayout, device: torch.device) -> None:
         self._rows = torch.empty(slots, layout.columns, dtype=torch.float32, device=device)
         self._layout = layout

@@ -7,6 +7,7 @@ import torch
 from hpcrec.comm.allreduce import Allreduce
 from hpcrec.comm.group import Group, open_group
 from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
+from hpcrec.comm.shared_memory import SharedMemory, is_one_node, open_shared_memory
 from hpcrec.comm.transport import RowTransport, check_cuda_aware
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
@@ -35,7 +36,8 @@ def open_channels(
     horovod = _horovod(config, world, device, for_gpus is not None)
 
     backends = {"nccl": group, "horovod": horovod, "mpi": None, None: horovod or for_gpus}
-    for_rows, for_dense = backends[rows], backends[config.dense_backend]
+    for_dense = backends[config.dense_backend]
+    for_rows = backends[rows] or _shared_memory(config, world, device)
     if config.dense_backend is None and horovod and not horovod.takes_device_tensors:
         for_dense = for_gpus or horovod
     direct = config.cuda_aware_mpi
@@ -62,6 +64,17 @@ def _group(config: DeviceConfig, world: World, device: Device) -> Group | None:
         raise InputError(f"{group}. Use {flags}.")
     what = "Dense gradients" if config.cuda_aware_mpi else "Rows and dense gradients"
     logger.info(f"{group}. {what} go through host memory instead.")
+    return None
+
+
+def _shared_memory(config: DeviceConfig, world: World, device: Device) -> SharedMemory | None:
+    is_default = config.row_transport is None and not config.cuda_aware_mpi
+    if not (is_default and device.is_host and world.size > 1 and is_one_node(world)):
+        return None
+    shared = open_shared_memory(world)
+    if not isinstance(shared, str):
+        return shared
+    logger.info(f"{shared}. Rows go over mpi4py instead.")
     return None
 
 
