@@ -19,8 +19,8 @@ from hpcrec.errors import InputError, JobError, describe
 from hpcrec.storage.atomic import write_text
 
 _STAGES = (
-    "synth", "dry_run", "prepare", "plan", "one_start", "train", "evaluate", "export", "predict",
-    "cp", "spare_core", "prepare_alone",
+    "synth", "dry_run", "prepare", "prepare_alone", "plan", "one_start", "train", "evaluate",
+    "export", "predict", "cp", "spare_core",
 )  # fmt: skip
 _FEWEST_ROWS = 100_000
 

@@ -5,12 +5,13 @@ import math
 import os
 import shutil
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from benchmarks.rehearsal.log import write_last_rows, write_log
+from benchmarks.rehearsal.log import KAGGLE_ROWS, write_last_rows, write_log
 from benchmarks.rehearsal.timeline import SAVED, STEP, WARM_STEPS, WARNED_EARLY
 from benchmarks.rehearsal.watching import Record, call, now, run_here, run_job
 from hpcrec.data.clicks.manifest import read_manifest
@@ -28,6 +29,7 @@ _LARGEST_BATCH, _FEWEST_STEPS = 8192, 1500
 _SAVES_IN_THE_EPOCH, _LOG_EVERY = 12, 5
 _WARNING_SECONDS = 50  # Before the limit. Slurm may send it up to 30 seconds earlier.
 _MOST_OF_A_LAUNCH = 0.24  # Of the epoch. So at least five launches are needed.
+_SETTLING_SECONDS = 30  # A virtual machine provides memory that was just freed far faster.
 _HPCREC = sys.executable, "-m", "hpcrec"
 _TWO_NODES = "--nodes=2", "--ntasks-per-node=1", "--cpus-per-task=1"
 
@@ -78,6 +80,12 @@ class Rehearsal:
 
     def prepare(self) -> Record:
         return self._prepare(self.data, "prepare", nodes=2)
+
+    def prepare_alone(self) -> Record:
+        """Comes next, so that it finds the same log in the page cache, and as much free memory."""
+        record = self._prepare(data := self.folder / "data_alone", "prepare_alone", nodes=1)
+        remove(data)
+        return record
 
     def plan(self) -> Record:
         job = "--ranks", 2, "--ranks-per-node", 1, "--dataset-dir", self.data
@@ -144,14 +152,10 @@ class Rehearsal:
         remove(run)
         return record
 
-    def prepare_alone(self) -> Record:
-        record = self._prepare(data := self.folder / "data_alone", "prepare_alone", nodes=1)
-        remove(data)
-        return record
-
     def _prepare(self, data: Path, stage: str, nodes: int) -> Record:
         remove(data)
         os.sync()
+        time.sleep(_SETTLING_SECONDS * min(self.rows / KAGGLE_ROWS, 1))
         template = ROOT / "slurm/prepare_criteo.sbatch"
         arguments = *_TWO_NODES, f"--nodes={nodes}", template, self.log
         return run_job(arguments, self._output(stage), DATA=data)
