@@ -1,8 +1,11 @@
 import threading
+from unittest.mock import Mock
 
 import pytest
 
+from hpcrec.runtime.meter import Meter
 from hpcrec.runtime.workers import Worker, Workers, holdup
+from hpcrec.training.pipeline import Pipeline
 
 
 @pytest.mark.parametrize("cpus", [1, 2, 4])
@@ -36,12 +39,28 @@ def test_calls_that_are_put_off_all_run_in_order_once_a_result_is_needed():
     assert seen == [0, 1, 2]
     assert (later.result(), seen) == (3, [0, 1, 2, 3])
 
-    worker.submit(int, "not a number")
-    skipped = worker.submit(seen.append, 4)
-    for wait in (worker.finish, skipped.result):
+    failed, skipped = worker.submit(int, "not a number"), worker.submit(seen.append, 4)
+    for wait in (worker.finish, worker.finish, failed.result, skipped.result):
         with pytest.raises(ValueError, match="not a number"):
             wait()
     assert 4 not in seen
+
+
+def engine_calls(cpus, burst):
+    """P for planning a batch, and F for fetching one."""
+    calls, workers = [], Workers(cpus)
+    engine = Mock(workers=workers)
+    engine.prefetch, engine.fetch = lambda _: calls.append("P"), lambda _: calls.append("F")
+    for _ in (pipeline := Pipeline(iter([Mock()] * 30), Mock(), engine, 4, burst, Meter())):
+        pipeline.advance()
+    workers.close()
+    return "".join(calls)
+
+
+def test_a_burst_plans_batches_in_a_row_unless_a_thread_is_waiting_for_the_plans():
+    assert "PPPFFF" * 5 in engine_calls(cpus=1, burst=4)
+    assert "PF" * 20 in engine_calls(cpus=1, burst=1)
+    assert "PF" * 20 in engine_calls(cpus=2, burst=4)
 
 
 def test_a_failure_that_nobody_awaits_fails_the_later_calls():

@@ -20,7 +20,7 @@ from hpcrec.arrays import Array
 from hpcrec.comm import trial
 from hpcrec.comm.world import Exchange, World
 
-_INBOXES = 3  # Of each rank. A step fills one with rows, and one with gradients.
+_INBOXES = 3  # Of each rank. Rows take one for each width, and so do gradients.
 _INBOX_FLOATS = 8 << 20  # Only pages that have been written take memory.
 _BYTES = 4 * _INBOXES * _INBOX_FLOATS
 _NO_ROOM = -1
@@ -81,16 +81,24 @@ class SharedMemory:
         return delivery.finish()
 
 
-def is_one_node(world: World) -> bool:
-    """Collective."""
-    return len(set(world.allgather(socket.gethostname()))) == 1
+def open_shared_memory(world: World) -> SharedMemory | str | None:
+    """Collective. It, or what is wrong with it, or None unless one node has several ranks."""
+    if world.size == 1 or len(set(world.allgather(socket.gethostname()))) > 1:
+        return None
+    memories, problem = _map_all(world)
+    if not problem:
+        shared = SharedMemory(memories, world)
+        try:
+            trial.Sample(world).check_exchange(shared.alltoall, torch.device("cpu"))
+        except ValueError as error:
+            problem = str(error)
+        if not (problem := world.first_problem(problem)):
+            return shared
+    return f"The ranks cannot share memory ({problem})"
 
 
-def open_shared_memory(world: World) -> SharedMemory | str:
-    """Collective. It, or what is wrong with it.
-
-    The memory has no name in /dev/shm, which may be small, and goes with the last rank.
-    """
+def _map_all(world: World) -> tuple[list[Array], str | None]:
+    """The memory has no name in /dev/shm, which may be small, and goes with the last rank."""
     name, path, memories, problem = f"hpcrec-{uuid.uuid4().hex}", Path(), [], None
     with ExitStack() as stack:
         try:
@@ -99,15 +107,13 @@ def open_shared_memory(world: World) -> SharedMemory | str:
             path = Path(f"/proc/{os.getpid()}/fd/{own}")
         except (AttributeError, OSError) as error:  # Only Linux has it.
             problem = trial.first_line(error)
-        if not (problem := world.first_problem(problem)):
-            try:
-                memories = [_mapped(*each) for each in world.allgather((path, name))]
-            except OSError as error:
-                problem = trial.first_line(error)
-            problem = world.first_problem(problem)  # By now all have opened this rank's.
-    return (
-        f"The ranks cannot share memory ({problem})" if problem else SharedMemory(memories, world)
-    )
+        if problem := world.first_problem(problem):
+            return [], problem
+        try:
+            memories = [_mapped(*each) for each in world.allgather((path, name))]
+        except OSError as error:
+            problem = trial.first_line(error)
+        return memories, world.first_problem(problem)  # By now all have opened this rank's.
 
 
 def _mapped(path: Path, name: str) -> Array:

@@ -66,10 +66,10 @@ class Sample:
         world.comm.Allreduce(self._terms, self._total)
 
     def check_exchange(
-        self, send: Callable[[torch.Tensor, Exchange], torch.Tensor], target: torch.device
+        self, send: Callable[[torch.Tensor, Exchange], torch.Tensor | None], target: torch.device
     ) -> None:
         arrived = send(torch.from_numpy(self._rows).to(target), self._exchange)
-        if not np.array_equal(arrived.cpu().numpy(), self._arrived):
+        if arrived is None or not np.array_equal(arrived.cpu().numpy(), self._arrived):
             raise ValueError("its exchange differs from mpi4py's")
 
     def check_sum(self, add: Callable[[torch.Tensor], object], target: torch.device) -> None:

@@ -36,7 +36,10 @@ class Pending(Generic[T]):
 
 
 class Worker:
-    """Without a thread, a call runs at once. With one, a failure also fails all later calls."""
+    """Runs calls on a thread, or at once, or puts them off.
+
+    Unless they run at once, a failure also fails all later calls.
+    """
 
     def __init__(self, name: str, threaded: bool) -> None:
         self.threaded = threaded
@@ -65,8 +68,9 @@ class Worker:
     def finish(self) -> None:
         """Waits for the calls so far."""
         while self._put_off:
-            function, arguments, outcome = self._put_off.popleft()
+            function, arguments, outcome = self._put_off[0]
             outcome.append(self._run(function, arguments))
+            self._put_off.popleft()  # A call that failed stays, and fails every later wait.
         if self._last is not None:
             Pending(self, self._last).result()
 

@@ -34,7 +34,7 @@ def runs(prepared, tmp_path_factory):
         "cpu": f"--device cpu --cache-rows 900 --host-threads 4 {in_a_file}",
         "device": "--device cuda --cache-rows 2200 --host-threads 4",
         "borrowing device": "--device cuda --cache-rows 10 --buffer-size 100 --host-threads 1",
-        "uncached device": "--device cuda --no-cache --host-threads 2",
+        "uncached device": "--device cuda --no-cache --host-threads 4",
     }
     given = {str(folder / n): f"--dataset-dir {prepared} {COMMON} {f}" for n, f in runs.items()}
     run([sys.executable, "-m", "tests.checkpoints.ranks_background", json.dumps(given)], 2)

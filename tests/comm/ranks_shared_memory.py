@@ -35,7 +35,11 @@ with mpi_job() as world, patch.object(shared_memory, "_INBOX_FLOATS", 4096):
     del shared, transport, held
     assert len(list(Path("/proc/self/fd").iterdir())) == descriptors
 
-    # As in a container of its own, where a rank's number names another process to the others.
-    with patch.object(os, "getpid", os.getppid if world.rank == 1 else os.getpid):
-        assert "cannot share memory" in shared_memory.open_shared_memory(world)
+    # As in separate containers, where a rank's number names another process to the others.
+    create = os.memfd_create
+    with patch.object(os, "memfd_create", lambda name: create("other" if world.rank else name)):
+        assert "cannot see each other" in shared_memory.open_shared_memory(world)
+    fill = shared_memory.Delivery.fill
+    with patch.object(shared_memory.Delivery, "fill", lambda to, rows: fill(to, rows + world.rank)):
+        assert "its exchange differs" in shared_memory.open_shared_memory(world)
     print("checked")

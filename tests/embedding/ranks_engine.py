@@ -11,6 +11,7 @@ import torch
 
 from hpcrec.checkpoints import parts
 from hpcrec.checkpoints.manager import CheckpointManager
+from hpcrec.comm.shared_memory import open_shared_memory
 from hpcrec.comm.transport import RowTransport
 from hpcrec.embedding.builder import open_engine
 from hpcrec.embedding.config import CacheConfig, RowLayout
@@ -63,9 +64,9 @@ def train_plainly(optimizer, ranks):
     return torch.cat([padded(table.detach()) for table in weights]).numpy(), norms
 
 
-def opened(world, optimizer, sharding, **cache):
+def opened(world, optimizer, sharding, channel=None, **cache):
     device = Device(torch.device("cpu"), world.meter)
-    rest = NumbaKernels(), RowTransport(None, world, device, False), world, device
+    rest = NumbaKernels(), RowTransport(channel, world, device, False), world, device
     layout = RowLayout(WIDTH, optimizer)
     return open_engine(TABLES, layout, CacheConfig(**cache), 3, *rest, sharding=sharding, batch=9)
 
@@ -136,10 +137,29 @@ def check_full_disk(world, folder):
             CheckpointManager(folder, world).save(2, {}, {}, {}, engine.changed_rows())
 
 
+def check_shared_memory(world):
+    """It gives the bits that MPI does, and steps keep finding a free inbox."""
+    for sharding in ("row", "table", "column"):
+        results, shared = [], open_shared_memory(world)
+        for channel in (None, shared):
+            with opened(world, "adagrad", sharding, channel, cache_rows=100) as engine:
+                train(engine, world, range(STEPS))
+                results.append(engine.read(EVERY_KEY))
+        assert np.array_equal(*results)
+    with (
+        opened(world, "sgd", "row", shared, cache_rows=100) as engine,
+        patch.object(RowTransport, "send", side_effect=AssertionError),
+    ):
+        for step in range(STEPS):
+            engine.release(lookup := engine.fetch(engine.request(EVERY_KEY[step::7])))
+            assert np.array_equal(engine.expand(lookup).detach(), engine.read(EVERY_KEY[step::7]))
+
+
 if __name__ == "__main__":
     from mpi4py import MPI
 
     from hpcrec.comm.world import World
 
     check(World(MPI.COMM_WORLD), "adam", Path(sys.argv[1]))
+    check_shared_memory(World(MPI.COMM_WORLD))
     check_full_disk(World(MPI.COMM_WORLD), Path(sys.argv[1]))

@@ -51,6 +51,7 @@ def test_two_healthy_ranks_on_a_login_node_with_the_packaged_mpi(tmp_path):
     assert "Kernels: numba for rows, numba for dense layers" in output
     assert re.findall(r"The (.*) is correct, at [\d.]+ GB/s over (.*)", output) == [
         ("mpi alltoall", "the node's memory"),
+        ("shared alltoall", "the node's memory"),
         ("gloo alltoall", "TCP"),
         ("mpi allreduce", "the node's memory"),
         ("horovod allreduce", "the node's memory"),

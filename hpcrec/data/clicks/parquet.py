@@ -91,6 +91,7 @@ class ParquetSource:
         threaded = pa.cpu_count() > 1 and file.metadata.row_group(index).num_rows > _LARGE_GROUP
         for batch in file.iter_batches(self._rows_at_once, [index], names, use_threads=threaded):
             yield from (batch.slice(at, PIECE_ROWS) for at in range(0, len(batch), PIECE_ROWS))
+            del batch  # Before the next is decoded.
 
     def _is_small(self, file: pq.ParquetFile, index: int) -> bool:
         """As `prepare`'s groups are. Reading one unbuffered pays for most of its checksums."""
@@ -102,6 +103,7 @@ class ParquetSource:
             for batch in self._batches(path, file, index, list(columns.names.values())):
                 yield columns.decode(batch, first_row)
                 first_row += batch.num_rows
+                del batch
 
     def _scan(self, path: Path) -> list[int]:
         """The rows in each row group. Bad values that the footer shows fail now, not hours in."""

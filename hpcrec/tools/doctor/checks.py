@@ -17,6 +17,7 @@ from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
 from hpcrec.comm.job import describe_mpi
 from hpcrec.comm.launcher import gpus_may_be_shared
+from hpcrec.comm.shared_memory import SharedMemory, open_shared_memory
 from hpcrec.comm.world import World
 from hpcrec.runtime.gpu_support import driver_version, gpu_is_usable, gpu_was_given, why_no_gpu
 from hpcrec.tools.doctor.collectives import time_collectives
@@ -132,11 +133,12 @@ def _check_paths(device: torch.device, world: World, problems: list[str]) -> Non
     group = _check_group(device, world, problems)
     nccl_works = device.type == "cuda" and group is not None
     horovod = _check_horovod(device, nccl_works, world, problems)
+    shared = _check_shared_memory(world) if device.type == "cpu" else None
     installed = any(map(importlib.util.find_spec, ("triton", "fbgemm_gpu")))
     notice = problems.append if any(world.allgather(installed)) else logger.info
     logger.info(f"Kernels: {try_kernels(device, world, notice)}")
     watch, over_tcp = TransportWatch(world), []
-    for name, speed in time_collectives(horovod, group, device, world):
+    for name, speed in time_collectives(horovod, group, shared, device, world):
         transport = watch.latest()
         if speed is None:
             problems.append(f"The {name} gave wrong data. Try another MPI, and tell your admins.")
@@ -158,13 +160,23 @@ def _check_group(device: torch.device, world: World, problems: list[str]) -> Gro
     if not isinstance(group, str):
         logger.info(f"torch.distributed: works, with {'gloo' if device.type == 'cpu' else 'NCCL'}")
         return group
-    if device.type == "cpu" or group == SHARED_GPU:
+    if device.type == "cpu":
+        logger.info(f"{group}. On CPUs, only the flags that say nccl need it.")
+    elif group == SHARED_GPU:
         logger.info(f"{group}. mpi4py will carry the rows.")
     else:
         problems.append(
             f"{group}. Rows will go through host memory. Let every rank's container and cgroup "
             "see all of the job's GPUs on its node, and set NCCL_DEBUG=WARN to see the cause."
         )
+    return None
+
+
+def _check_shared_memory(world: World) -> SharedMemory | None:
+    shared = open_shared_memory(world)
+    if not isinstance(shared, str):
+        return shared
+    logger.info(f"{shared}. mpi4py will carry the rows.")
     return None
 
 

@@ -10,6 +10,7 @@ import torch
 from hpcrec.comm.allreduce import Allreduce
 from hpcrec.comm.group import Group
 from hpcrec.comm.horovod import Horovod
+from hpcrec.comm.shared_memory import SharedMemory
 from hpcrec.comm.transport import RowTransport
 from hpcrec.comm.world import World
 from hpcrec.runtime.device import Device
@@ -19,7 +20,11 @@ _ROUNDS = 5
 
 
 def time_collectives(
-    horovod: Horovod | None, group: Group | None, target: torch.device, world: World
+    horovod: Horovod | None,
+    group: Group | None,
+    shared: SharedMemory | None,
+    target: torch.device,
+    world: World,
 ) -> Iterator[tuple[str, float | None]]:
     """Bytes per second that each rank hands in: 0 for a single rank, and None for wrong data."""
     device, size = Device(target, world.meter), world.size
@@ -42,7 +47,7 @@ def time_collectives(
     exchange = world.agree_on(np.full(size, share))
     rows = (world.rank * size + others + columns).to(target)
     arriving = others * size + world.rank + columns
-    for carrier in (None, *filter(None, [group])):
+    for carrier in (None, *(channel for channel in (shared, group) if channel)):
         transport = RowTransport(carrier, world, device, direct=False)
         send = partial(transport.send, rows, exchange, "rows")
         yield f"{transport.name} alltoall", measure(send, arriving)

@@ -7,7 +7,7 @@ import torch
 from hpcrec.comm.allreduce import Allreduce
 from hpcrec.comm.group import Group, open_group
 from hpcrec.comm.horovod import Horovod, load_horovod, start_horovod
-from hpcrec.comm.shared_memory import SharedMemory, is_one_node, open_shared_memory
+from hpcrec.comm.shared_memory import SharedMemory, open_shared_memory
 from hpcrec.comm.transport import RowTransport, check_cuda_aware
 from hpcrec.comm.world import World
 from hpcrec.errors import InputError
@@ -68,8 +68,7 @@ def _group(config: DeviceConfig, world: World, device: Device) -> Group | None:
 
 
 def _shared_memory(config: DeviceConfig, world: World, device: Device) -> SharedMemory | None:
-    is_default = config.row_transport is None and not config.cuda_aware_mpi
-    if not (is_default and device.is_host and world.size > 1 and is_one_node(world)):
+    if config.row_transport is not None or config.cuda_aware_mpi or not device.is_host:
         return None
     shared = open_shared_memory(world)
     if not isinstance(shared, str):
