@@ -17,9 +17,12 @@ from hpcrec.errors import InputError
 from hpcrec.prepare.destination import PARSED, digest_of, stamp_of
 from hpcrec.prepare.pack import PackWriter, read_json
 from hpcrec.prepare.work import Work, WorkItem
+from hpcrec.runtime.host_memory import available_bytes
+from hpcrec.storage.page_cache import forget
 from hpcrec.storage.watching import WatchedFiles
 
 _ADVICE = " With --bad-rows skip, such rows are set aside."
+_FORGOTTEN_AT_ONCE = 16 << 20  # Bytes. Each time opens the file.
 
 
 class Collector(Protocol):
@@ -59,11 +62,12 @@ class Parser:
 
     def parse(self, layouts: list[Layout], share: float, work: Work) -> list[Chunk]:
         """Collective. Gives the chunks in the order of the input."""
-        size = work.budget.piece(work.world.from_root(lambda: sum(map(text_bytes, layouts))))
+        total = work.world.from_root(lambda: sum(map(text_bytes, layouts)))
+        size, is_large = work.budget.piece(total), _fills_page_cache(total)
         named = work.world.from_root(lambda: self._named_pieces(layouts, size, work))
+        parse = partial(self._parse_piece, is_large, work)
         tasks = [
-            WorkItem(path, piece.stored_bytes, partial(self._parse_piece, piece, path, work))
-            for piece, path in named
+            WorkItem(path, piece.stored_bytes, partial(parse, piece, path)) for piece, path in named
         ]
         work.run("Reading", share, tasks)
         listed = work.world.share(partial(read_json, "chunks"), [path for _, path in named])
@@ -94,13 +98,15 @@ class Parser:
                 path.unlink()
         return named
 
-    def _parse_piece(self, piece: Piece, path: Path, work: Work) -> None:
+    def _parse_piece(self, is_large: bool, work: Work, piece: Piece, path: Path) -> None:
         summaries: list[list[Any]] = []
         start = None
         while (chunk := _chunk_path(path, len(summaries))).exists():
             *summary, start = read_json("summary", chunk)
             summaries.append(summary)
         blocks = read_piece(piece, work.budget.block, start)
+        if is_large and piece.layout.is_plain_text:
+            blocks = _forgetting(blocks, piece)
         for number in count(len(summaries)):
             if not (summary := self._parse_chunk(piece, blocks, _chunk_path(path, number), work)):
                 break
@@ -131,6 +137,20 @@ class Parser:
             pack.add_json("bad rows", bad)
             pack.add_json("summary", [rows, lines, len(bad), notes, end])
         return [rows, lines, len(bad), notes]
+
+
+def _fills_page_cache(size: int) -> bool:
+    return sys.platform == "linux" and size > available_bytes() // 4
+
+
+def _forgetting(blocks: Iterator[RawBlock], piece: Piece) -> Iterator[RawBlock]:
+    """The log is read only once, and would push out the chunks, which are read again."""
+    forgotten = piece.start
+    for block in blocks:
+        if block.end - forgotten > _FORGOTTEN_AT_ONCE:
+            forget(piece.layout.path, piece.start, forgotten := block.end)
+        yield block
+    forget(piece.layout.path, piece.start, piece.end or 0)
 
 
 def refuse_skipping(chunks: list[Chunk], lost: str) -> NoReturn:

@@ -16,6 +16,7 @@ from hpcrec.prepare.pack import Pack
 from hpcrec.prepare.parsing import Chunk
 from hpcrec.prepare.vocabulary.stages import Vocabulary
 from hpcrec.schema import NO_ID
+from hpcrec.storage.page_cache import forget
 
 
 class Encoder:
@@ -47,6 +48,8 @@ class Encoder:
             chunk = int(np.searchsorted(self._borders, row, "right")) - 1
             first, stop = int(self._borders[chunk]), min(end, int(self._borders[chunk + 1]))
             self._fill(cells[:, row - start : stop - start], chunk, row - first, stop - first)
+            if stop == self._borders[chunk + 1]:
+                forget(self._chunks[chunk].path)
             row = stop
         return cells
 
