@@ -82,7 +82,7 @@ class Rehearsal:
         return self._prepare(self.data, "prepare", nodes=2)
 
     def prepare_alone(self) -> Record:
-        """Comes next, so that it finds the same log in the page cache, and as much free memory."""
+        """Comes next, so that it finds the page cache and the free memory in a like state."""
         record = self._prepare(data := self.folder / "data_alone", "prepare_alone", nodes=1)
         remove(data)
         return record
