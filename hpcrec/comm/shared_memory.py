@@ -5,7 +5,6 @@ MPI would copy them once more, through the kernel. Here it only says where, and 
 
 import mmap
 import os
-import socket
 import uuid
 import weakref
 from collections.abc import Callable
@@ -62,10 +61,10 @@ class SharedMemory:
         # An inbox is free once no tensor or array uses it any more.
         inbox = next((i for i, lent in enumerate(self._lent) if lent() is None), None)
         if inbox is None or end > _INBOX_FLOATS:
-            world.swap([_NO_ROOM] * world.size)
+            world.tell_each([_NO_ROOM] * world.size)
             return None
         first = inbox * _INBOX_FLOATS
-        places = world.swap([first + start for start in starts])
+        places = world.tell_each([first + start for start in starts])
         if _NO_ROOM in places:
             return None
         arriving = self._memories[world.rank][first : first + end].reshape(-1, width)
@@ -83,7 +82,7 @@ class SharedMemory:
 
 def open_shared_memory(world: World) -> SharedMemory | str | None:
     """Collective. It, or what is wrong with it, or None unless one node has several ranks."""
-    if world.size == 1 or len(set(world.allgather(socket.gethostname()))) > 1:
+    if world.size == 1 or world.spans_nodes():
         return None
     memories, problem = _map_all(world)
     if not problem:

@@ -4,6 +4,7 @@ The routing thread has a communicator of its own, and so an order of its own.
 """
 
 import math
+import socket
 import threading
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -110,6 +111,9 @@ class World:
         """All ranks' Python values in rank order on rank 0, and none on the others."""
         return self.comm.gather(value) or []
 
+    def spans_nodes(self) -> bool:
+        return len(set(self.allgather(socket.gethostname()))) > 1
+
     def first_problem(self, problem: str | None) -> str | None:
         """The lowest rank's that has one, so that all ranks take the same way around it."""
         return next(filter(None, self.allgather(problem)), None)
@@ -123,8 +127,8 @@ class World:
             _finish(self.comm.Iallgather(own, everyones))
         return int(max(everyones.tolist()))
 
-    def swap(self, numbers: list[int]) -> list[int]:
-        """Sends each rank its number, and returns those sent here. Quick enough for every step."""
+    def tell_each(self, numbers: list[int]) -> list[int]:
+        """Takes a number for each rank, and returns those for this one. Quick enough for a step."""
         told, heard = array("q", numbers), array("q", numbers)
         with self.meter.phase("exchange"):
             _finish(self.comm.Ialltoall(told, heard))

@@ -32,7 +32,7 @@ class TransportWatch:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self.spans_nodes = len(set(world.allgather(socket.gethostname()))) > 1
+        self.spans_nodes = world.spans_nodes()
         self._received = self._count()
 
     def latest(self) -> str:
