@@ -24,7 +24,7 @@ def _step(trainer: Trainer, batch: Batch, lookup: Lookup, pipeline: Pipeline) ->
     engine = trainer.engine
     _memory.free_some()
     with trainer.world.meter.phase("dense"):
-        expanded = engine.expand(lookup)
+        expanded = engine.expand(lookup, once=True)
         expanded.backward(_gradient(expanded.shape, expanded.device))
     pipeline.advance()
     engine.update(lookup, engine.send_gradients(lookup), trainer.update.config.rate)

@@ -1,6 +1,8 @@
 """The alltoall of rows and of their gradients, which live on the device."""
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -12,6 +14,8 @@ from hpcrec.comm.world import Exchange, World
 from hpcrec.errors import InputError
 from hpcrec.runtime.device import Device
 from hpcrec.runtime.recycling import Recycler
+
+_Kind = Literal["rows", "gradients"]
 
 
 class RowTransport:
@@ -38,25 +42,39 @@ class RowTransport:
         self._direct = direct
         self._recycler = Recycler()
 
-    def begin_delivery(self, exchange: Exchange, width: int) -> Delivery | None:
-        """Collective. In place of `send`, for rows that can be gathered where they are wanted."""
-        delivery = self._shared.begin(exchange, width) if self._shared else None
-        if delivery:
-            self._world.count("rows", exchange, 4 * width)
-        return delivery
+    @property
+    def shares_memory(self) -> bool:
+        return self._shared is not None
 
-    def send(
-        self, rows: torch.Tensor, exchange: Exchange, kind: Literal["rows", "gradients"]
-    ) -> torch.Tensor:
+    def send(self, rows: torch.Tensor, exchange: Exchange, kind: _Kind) -> torch.Tensor:
         """Rows are grouped by destination, and arrive grouped by source."""
-        world, device, channel = self._world, self._device, self._channel
-        if world.size == 1:
+        if self._world.size == 1:
             return rows
+        with self._world.meter.phase("exchange"):
+            fill = partial(Delivery.fill, rows=rows)
+            return self.deliver(fill, lambda: rows, rows.shape[1], exchange, kind)
+
+    def deliver(
+        self,
+        write: Callable[[Delivery], None],
+        make: Callable[[], torch.Tensor],
+        width: int,
+        exchange: Exchange,
+        kind: _Kind,
+    ) -> torch.Tensor:
+        """Likewise for rows yet to be made: where they are wanted if possible, or else here."""
+        if self._world.size == 1:
+            return make()
+        self._world.count(kind, exchange, 4 * width)
+        if self._shared and (delivery := self._shared.begin(exchange, width)):
+            write(delivery)
+            return delivery.finish()
+        return self._send(make(), exchange)
+
+    def _send(self, rows: torch.Tensor, exchange: Exchange) -> torch.Tensor:
+        world, device, channel = self._world, self._device, self._channel
         row_bytes = rows.shape[1] * rows.element_size()
-        world.count(kind, exchange, row_bytes)
         with world.meter.phase("exchange"):
-            if self._shared and (arrived := self._shared.alltoall(rows, exchange)) is not None:
-                return arrived
             shape = sum(exchange.receive_counts.tolist()), rows.shape[1]
             in_one_piece = world.fits_one_message(exchange, row_bytes)
             if isinstance(channel, Group) or (channel and self._direct and in_one_piece):

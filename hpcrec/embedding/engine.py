@@ -9,7 +9,7 @@ thread, and all else on the training thread.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from hpcrec.embedding.cache.device_rows import Usage
 from hpcrec.embedding.cache.snapshot import MOST_BACKLOG_BYTES, Snapshot
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.group import OwnerLookup, PendingKeys, Pieces, RowGroup, in_step
-from hpcrec.embedding.kernels.differentiable import GatherRows
+from hpcrec.embedding.kernels.differentiable import GatherLeavingTerms, GatherRows
 from hpcrec.embedding.kernels.interface import Index, RowKernels, put_index
 from hpcrec.embedding.keys import ID_BITS, PARTITIONED, Keys, deduplicate, number_keys, renumber
 from hpcrec.embedding.replicated import ReplicatedRows
@@ -49,6 +49,7 @@ class Lookup:
     inverse: Index
     request: Request
     parts: Sequence[OwnerLookup]
+    terms: list[torch.Tensor] = field(default_factory=list)  # See `expand`.
 
 
 class EmbeddingEngine:
@@ -79,6 +80,9 @@ class EmbeddingEngine:
             own = rows.sizes > 0
             self._first_rows[own] = self._replicated_rows + rows.first_slots[own]
             self._replicated_rows += rows.count
+        self._sums_in_inboxes = not replicas and all(
+            group.sums_in_inboxes and group.layout.width == layout.width for group in groups
+        )
 
     def warm_up(self, keys: Array, counts: Array) -> None:
         """Takes the dataset's most frequent keys, each from any one rank."""
@@ -125,9 +129,18 @@ class EmbeddingEngine:
         for group, asked in zip(self._groups, request.parts, strict=True):
             group.cancel(asked)
 
-    def expand(self, lookup: Lookup) -> torch.Tensor:
-        """[keys, width]: one differentiable row of weights for each key of the request."""
-        expanded: torch.Tensor = GatherRows.apply(lookup.weights, lookup.inverse, self.kernels)
+    def expand(self, lookup: Lookup, once: bool = False) -> torch.Tensor:
+        """[keys, width]: one differentiable row of weights for each key of the request.
+
+        `once` promises one backward pass, whose result only `send_gradients` needs. That can then
+        sum the `terms` in their owners' shared memory, and `weights.grad` is never made.
+        """
+        gathering = lookup.weights, lookup.inverse, self.kernels
+        expanded: torch.Tensor
+        if once and self._sums_in_inboxes:
+            expanded = GatherLeavingTerms.apply(*gathering, lookup.terms)
+        else:
+            expanded = GatherRows.apply(*gathering)
         return expanded
 
     def split(self, lookup: Lookup, sizes: Sequence[int]) -> list[Lookup]:
@@ -138,6 +151,9 @@ class EmbeddingEngine:
 
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
         """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
+        if lookup.terms:
+            (group,), (served,) = self._groups, lookup.parts
+            return group.send_sums(served, lookup.terms.pop(), lookup.inverse).view(-1)
         assert lookup.weights.grad is not None, "this comes after backward()"
         own: Sequence[torch.Tensor] = [lookup.weights.grad]
         if len(self._groups) != 1 or self._replicas:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ class RowGroup:
         self.layout = shards.layout
         self.rows = rows
         self.holds_whole_rows = shards.copies == 1
+        self.sums_in_inboxes = self.holds_whole_rows and transport.shares_memory
         self._shards = shards
         self._transport = transport
         self._workers = workers
@@ -109,6 +111,13 @@ class RowGroup:
     def send_gradients(self, served: OwnerLookup, gradients: torch.Tensor) -> torch.Tensor:
         return self._transport.send(self._shards.cut(gradients), served.exchange, "gradients")
 
+    def send_sums(self, served: OwnerLookup, terms: torch.Tensor, index: Index) -> torch.Tensor:
+        """Likewise for gradients that have yet to be summed by row. Needs `sums_in_inboxes`."""
+        kernels, width = self.rows.kernels, self.layout.width
+        ways = partial(kernels.deliver, terms, index), partial(kernels.sum_by_index, terms, index)
+        with self._meter.phase("dense"):
+            return self._transport.deliver(*ways, width, served.exchange, "gradients")
+
     def read(self, keys: Array) -> Array:
         """Takes distinct keys."""
         asked, places = self._ask(keys)
@@ -142,11 +151,9 @@ class RowGroup:
         return Usage(*((count + self._world.rank % copies) // copies for count in astuple(usage)))
 
     def _send_rows(self, served: OwnerLookup, exchange: Exchange) -> torch.Tensor:
-        table, transport = self.rows.table, self._transport
-        if delivery := transport.begin_delivery(exchange, self.rows.layout.width):
-            table.deliver(served.slots, served.places, delivery)
-            return delivery.finish()
-        return transport.send(table.lookup(served.slots, served.places), exchange, "rows")
+        table, wanted = self.rows.table, (served.slots, served.places)
+        ways = partial(table.deliver, *wanted), partial(table.lookup, *wanted)
+        return self._transport.deliver(*ways, self.rows.layout.width, exchange, "rows")
 
     def _ask(self, keys: Array) -> tuple[PendingKeys, Array | None]:
         outgoing, places, counts = self._shards.route(keys)

@@ -117,9 +117,10 @@ class Trainer:
         self.world.meter.handled("samples", len(batch.samples))
         with self.world.meter.phase("dense"):
             loss = self._gradients(batch, lookup)
-            assert lookup.weights.grad is not None
-            self.engine.copy_replicated_gradients(lookup, self.dense.replicated)
-            self.precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
+            if not lookup.terms:
+                assert lookup.weights.grad is not None
+                self.engine.copy_replicated_gradients(lookup, self.dense.replicated)
+                self.precision.spread_overflow(lookup.weights.grad, self.dense.gradients)
         summed = self.dense.start_sum(loss)
         pipeline.advance()
         row_gradients = self.engine.send_gradients(lookup)
@@ -143,8 +144,10 @@ class Trainer:
     def _backward(self, samples: Array, lookup: Lookup) -> torch.Tensor:
         """Adds to the gradients, and returns the samples' summed loss."""
         self.task.replica.batch.begin(self._step_in_hand, samples)
+        whole = self.update.config.gradient_accumulation_steps == 1
+        once = whole and not self.precision.checks_overflow
         with self.precision.autocast():
-            loss = self.task.loss(samples, self.engine.expand(lookup))
+            loss = self.task.loss(samples, self.engine.expand(lookup, once))
         loss.backward(self.precision.scale(self._sample_share))
         return loss.detach()
 

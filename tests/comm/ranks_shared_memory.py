@@ -23,10 +23,14 @@ with mpi_job() as world, patch.object(shared_memory, "_INBOX_FLOATS", 4096):
         exchange = world.agree_on(own.integers(most, size=world.size))
         rows = own.random((exchange.send_counts.sum(), width), np.float32)
         expected = world.alltoall(rows, exchange)
-        with patch.object(world, "start_alltoall", wraps=world.start_alltoall) as over_mpi:
+        with (
+            patch.object(world, "start_alltoall", wraps=world.start_alltoall) as over_mpi,
+            patch.object(world, "tell_each", wraps=world.tell_each) as asking,
+        ):
             # Each rank keeps views of earlier results for as long as it likes.
             held.append((transport.send(torch.from_numpy(rows), exchange, "rows")[:], expected))
         ways.append(over_mpi.called)
+        assert asking.call_count == 1
         assert all(np.array_equal(arrived, wanted) for arrived, wanted in held)
         held = [pair for pair in held if own.random() < 0.5]
     assert all(other == ways for other in world.allgather(ways))
@@ -37,7 +41,7 @@ with mpi_job() as world, patch.object(shared_memory, "_INBOX_FLOATS", 4096):
 
     # As in separate containers, where a rank's number names another process to the others.
     create = os.memfd_create
-    with patch.object(os, "memfd_create", lambda name: create("other" if world.rank else name)):
+    with patch.object(os, "memfd_create", lambda name: create("other")):
         assert "cannot see each other" in shared_memory.open_shared_memory(world)
     fill = shared_memory.Delivery.fill
     with patch.object(shared_memory.Delivery, "fill", lambda to, rows: fill(to, rows + world.rank)):

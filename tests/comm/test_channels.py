@@ -25,6 +25,7 @@ def ranks(tmp_path_factory):
         ("cpus, mpi named", "mpi", "horovod", ""),
         ("cpus on two nodes", "mpi", "horovod", ""),
         ("cpus kept apart", "mpi", "horovod", "cannot share memory (injected fault)"),
+        ("no memfd", "mpi", "horovod", "cannot share memory (injected fault)"),
         ("healthy", "gloo", "horovod", ""),
         ("horovod without nccl", "gloo", "gloo", "go over NCCL instead"),
         ("stored settings", "mpi", "horovod", ""),

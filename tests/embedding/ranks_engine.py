@@ -64,11 +64,11 @@ def train_plainly(optimizer, ranks):
     return torch.cat([padded(table.detach()) for table in weights]).numpy(), norms
 
 
-def opened(world, optimizer, sharding, channel=None, **cache):
+def opened(world, optimizer, sharding, channel=None, tables=TABLES, **cache):
     device = Device(torch.device("cpu"), world.meter)
     rest = NumbaKernels(), RowTransport(channel, world, device, False), world, device
     layout = RowLayout(WIDTH, optimizer)
-    return open_engine(TABLES, layout, CacheConfig(**cache), 3, *rest, sharding=sharding, batch=9)
+    return open_engine(tables, layout, CacheConfig(**cache), 3, *rest, sharding=sharding, batch=9)
 
 
 def train(engine, world, steps):
@@ -89,7 +89,9 @@ def train(engine, world, steps):
         engine.cancel(dropped)
 
         lookup = engine.fetch(requests.popleft())
-        (engine.expand(lookup) - batches[done][2]).square().sum().backward()
+        # The ranks need not agree on where they sum.
+        expanded = engine.expand(lookup, once=(step + world.rank) % 3 > 0)
+        (expanded - batches[done][2]).square().sum().backward()
         gradients = engine.send_gradients(lookup)
         norms.append(sum(world.allgather(float(engine.squared_norm(lookup, gradients)))))
         engine.update(lookup, gradients, RATE, step + 1)
@@ -139,16 +141,27 @@ def check_full_disk(world, folder):
 
 def check_shared_memory(world):
     """It gives the bits that MPI does, and steps keep finding a free inbox."""
-    for sharding in ("row", "table", "column"):
+    alike, in_inboxes, deliver = [Table(t.rows, WIDTH) for t in TABLES], [], NumbaKernels.deliver
+
+    def counted(*arguments):  # A mock would keep them, and so their inboxes.
+        in_inboxes.append(deliver(*arguments))
+
+    for sharding, tables in product(("row", "table", "column"), (alike, TABLES)):
         results, shared = [], open_shared_memory(world)
-        for channel in (None, shared):
-            with opened(world, "adagrad", sharding, channel, cache_rows=100) as engine:
+        for channel, floats in ((None, 0), (shared, 250), (shared, 1000)):  # 250 may not do.
+            with (
+                patch("hpcrec.comm.shared_memory._INBOX_FLOATS", floats),
+                opened(world, "adagrad", sharding, channel, tables, cache_rows=100) as engine,
+                patch.object(NumbaKernels, "deliver", counted),
+            ):
                 train(engine, world, range(STEPS))
                 results.append(engine.read(EVERY_KEY))
-        assert np.array_equal(*results)
+        assert all(np.array_equal(results[0], result) for result in results)
+        assert bool(in_inboxes) == (tables is alike and sharding != "column")
+        in_inboxes.clear()
     with (
         opened(world, "sgd", "row", shared, cache_rows=100) as engine,
-        patch.object(RowTransport, "send", side_effect=AssertionError),
+        patch.object(RowTransport, "_send", side_effect=AssertionError),
     ):
         for step in range(STEPS):
             engine.release(lookup := engine.fetch(engine.request(EVERY_KEY[step::7])))

@@ -143,16 +143,32 @@ def test_a_gather_larger_than_the_processors_caches(width):
     assert torch.equal(chosen("numba", RowLayout(width, "sgd")).gather(rows, index), rows[index])
 
 
+def delivery_of_50(width):
+    """With the rows that it should fill. All others hold 7."""
+    memory = torch.full((70, width), 7.0).numpy()
+    parts = [slice(40, 60), slice(0, 0), slice(1, 14), slice(20, 37)]
+    return Delivery(memory, parts, memory[:0], WORLD), np.r_[40:60, 1:14, 20:37]
+
+
+@pytest.mark.parametrize("name", ["numba", "torch"])
+def test_a_delivery_gets_the_same_sums_as_a_tensor(name):
+    kernels, terms = chosen(name, RowLayout(5, "sgd")), torch.randn(200, 5)
+    index, (delivery, own) = indexed(torch.randint(45, (200,)), 50), delivery_of_50(5)
+    kernels.deliver(terms, index, delivery)
+    assert np.array_equal(delivery.memory[own], kernels.sum_by_index(terms, index))
+    assert (np.delete(delivery.memory, own, 0) == 7).all()
+
+
 @pytest.mark.parametrize(("name", "width"), [("numba", 16), ("numba", 5), ("torch", 16)])
 def test_a_delivery_gets_the_lookups_rows_and_no_optimizer_state(name, width):
     layout = RowLayout(width, "rowwise-adagrad")
     table, rows = chosen(name, layout).table(30, layout, CPU), torch.randn(30, layout.columns)
     table.write(torch.arange(30), rows)
-    slots, places, inboxes = torch.randperm(30), torch.randint(30, (50,)), torch.zeros(51, width)
-    parts = [part.numpy() for part in inboxes[:50].split([20, 0, 13, 17])]
-    table.deliver(slots, indexed(places, 30), Delivery(parts, parts[0], WORLD))
-    assert torch.equal(inboxes[:50], rows[slots[places], :width])
-    assert not inboxes[50].any()
+    slots, places = torch.randperm(30), torch.randint(30, (50,))
+    delivery, own = delivery_of_50(width)
+    table.deliver(slots, indexed(places, 30), delivery)
+    assert np.array_equal(delivery.memory[own], rows[slots[places], :width])
+    assert (np.delete(delivery.memory, own, 0) == 7).all()
 
 
 def test_a_gpu_falls_back_to_torch_and_says_why(monkeypatch):

@@ -18,6 +18,22 @@ class GatherRows(torch.autograd.Function):
         return ctx.kernels.sum_by_index(gradient, ctx.index), None, None
 
 
+class GatherLeavingTerms(torch.autograd.Function):
+    """Its rows get no gradient. The terms of that sum go to a list instead."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, index: Index, kernels: RowKernels, terms: list[torch.Tensor]
+    ) -> torch.Tensor:
+        ctx.terms = terms
+        return kernels.gather(rows.detach(), index.targets)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[None, None, None, None]:
+        ctx.terms.append(gradient)
+        return None, None, None, None
+
+
 class SumRows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: torch.Tensor, index: Index, kernels: RowKernels) -> torch.Tensor:

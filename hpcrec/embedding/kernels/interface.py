@@ -74,6 +74,10 @@ class RowKernels(Protocol):
     def sum_by_index(self, rows: torch.Tensor, index: Index) -> torch.Tensor:
         """[count, width]: the sum of each target's rows, in an order that the index fixes."""
 
+    def deliver(self, rows: torch.Tensor, index: Index, delivery: Delivery) -> None:
+        """The same on a CPU, into the delivery's parts."""
+        delivery.fill(self.sum_by_index(rows, index))
+
 
 def put_index(targets: Array, count: int, kernels: RowKernels, device: Device) -> Index:
     """`targets` must not change afterwards."""

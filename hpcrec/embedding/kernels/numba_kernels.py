@@ -7,7 +7,7 @@ from hpcrec.arrays import Array
 from hpcrec.comm.shared_memory import Delivery
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
-from hpcrec.embedding.kernels.interface import Index, RowTable
+from hpcrec.embedding.kernels.interface import Index, RowKernels, RowTable
 from hpcrec.embedding.kernels.numba_optimizers import update_rows
 from hpcrec.embedding.kernels.streaming import gather_streaming, worth_streaming
 from hpcrec.jit import kernel
@@ -15,7 +15,7 @@ from hpcrec.jit.prefetch import ROWS_AHEAD, prefetch
 from hpcrec.runtime.recycling import Recycler, empty
 
 
-class NumbaKernels:
+class NumbaKernels(RowKernels):
     name = "numba"
     sorts = False
 
@@ -35,8 +35,12 @@ class NumbaKernels:
     def sum_by_index(self, rows: torch.Tensor, index: Index) -> torch.Tensor:
         terms = rows.contiguous().numpy()
         sums = self._recycler.empty(index.count, terms.shape[1])
-        _sum_by_index(terms, index.targets.numpy(), sums.numpy())
+        _sum_by_index(terms, index.targets.numpy(), np.arange(index.count), sums.numpy())
         return sums
+
+    def deliver(self, rows: torch.Tensor, index: Index, delivery: Delivery) -> None:
+        terms = rows.contiguous().numpy()
+        _sum_by_index(terms, index.targets.numpy(), delivery.places(), delivery.memory)
 
 
 class _Table(RowTable):
@@ -67,7 +71,8 @@ class _Table(RowTable):
 
     def deliver(self, slots: torch.Tensor, places: Index | None, delivery: Delivery) -> None:
         table, sources = self._rows, _sources(slots, places)
-        for rank, part in enumerate(delivery.parts):
+        for rank, rows in enumerate(delivery.parts):
+            part = delivery.memory[rows]
             streams = worth_streaming(table, part, for_another_core=rank != delivery.world.rank)
             (gather_streaming if streams else _gather)(table, sources[: len(part)], part)
             sources = sources[len(part) :]
@@ -110,20 +115,21 @@ def _scatter(table: Array, index: Array, rows: Array) -> None:
 
 
 @kernel
-def _sum_by_index(rows: Array, index: Array, sums: Array) -> None:
-    """A row's first term is copied, which spares a pass to clear the sums."""
-    started = np.zeros(len(sums), np.bool_)
+def _sum_by_index(rows: Array, index: Array, places: Array, sums: Array) -> None:
+    """Target t's sum is `sums[places[t]]`. Its first term is copied, which spares clearing it."""
+    started = np.zeros(len(places), np.bool_)
     for i in range(len(index)):
-        prefetch(sums, index[min(i + ROWS_AHEAD, len(index) - 1)])
+        prefetch(sums, places[np.uint64(index[min(i + ROWS_AHEAD, len(index) - 1)])])
         prefetch(rows, i + 2 * ROWS_AHEAD)  # The processor's own guesses end at each page.
         target = np.uint64(index[i])
+        place = np.uint64(places[target])
         if started[target]:
             for column in range(rows.shape[1]):
-                sums[target, column] += rows[i, column]
+                sums[place, column] += rows[i, column]
         else:
             started[target] = True
             for column in range(rows.shape[1]):
-                sums[target, column] = rows[i, column]
-    for unused in range(len(sums)):
+                sums[place, column] = rows[i, column]
+    for unused in range(len(places)):
         if not started[unused]:
-            sums[unused] = 0
+            sums[places[unused]] = 0

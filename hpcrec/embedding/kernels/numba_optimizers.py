@@ -41,7 +41,11 @@ def _update(
         coming = first[min(i + ROWS_AHEAD, len(slots) - 1)]
         prefetch(gradients, coming)
         prefetch(gradients, max(following[coming], coming))
-        slot, term = slots[i], first[i]
+        slot, term = np.uint64(slots[i]), first[i]
+        if optimizer == _SGD and term >= 0 > following[term]:  # Most rows have one term.
+            for column in range(width):
+                table[slot, column] -= rate * gradients[np.uint64(term), column]
+            continue
         for column in range(width):
             total[column] = 0
         while term >= 0:

@@ -4,11 +4,11 @@ import torch
 
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
-from hpcrec.embedding.kernels.interface import Index, RowTable
+from hpcrec.embedding.kernels.interface import Index, RowKernels, RowTable
 from hpcrec.embedding.keys import ID_BITS
 
 
-class TorchKernels:
+class TorchKernels(RowKernels):
     name = "torch"
     sorts = False
 

@@ -8,7 +8,7 @@ import torch
 from hpcrec.embedding.config import RowLayout
 from hpcrec.embedding.initializer import RowInitializer
 from hpcrec.embedding.kernels import triton_programs as programs
-from hpcrec.embedding.kernels.interface import Index, RowTable
+from hpcrec.embedding.kernels.interface import Index, RowKernels, RowTable
 from hpcrec.embedding.keys import ID_BITS
 from hpcrec.jit import triton_launch
 from hpcrec.jit.triton_launch import INTERPRETED_CELLS, blocks, power_of_two, with_adjacent_columns
@@ -18,7 +18,7 @@ _CELLS_OF_A_WARP = 256
 _LEAST_PROGRAMS = 1024  # For sums. With fewer, a few popular targets would leave a GPU idle.
 
 
-class TritonKernels:
+class TritonKernels(RowKernels):
     name = "triton"
     sorts = True
 

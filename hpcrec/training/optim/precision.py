@@ -17,6 +17,8 @@ def choose_precision(name: PrecisionName, device: torch.device) -> "Precision":
 class Precision:
     """A step calls `scale`, backward, `spread_overflow`, the sum over ranks, and `unscale`."""
 
+    checks_overflow = False
+
     def __init__(self, name: PrecisionName, device: torch.device) -> None:
         self.name = name
         self._device = device
@@ -51,6 +53,8 @@ class _ScaledPrecision(Precision):
 
     Those are the same on every rank, so the ranks agree with no message and no wait of their own.
     """
+
+    checks_overflow = True
 
     def __init__(self, name: PrecisionName, device: torch.device) -> None:
         super().__init__(name, device)
