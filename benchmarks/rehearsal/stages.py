@@ -87,6 +87,12 @@ class Rehearsal:
         remove(data)
         return record
 
+    def prepare_again(self, number: int, nodes: int) -> Record:
+        """For a later round of the comparison."""
+        record = self._prepare(data := self.folder / "data_again", again(number, nodes), nodes)
+        remove(data)
+        return record
+
     def plan(self) -> Record:
         job = "--ranks", 2, "--ranks-per-node", 1, "--dataset-dir", self.data
         return run_here([*_HPCREC, "plan", *job, *self._flags()], self._output("plan"))
@@ -189,6 +195,11 @@ class Rehearsal:
 
     def _output(self, stage: str) -> Path:
         return self.folder / f"{stage}.log"
+
+
+def again(number: int, nodes: int) -> str:
+    """The name of such a stage."""
+    return f"prepare_{number}_on_{nodes}"
 
 
 def _copying_seconds(source: Path, copy: Path) -> float:

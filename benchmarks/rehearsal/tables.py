@@ -3,14 +3,14 @@
 import json
 import re
 import statistics
-from itertools import pairwise
+from itertools import count, pairwise, takewhile
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
 from torchmetrics.functional.classification import binary_auroc
 
-from benchmarks.rehearsal.stages import Rehearsal
+from benchmarks.rehearsal.stages import Rehearsal, again
 from benchmarks.rehearsal.timeline import Launch, launches_of, seconds_per_step
 from benchmarks.rehearsal.watching import Record
 from benchmarks.sheet import Sheet
@@ -38,10 +38,17 @@ def print_tables(rehearsal: Rehearsal, records: Records, sheet: Sheet) -> None:
     if "spare_core" in records:
         _compare_saves(launches_of(records["spare_core"]), "with a spare core", 0.2, sheet)
     _compare_estimates(records, sheet)
-    if "prepare_alone" in records:
-        two, one = ([rehearsal.rows / records[n].seconds] for n in ("prepare", "prepare_alone"))
-        sheet.compare("`prepare`, rows/s on two ranks against one", two, one, at_least=1.8)
+    _compare_preparing(rehearsal, records, sheet)
     _check_the_end(rehearsal, launches, sheet)
+
+
+def _compare_preparing(rehearsal: Rehearsal, records: Records, sheet: Sheet) -> None:
+    def speeds(first: str, nodes: int) -> list[float]:
+        later = takewhile(records.__contains__, (again(number, nodes) for number in count(2)))
+        return [rehearsal.rows / records[name].seconds for name in (first, *later)]
+
+    two, one = speeds("prepare", 2), speeds("prepare_alone", 1)
+    sheet.compare("`prepare`, rows/s on two ranks against one", two, one, at_least=1.8)
 
 
 def _print_launches(launches: list[Launch], sheet: Sheet) -> None:

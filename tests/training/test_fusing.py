@@ -9,7 +9,7 @@ from hpcrec.jit import triton_launch
 from hpcrec.models.config import DlrmConfig
 from hpcrec.models.dlrm.model import Dlrm
 from hpcrec.models.dlrm.taped_step import TapedStep
-from hpcrec.models.layers.fusion import triton_is_on
+from hpcrec.models.layers.fusion import tape_is_on, triton_is_on
 from hpcrec.training.optim.precision import Precision
 from hpcrec.training.setup.fusing import fused_layers, try_kernels
 from tests.data.one_rank import WORLD
@@ -26,10 +26,11 @@ def model():
     return Dlrm(3, 2, CONFIG)
 
 
-def fused(model, wanted="auto", rows="triton", precision="fp32", notices=0):
+def fused(model, wanted="auto", rows="triton", precision="fp32", notices=0, tape=True):
     task, kernels = SimpleNamespace(model=model, width=4), SimpleNamespace(name=rows)
     with logged() as said, fused_layers(task, kernels, wanted, Precision(precision, CPU), WORLD):
         assert len(said) == notices
+        assert tape_is_on() == (tape and triton_is_on())
         return triton_is_on()
 
 
@@ -70,7 +71,7 @@ def test_layers_that_differ_give_way_to_torch(monkeypatch, model, kernel, what):
     assert said[0].endswith("This run's dense layers use plain torch instead.")
 
 
-def test_a_tape_that_differs_gives_way_to_torch(monkeypatch, model):
+def test_a_tape_that_differs_gives_way_to_autograd_with_the_same_kernels(monkeypatch, model):
     note = TapedStep._note
 
     def note_all_but_products(step, function, *arguments, **options):
@@ -81,8 +82,9 @@ def test_a_tape_that_differs_gives_way_to_torch(monkeypatch, model):
 
     monkeypatch.setattr(TapedStep, "_note", note_all_but_products)
     with logged() as said:
-        assert not fused(model, notices=1)
+        assert fused(model, wanted="triton", notices=1, tape=False)
     assert "in the taped step;" in said[0]
+    assert said[0].endswith("use autograd instead of a tape.")
 
 
 def test_a_failure_in_a_backward_pass_is_found_too(monkeypatch, model):

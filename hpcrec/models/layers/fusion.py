@@ -15,22 +15,27 @@ Run = Callable[..., object]
 _MAX_THREADS = 3
 _ROW_ALIGNMENT = 8
 
-_triton = False
+_triton = _tape = False
 
 
 @contextmanager
-def using_triton(on: bool = True) -> Iterator[None]:
+def using_triton(on: bool = True, tape: bool = True) -> Iterator[None]:
     """For hpcrec's own loop: MLPs then add to `.grad` themselves, and no hook sees that."""
-    global _triton
-    before, _triton = _triton, on
+    global _triton, _tape
+    before, _triton, _tape = (_triton, _tape), on, on and tape
     try:
         yield
     finally:
-        _triton = before
+        _triton, _tape = before
 
 
 def triton_is_on() -> bool:
     return _triton
+
+
+def tape_is_on() -> bool:
+    """Whether Triton's launches may be replayed without autograd."""
+    return _tape
 
 
 def kernels_apply(*tensors: torch.Tensor) -> bool:

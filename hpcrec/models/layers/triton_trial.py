@@ -36,16 +36,15 @@ def compare_layers(model: nn.Module, dim: int) -> Iterator[Comparison]:
             yield from compare("the interaction", module, inputs)
     loss = partial(click_loss, labels=draw(_BATCH).round())
     yield from compare("the loss", loss, [8 * draw(_BATCH) - 4])
-    if torch.is_grad_enabled() and can_be_taped(model):
-        dense, labels = draw(_TAPED_BATCH, model.bottom.fused_inputs), draw(_TAPED_BATCH).round()
-        shape = _TAPED_BATCH, cast(DotInteraction, model.interaction).features, dim
-        yield from _compare_taped(model, dense, draw(*shape) - 0.5, labels)
 
 
-def _compare_taped(
-    model: Dlrm, dense: torch.Tensor, embedded: torch.Tensor, labels: torch.Tensor
-) -> Iterator[Comparison]:
-    """With the same kernels under autograd, since no ReLU flips between those two."""
+def compare_tape(model: nn.Module, dim: int) -> Iterator[Comparison]:
+    """Likewise, with the same kernels under autograd, since no ReLU flips between those two."""
+    if not (torch.is_grad_enabled() and can_be_taped(model)):
+        return
+    draw = partial(_draw, torch.Generator().manual_seed(0), next(model.parameters()).device)
+    dense, labels = draw(_TAPED_BATCH, model.bottom.fused_inputs), draw(_TAPED_BATCH).round()
+    embedded = draw(_TAPED_BATCH, cast(DotInteraction, model.interaction).features, dim) - 0.5
     parameters = [*model.bottom.parameters(), *model.top.parameters()]
     gradients = {parameter: torch.zeros_like(parameter) for parameter in parameters}
     step = TapedStep(model, gradients, dense, labels)

@@ -9,7 +9,7 @@ from hpcrec.embedding.keys import Keys
 from hpcrec.models.dlrm.taped_step import can_be_taped
 from hpcrec.models.factory import ModelFactory
 from hpcrec.models.inputs import Features, HistoryFeature
-from hpcrec.models.layers.fusion import triton_is_on
+from hpcrec.models.layers.fusion import tape_is_on
 from hpcrec.models.layers.loss import click_loss
 from hpcrec.runtime.device import Device
 from hpcrec.schema import WEIGHT, Schema
@@ -87,7 +87,7 @@ class ClickTask:
 
     def direct_step(self) -> DirectStep | None:
         is_plain = not (self.tables.needs_pooling or self._features.projections)
-        if triton_is_on() and is_plain and not self._is_weighted and can_be_taped(self.model):
+        if tape_is_on() and is_plain and not self._is_weighted and can_be_taped(self.model):
             return TapedClicks(self.model, self._device)
         return None
 
