@@ -127,6 +127,10 @@ class Trial:
         program: Sequence[object] = (*_HPCREC, "train"),
         more: Sequence[object] = (),
     ) -> Summary | None:
+        if error := data.exception():
+            self.sheet.require(f"{name} (no data)", False)
+            self._failures["Making the data"] = repr(error)
+            return None
         settings, made, started = self._settings, data.result(), time.monotonic()
         out = self._scratch / _file_name(name)
         shape = terabyte_flags(made.folder, made.table_sizes, settings.batch_size, settings.steps)

@@ -69,7 +69,7 @@ def main() -> int:
     if sheet.missed:
         sheet.note(f"Missed: {'; '.join(sheet.missed)}.")
     sheet.note(f"The files are in {folder}. Delete it to start again.")
-    return bool(sheet.missed)
+    return bool(sheet.missed or (sheet.unchecked and rehearsal.is_full_size))
 
 
 if __name__ == "__main__":

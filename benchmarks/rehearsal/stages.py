@@ -27,7 +27,7 @@ _MODEL = (
 )
 _LARGEST_BATCH, _FEWEST_STEPS = 8192, 1500
 _SAVES_IN_THE_EPOCH, _LOG_EVERY = 12, 5
-_WARNING_SECONDS = 50  # Before the limit. Slurm may send it up to 30 seconds earlier.
+_WARNING_SECONDS = 65  # Before the limit. Slurm may send it up to 30 seconds earlier.
 _MOST_OF_A_LAUNCH = 0.24  # Of the epoch. So at least five launches are needed.
 _SETTLING_SECONDS = 30  # A virtual machine provides memory that was just freed far faster.
 _HPCREC = sys.executable, "-m", "hpcrec"
@@ -39,6 +39,10 @@ class Rehearsal:
     folder: Path
     rows: int
     minutes: int  # The time limit of the training job.
+
+    @property
+    def is_full_size(self) -> bool:
+        return self.rows >= KAGGLE_ROWS
 
     @property
     def log(self) -> Path:
@@ -109,7 +113,7 @@ class Rehearsal:
         limit = f"--time={self.minutes}", f"--signal=B:USR1@{_WARNING_SECONDS}"
         flags = *self._flags(), "--checkpoint-every", max(1, self.steps // _SAVES_IN_THE_EPOCH)
         arguments = *_TWO_NODES, *limit, ROOT / "slurm/terabyte_multinode.sbatch", *flags
-        on_line = _Mishaps(self.steps, self._output("train")).on_line
+        on_line = _Mishaps(self.steps, self._output("train"), not self.is_full_size).on_line
         return run_job(arguments, self._output("train"), on_line, DATA=self.data, RUN=self.run)
 
     def evaluate(self) -> Record:
@@ -217,11 +221,12 @@ class _Mishaps:
     """Kills the batch host after two requeues and a periodic checkpoint. A spare one takes over.
 
     Slurm's limits are whole minutes, which a small log never reaches. So a launch that gets far
-    is sent the time limit's warning early.
+    in one is sent the time limit's warning early.
     """
 
-    def __init__(self, steps: int, log: Path) -> None:
+    def __init__(self, steps: int, log: Path, warns_early: bool) -> None:
         self._steps, self._log = steps, log
+        self._most_steps = _MOST_OF_A_LAUNCH * steps if warns_early else math.inf
         self._stops = self._first_step = 0
         self._is_ending = self._has_saved = self._has_killed = False
 
@@ -238,7 +243,7 @@ class _Mishaps:
         if is_due and not self._has_killed:
             self._is_ending = self._has_killed = True
             call(ROOT / "tests/slurm/node.sh", "kill", "node1")
-        elif done > _MOST_OF_A_LAUNCH * self._steps and left > 2 * WARM_STEPS:
+        elif done > self._most_steps and left > 2 * WARM_STEPS:
             self._is_ending = True
             call("scancel", "--signal=USR1", "--batch", job)
             with self._log.open("a") as log:

@@ -132,8 +132,8 @@ class EmbeddingEngine:
     def expand(self, lookup: Lookup, once: bool = False) -> torch.Tensor:
         """[keys, width]: one differentiable row of weights for each key of the request.
 
-        `once` promises one backward pass, whose result only `send_gradients` needs. That can then
-        sum the `terms` in their owners' shared memory, and `weights.grad` is never made.
+        `once` promises that the lookup is expanded once, and that only `send_gradients` needs its
+        gradient. That can then sum the `terms` in their owners' shared memory, without `.grad`.
         """
         gathering = lookup.weights, lookup.inverse, self.kernels
         expanded: torch.Tensor
@@ -151,9 +151,13 @@ class EmbeddingEngine:
 
     def send_gradients(self, lookup: Lookup) -> torch.Tensor:
         """Returns those that arrive for this rank's own rows, flat. The caller may scale them."""
-        if lookup.terms:
+        if len(lookup.terms) == 1:
             (group,), (served,) = self._groups, lookup.parts
             return group.send_sums(served, lookup.terms.pop(), lookup.inverse).view(-1)
+        while lookup.terms:  # A user's model may have backward passes of its own.
+            sums = self.kernels.sum_by_index(lookup.terms.pop(0), lookup.inverse)
+            earlier = lookup.weights.grad
+            lookup.weights.grad = sums if earlier is None else earlier.add_(sums)
         assert lookup.weights.grad is not None, "this comes after backward()"
         own: Sequence[torch.Tensor] = [lookup.weights.grad]
         if len(self._groups) != 1 or self._replicas:

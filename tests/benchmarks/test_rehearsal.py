@@ -1,11 +1,14 @@
 """The rehearsal's figures, from a made-up job whose true ones are known."""
 
+import sys
+
 import numpy as np
 import pytest
 
 from benchmarks.rehearsal import log
-from benchmarks.rehearsal.timeline import launches_of
+from benchmarks.rehearsal.timeline import STEP, launches_of
 from benchmarks.rehearsal.watching import Record
+from tests.launch import run
 
 
 def test_starts_stops_and_saves_are_told_from_the_steps():
@@ -36,6 +39,17 @@ def test_starts_stops_and_saves_are_told_from_the_steps():
     assert (two.start_seconds(), two.stop_seconds()) == (pytest.approx(10), None)
     assert [(save.size, save.pause) for save in one.saves] == [(1.2e9, 0.2), (1.5e9, None)]
     assert one.seconds_lost_to(one.saves[0]) == pytest.approx(0.7)
+
+
+def test_a_real_runs_lines_are_understood(prepared, tmp_path):
+    flags = "--embedding-dim 4 --batch-size 64 --max-steps 15 --log-every 5 --checkpoint-every 7"
+    flags += " --dense-arch-layer-sizes 4 --over-arch-layer-sizes 4,1 --dense-backend mpi"
+    command = [sys.executable, "-m", "hpcrec", "train", "--dataset-dir", prepared, *flags.split()]
+    lines = run([*command, "--out", tmp_path / "run"]).stdout.splitlines()
+    (launch,) = launches_of(Record(list(enumerate(lines)), [[0, len(lines)]]))
+    paused = [(save.step, save.pause is not None) for save in launch.saves]
+    assert paused == [(7, True), (14, True), (15, False)]
+    assert [int(step[1]) for step in map(STEP.match, lines) if step] == [5, 10, 15]
 
 
 def test_the_training_rows_hold_the_scaled_number_of_values():

@@ -15,7 +15,7 @@ from hpcrec.comm.world import World
 from tests.checkpoints.scripted import run_script
 from tests.inference.commands import hpcrec as command
 from tests.inference.commands import predicted, refusal
-from tests.launch import ROOT, losses, probabilities, run, summary
+from tests.launch import ROOT, losses, probabilities, run, summary, train_many
 
 GRU = f"{ROOT}/examples/gru4rec.py:Gru4Rec"
 SHARED = "--dense-backend mpi --log-every 1 --save-predictions --embedding-dim 4"
@@ -135,3 +135,11 @@ def test_its_formats_are_newer_than_the_first_release_reads(lab, tmp_path):
     command("export", lab.folder / "whole", "--out", tmp_path / "model")
     assert json.loads(checkpoint.read_text())["version"] > 2
     assert json.loads((tmp_path / "model/model.json").read_text())["version"] > 1
+
+
+def test_shared_memory_keeps_the_gradients_of_every_backward_pass(prepared, tmp_path):
+    own = f"{SHARED} --model {ROOT}/tests/own_models/two_passes.py:TwoPasses --batch-size 64"
+    flags = {"shared": own, "mpi": f"{own} --row-transport mpi"}
+    shared, mpi = train_many(2, prepared, tmp_path, flags).values()
+    assert summary(shared)["row_transport"] == "shared"
+    assert losses(shared).tolist() == losses(mpi).tolist()

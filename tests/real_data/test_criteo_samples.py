@@ -45,6 +45,8 @@ def test_the_path_tuned_for_gpus_equals_the_plain_one(tmp_path):
     tuned, plain = train_many(2, tmp_path / "data", tmp_path, flags).values()
     used = [summary(tuned)[name] for name in ("host_threads", "row_transport", "kernels")]
     assert used == [6, "gloo", "triton"]
+    # Replicated tables send no keys.
+    assert summary(tuned)["bytes_moved"]["keys"] < summary(plain)["bytes_moved"]["keys"]
     np.testing.assert_allclose(losses(tuned), losses(plain), rtol=1e-5)
     np.testing.assert_allclose(probabilities(tuned), probabilities(plain), rtol=1e-4)
 

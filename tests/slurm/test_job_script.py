@@ -27,8 +27,8 @@ def job(tmp_path):
     settings |= {"LAUNCHER": "env", "HPCREC_HOME": str(ROOT), "VENV": str(tmp_path)}
     settings |= {"RUN": "run", "STATE": "RUNNING"}
 
-    def start(*arguments, template="own_program", **variables):
-        command = ["bash", ROOT / f"slurm/{template}.sbatch", *arguments]
+    def start(*arguments, template="own_program", script=None, **variables):
+        command = ["bash", script or ROOT / f"slurm/{template}.sbatch", *arguments]
         return run(command, cwd=tmp_path, check=False, **settings | variables)
 
     return start
@@ -70,6 +70,14 @@ def test_a_rank_outlives_the_orders_of_an_earlier_attempt(job):
 def test_a_sweeps_ranks_reach_a_launcher_behind_env(job):
     result = job("true", LAUNCHER="env A=1 launcher", SLURM_NTASKS="8", hpcrec_ranks="2")
     assert (result.returncode, result.stdout) == (0, "-n 2\n")
+
+
+def test_a_sweeps_job_runs_the_containers_hpcrec(job, tmp_path):
+    (script := tmp_path / "run.sbatch").write_text(
+        f'source "{ROOT}/slurm/job.sh"; hpcrec=(/absent/python); train_until_the_limit --out run'
+    )
+    result = job(script=script, IMAGE=str(tmp_path))
+    assert f"\n{tmp_path}\nhpcrec\ntrain\n" in result.stdout
 
 
 def test_mounts_are_folders_without_commas(job, tmp_path):

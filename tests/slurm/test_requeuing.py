@@ -201,6 +201,7 @@ CASES = [
     (slurm_notices_first, "mpirun", "kill", "node1"),
     (slurm_notices_first, "mpirun", "cut", "node2"),
     (slurm_notices_first, "srun", "cut", "node1"),
+    (slurm_notices_first, "srun", "kill", "node1"),
     (a_node_that_is_cut_off_at_the_limit_is_not_waited_for,),
     (a_batch_host_that_comes_back_requeues,),
     (hpcrec_tells_crashes_from_faults,),

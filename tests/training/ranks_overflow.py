@@ -15,10 +15,10 @@ precision._FIRST_SCALE, precision._STEPS_PER_DOUBLING = 1024.0, 2
 expand, step, scales = EmbeddingEngine.expand, Trainer._step, []
 
 
-def overflowing(engine, lookup):
+def overflowing(engine, lookup, once=False):
     if launched_rank() == 1 and len(scales) == BAD_STEP:
         lookup.weights.register_hook(lambda g: g.index_fill(0, torch.tensor([0]), torch.inf))
-    return expand(engine, lookup)
+    return expand(engine, lookup, once)
 
 
 def checked(trainer, batch, lookup, pipeline):
