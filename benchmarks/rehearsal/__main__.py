@@ -54,7 +54,8 @@ def main() -> int:
     stages = {name: getattr(rehearsal, name) for name in _STAGES[: _STAGES.index(given.until) + 1]}
     for number in range(2, given.rounds + 1):
         for nodes in (2, 1) if number % 2 else (1, 2):  # Forth and back, which favours neither.
-            stages[again(number, nodes)] = partial(rehearsal.prepare_again, number, nodes)
+            stage = again(number, nodes)
+            stages[stage] = partial(rehearsal.prepare_again, stage, nodes)
     for stage, run in stages.items():
         if not (kept := folder / f"{stage}.json").exists():
             print(f"{stage} ...", file=sys.stderr, flush=True)

@@ -87,13 +87,11 @@ class Rehearsal:
 
     def prepare_alone(self) -> Record:
         """Comes next, so that it finds the page cache and the free memory in a like state."""
-        record = self._prepare(data := self.folder / "data_alone", "prepare_alone", nodes=1)
-        remove(data)
-        return record
+        return self.prepare_again("prepare_alone", nodes=1)
 
-    def prepare_again(self, number: int, nodes: int) -> Record:
-        """For a later round of the comparison."""
-        record = self._prepare(data := self.folder / "data_again", again(number, nodes), nodes)
+    def prepare_again(self, stage: str, nodes: int) -> Record:
+        """Only for its time."""
+        record = self._prepare(data := self.folder / "data_again", stage, nodes)
         remove(data)
         return record
 
@@ -202,7 +200,7 @@ class Rehearsal:
 
 
 def again(number: int, nodes: int) -> str:
-    """The name of such a stage."""
+    """The stage of `prepare` in a later round."""
     return f"prepare_{number}_on_{nodes}"
 
 
