@@ -16,7 +16,7 @@ _LAUNCHERS = (
     ("HOROVOD_RANK", "HOROVOD_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
-_MPIRUN_NAMES = ("mpirun", "mpiexec", "orterun", "prterun", "prte")
+_MPIRUN_NAMES = (b"mpirun", b"mpiexec", b"orterun", b"prterun", b"prte")
 
 
 def _under_torchrun() -> bool:
@@ -69,9 +69,10 @@ def output_is_terminal() -> bool:
         return False
     process = Path("/proc", str(os.getppid()))
     try:
-        while not (process / "comm").read_text().startswith(_MPIRUN_NAMES):
-            parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
-            process = Path("/proc", parent)
+        # As bytes, since Linux cuts a program's name short, even within a character.
+        while not (process / "comm").read_bytes().startswith(_MPIRUN_NAMES):
+            parent = (process / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            process = Path("/proc", str(int(parent)))
         return str((process / "fd/1").readlink()).startswith(("/dev/pts/", "/dev/tty"))
     except OSError:  # mpirun is on another node, or outside this container.
         return False

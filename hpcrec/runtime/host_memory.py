@@ -1,5 +1,6 @@
 """How much memory this node can still give the job."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 
 def _left_in_cgroups(root: Path) -> Iterator[int]:
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
+    for line in os.fsdecode((root / "proc/self/cgroup").read_bytes()).splitlines():
         _, controller, own = line.split(":", 2)
         if controller not in _CGROUPS:
             continue

@@ -133,13 +133,14 @@ def test_a_wrong_product_and_one_that_fails_in_a_mixed_cublas(tmp_path, monkeypa
 
     monkeypatch.setattr(torch, "addmm", fail)
     mapped = []
-    for library in tmp_path / "pip/libcublas.so.13", tmp_path / "module/libcublasLt.so.13":
+    module = tmp_path / os.fsdecode(b"modul\xe9")
+    for library in tmp_path / "pip/libcublas.so.13", module / "libcublasLt.so.13":
         library.parent.mkdir()
         library.write_text("mapped as a library is")
         mapped.append(np.memmap(library))
     problem = matrix_product.try_product(cpu)
     assert problem.startswith("CUDA error: CUBLAS_STATUS_INVALID_VALUE. cuBLAS was loaded in parts")
-    assert f"{tmp_path}/module and {tmp_path}/pip" in problem
+    assert f"{module} and {tmp_path}/pip" in problem
 
 
 def test_alone_with_a_broken_horovod_and_an_unusable_gpu(tmp_path):

@@ -26,6 +26,7 @@ sys.exit(main())
     ("own", "folder", "files"),
     [
         ("0::/job/task", "job", {"memory.max": "5000", "memory.stat": "anon 900\nshmem 100"}),
+        ("0::/caf\udce9", "caf\udce9", {"memory.max": "4000", "memory.stat": "anon 0\nshmem 0"}),
         (
             "4:memory:/job/task\n0::/",
             "memory/job",
@@ -36,7 +37,7 @@ sys.exit(main())
 def test_an_enclosing_cgroup_limits_the_memory(tmp_path, own, folder, files):
     def write(name, text):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+        (tmp_path / name).write_text(text, errors="surrogateescape")
 
     write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable: 8 kB\nHugePages_Free: 0")
     write("proc/self/cgroup", own)

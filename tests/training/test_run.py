@@ -88,7 +88,10 @@ def test_the_log_has_plain_lines(finished):
 
 def test_a_terminal_gets_a_bar(tmp_path):
     ours, theirs = pty.openpty()
-    command = [*HPCREC, "train", "--limit-train-batches", "3", *SMALL_MODEL.split()]
+    # Linux cuts this name within a character. It stands between mpirun and the rank.
+    (wrapper := tmp_path / ("ä" * 8)).write_text('#!/bin/sh\n"$@"\nexit $?\n', encoding="utf-8")
+    wrapper.chmod(0o755)
+    command = [wrapper, *HPCREC, "train", "--limit-train-batches", "3", *SMALL_MODEL.split()]
     with subprocess.Popen(
         ["timeout", "--foreground", str(TIMEOUT_SECONDS), *map(str, under_mpirun(2, command))],
         cwd=tmp_path,

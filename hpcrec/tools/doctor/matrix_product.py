@@ -1,5 +1,6 @@
 """Multiplies matrices on a device, which fails if torch has loaded parts of two CUDA toolkits."""
 
+import os
 import re
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def try_product(device: torch.device) -> str | None:
 
 
 def _advice() -> str:
-    loaded = re.findall(r"(/.*)/libcublas(?:Lt)?\.so", Path("/proc/self/maps").read_text())
+    mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    loaded = re.findall(r"(/.*)/libcublas(?:Lt)?\.so", mapped)
     if len(folders := sorted(set(loaded))) > 1:
         return (
             f"cuBLAS was loaded in parts, from {' and '.join(folders)}. Unload the cuda module, or "
