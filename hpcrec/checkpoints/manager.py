@@ -104,10 +104,17 @@ class CheckpointManager:
         self._folder = run / "checkpoints"
         self.world = world
         self._damaged: list[Path] = []
+        self._spares_page_cache = False
 
-    def for_world(self, world: World) -> "CheckpointManager":
-        """One of the same folder, whose collectives are that world's."""
-        return CheckpointManager(self._folder.parent, world)
+    def for_background(self, world: World) -> "CheckpointManager":
+        """One of the same folder, whose collectives are that world's.
+
+        Its rows do not stay in the page cache. Slurm counts that as the job's memory, so training
+        would wait for it to be freed, and a store on disk would lose its own pages.
+        """
+        manager = CheckpointManager(self._folder.parent, world)
+        manager._spares_page_cache = True
+        return manager
 
     def newest_manifest(self) -> Manifest | None:
         """Of those that can be read. Quick, as it checks no other file."""
@@ -219,7 +226,7 @@ class CheckpointManager:
 
         pieces = self._beating(rows)
         try:
-            return parts.write_rows(path_of, pieces)
+            return parts.write_rows(path_of, pieces, self._spares_page_cache)
         except OSError:
             deque(pieces, maxlen=0)  # The other ranks may need this one to make their rows.
             raise

@@ -11,9 +11,10 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from hpcrec.arrays import Array
+from hpcrec.storage.page_cache import forget
 
 _PIECE_BYTES = 1 << 22  # Its copies stay in the processor's caches.
-_SYNC_BYTES = 1 << 30
+_SYNC_BYTES, _MOST_CACHED_BYTES = 1 << 30, 1 << 27
 
 
 class RowFile(NamedTuple):
@@ -33,14 +34,15 @@ def _record(columns: int) -> np.dtype[Any]:
 
 
 def write_rows(
-    path_of: Callable[[int], Path], pieces: Iterable[tuple[Array, Array]]
+    path_of: Callable[[int], Path], pieces: Iterable[tuple[Array, Array]], spares_page_cache: bool
 ) -> list[tuple[int, RowFile]]:
     """A file for each width, at the path of its number. Returns their columns with them."""
     with ExitStack() as stack:
         writers: dict[int, _Writer] = {}
         for keys, rows in pieces:
             if (columns := rows.shape[1]) not in writers:
-                writers[columns] = _Writer(stack.enter_context(path_of(len(writers)).open("wb")))
+                file = stack.enter_context(path_of(len(writers)).open("wb"))
+                writers[columns] = _Writer(file, spares_page_cache)
             records = np.empty(len(keys), _record(columns))
             records["key"], records["row"] = keys, rows
             writers[columns].write(records)
@@ -90,20 +92,27 @@ def verify_file(file: BinaryIO, part: RowFile, on_progress: Callable[[], None]) 
 
 
 class _Writer:
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, spares_page_cache: bool = False) -> None:
         self._file, self._size, self._crc32 = file, 0, 0
+        self._spares_page_cache = spares_page_cache
 
     def write(self, piece: Array) -> None:
         content = piece.reshape(-1).view(np.uint8).data
         self._size += self._file.write(content)
         self._crc32 = zlib.crc32(content, self._crc32)
-        if self._size % _SYNC_BYTES < len(content):
-            os.fsync(self._file.fileno())  # One long wait at the end would look like a stall.
+        if self._spares_page_cache and self._size % _MOST_CACHED_BYTES < len(content):
+            self._sync()
+            forget(Path(self._file.name))
+        elif self._size % _SYNC_BYTES < len(content):
+            self._sync()  # One long wait at the end would look like a stall.
 
     def finish(self) -> RowFile:
+        self._sync()
+        return RowFile(Path(self._file.name).name, self._size, self._crc32)
+
+    def _sync(self) -> None:
         self._file.flush()
         os.fsync(self._file.fileno())
-        return RowFile(Path(self._file.name).name, self._size, self._crc32)
 
 
 def _pieces(file: BinaryIO, size: int) -> Iterator[bytes]:

@@ -1,14 +1,18 @@
 """A checkpoint that is written beside training equals one for which training waits."""
 
 import json
+import os
 import sys
 import time
 from itertools import repeat
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
+from hpcrec.checkpoints import parts
+from hpcrec.checkpoints.manager import CheckpointManager
 from hpcrec.comm.world import World
 from hpcrec.runtime.workers import Workers
 from hpcrec.training import stop_coordinator
@@ -79,3 +83,17 @@ def test_a_slow_start_counts_against_the_time_limit(seconds_to_start, stops, mon
     config = CheckpointConfig(time_limit="10h")
     pauses = StopCoordinator(config, 0, lambda: 0, lambda: False, World.alone())
     assert bool(pauses.due_now()) == stops
+
+
+def test_only_background_rows_leave_the_page_cache_and_once_they_are_on_disk(tmp_path, monkeypatch):
+    def calls_of(manager):
+        calls = []
+        monkeypatch.setattr(os, "fsync", lambda file: calls.append(os.fstat(file).st_size))
+        monkeypatch.setattr(os, "posix_fadvise", lambda *given: calls.append(given[1:]))
+        manager._write_rows(tmp_path, [(np.arange(5), np.ones((5, 3), np.float32))] * 5)
+        return calls
+
+    monkeypatch.setattr(parts, "_MOST_CACHED_BYTES", 200)
+    manager, all_of_it = CheckpointManager(tmp_path, World.alone()), (0, 0, os.POSIX_FADV_DONTNEED)
+    assert calls_of(manager.for_background(manager.world)) == [200, all_of_it, 400, all_of_it, 500]
+    assert calls_of(manager) == [500]

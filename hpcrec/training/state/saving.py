@@ -39,7 +39,7 @@ class Saver:
     def writing_in_background(self) -> Iterator[None]:
         """Only in here can `save` return early."""
         with background_world(self._trainer.world) as world:
-            self._background = self._manager.for_world(world) if world else None
+            self._background = self._manager.for_background(world) if world else None
             try:
                 yield
                 self.finish()
