@@ -26,7 +26,7 @@ _MODEL = (
     "--over-arch-layer-sizes 64,1 --learning-rate 0.1 --cache-ratio 0.01 --device cpu"
 )
 _LARGEST_BATCH, _FEWEST_STEPS = 8192, 1500
-_SAVES_IN_THE_EPOCH, _LOG_EVERY = 12, 5
+_SAVES_IN_THE_EPOCH, _SAVES_WITH_A_SPARE_CORE, _LOG_EVERY = 12, 5, 5
 _WARNING_SECONDS = 65  # Before the limit. Slurm may send it up to 30 seconds earlier.
 _MOST_OF_A_LAUNCH = 0.24  # Of the epoch. So at least five launches are needed.
 _SETTLING_SECONDS = 30  # A virtual machine provides memory that was just freed far faster.
@@ -109,7 +109,7 @@ class Rehearsal:
     def train(self) -> Record:
         remove(self.run)
         limit = f"--time={self.minutes}", f"--signal=B:USR1@{_WARNING_SECONDS}"
-        flags = *self._flags(), "--checkpoint-every", max(1, self.steps // _SAVES_IN_THE_EPOCH)
+        flags = *self._flags(), "--checkpoint-every", self._steps_between_saves()
         arguments = *_TWO_NODES, *limit, ROOT / "slurm/terabyte_multinode.sbatch", *flags
         on_line = _Mishaps(self.steps, self._output("train"), not self.is_full_size).on_line
         return run_job(arguments, self._output("train"), on_line, DATA=self.data, RUN=self.run)
@@ -152,8 +152,9 @@ class Rehearsal:
         remove(run := self.folder / "spare_core")
         last = self._last_checkpoint()
         shutil.copytree(last, run / "checkpoints" / last.name, copy_function=os.link)
-        first = self.steps + 2 * WARM_STEPS
-        flags = "--epochs", 2, "--checkpoint-every", first, "--max-steps", first + 12 * WARM_STEPS
+        every = self._steps_between_saves()
+        end = ((self.steps + WARM_STEPS) // every + _SAVES_WITH_A_SPARE_CORE + 1) * every - 1
+        flags = "--epochs", 2, "--checkpoint-every", every, "--max-steps", end
         command = *_HPCREC, "train", "--dataset-dir", self.data, "--out", run, *self._flags()
         rest = "--host-threads", 1, "--keep-checkpoints", 0, *self._little_scoring()
         record = run_here([*command, *flags, *rest], self._output("spare_core"), OMP_NUM_THREADS=1)
@@ -188,6 +189,9 @@ class Rehearsal:
 
     def _flags(self) -> list[object]:
         return [*_MODEL.split(), "--global-batch-size", self.batch, "--log-every", _LOG_EVERY]
+
+    def _steps_between_saves(self) -> int:
+        return max(1, self.steps // _SAVES_IN_THE_EPOCH)
 
     def _little_scoring(self) -> list[object]:
         return ["--limit-val-batches", 1, "--limit-test-batches", 1]
