@@ -34,6 +34,11 @@ class Budget:
         """Parsed rows held before they go to disk. Sorting their values takes as much again."""
         return self.bytes // 4
 
+    @property
+    def window(self) -> int:
+        """Bytes read ahead into the page cache: enough for the time that the disk takes a chunk."""
+        return min(self.chunk, 192 << 20)
+
     def piece(self, text_bytes: int) -> int:
         """More input gets more and larger pieces. In steps, so that mending a file keeps them."""
         return min(max(1 << math.isqrt(text_bytes << 21).bit_length() >> 1, 1 << 20), self.bytes)

@@ -24,7 +24,7 @@ PARSED, SCRATCH = "parsed", "scratch"
 
 _IDENTITY = "identity"
 _REMOVING_THREADS = 8
-_SCRATCH_VERSION = 3  # Raise it when a scratch file changes, so that none is taken from before.
+_SCRATCH_VERSION = 4  # Raise it when a scratch file changes, so that none is taken from before.
 
 
 class Destination:

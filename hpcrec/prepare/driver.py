@@ -18,6 +18,7 @@ from hpcrec.prepare.budget import PROGRAM_BYTES, Budget
 from hpcrec.prepare.destination import SCRATCH, Destination, digest_of, stamp_of
 from hpcrec.prepare.estimate import estimate
 from hpcrec.prepare.parsing import Parser, write_bad_rows
+from hpcrec.prepare.read_ahead import is_large
 from hpcrec.prepare.stages import PrepareRequest, Stages
 from hpcrec.prepare.vocabulary.retiring import retirement_lines
 from hpcrec.prepare.work import Stopped, Work
@@ -49,7 +50,8 @@ def prepare(
         logger.info(world.from_root(lambda: estimate(layouts, stages, out)))
         return 0
 
-    budget = _budget(layouts, job, world)
+    size = world.from_root(lambda: sum(map(text_bytes, layouts)))
+    budget = _budget(size, job, world)
     inputs = [*(layout.path for layout in layouts), *extended]
     inputs += filter(None, [request.sessions.item_features])
     settings = stages.settings, dataclasses.asdict(config), [*given_splits.values()]
@@ -62,7 +64,8 @@ def prepare(
         with destination.staged(inputs, identity, job.overwrite, world) as check_lock:
             if check_lock is not None:
                 scratch = destination.staging / SCRATCH
-                with earlier.checking(), closing(Work(scratch, budget, world, check_lock)) as work:
+                work = Work(scratch, budget, world, check_lock, is_large(size))
+                with earlier.checking(), closing(work):
                     _build(stages, layouts, logs, work, job)
     except Stopped:
         logger.info("Stopped by a signal. To go on, run the same command.")
@@ -105,9 +108,9 @@ def _extended_manifest(kind: type[Stages[Any]], request: PrepareRequest) -> Any:
     return manifest
 
 
-def _budget(layouts: list[Layout], job: JobConfig, world: World) -> Budget:
+def _budget(size: int, job: JobConfig, world: World) -> Budget:
     memory = DEFAULT_MEMORY if job.memory is None else job.memory
-    budget = world.from_root(lambda: Budget.of(memory, sum(map(text_bytes, layouts))))
+    budget = world.from_root(lambda: Budget.of(memory, size))
     if memory < PROGRAM_BYTES + budget.bytes:
         logger.info(
             f"--memory cannot be held: the program itself takes up to {PROGRAM_BYTES >> 20}M. "

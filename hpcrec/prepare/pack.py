@@ -21,6 +21,10 @@ class PackWriter:
         self._file = file
         self._places: dict[str, list[tuple[int, int, int]]] = defaultdict(list)
 
+    @property
+    def nbytes(self) -> int:
+        return self._file.tell()
+
     def add(self, name: str, array: Array) -> None:
         self._places[name].append((self._file.tell(), array.size, ord(array.dtype.char)))
         self._file.write(np.ascontiguousarray(array).reshape(-1).data)
@@ -98,6 +102,7 @@ def read_json(name: str, path: Path) -> Any:
         return pack.json(name)
 
 
-def narrowed(numbers: Array, largest: int) -> Array:
+def narrowed(numbers: Array, largest: int | None = None) -> Array:
     """In the smallest unsigned type."""
+    largest = numbers.max(initial=0) if largest is None else largest
     return numbers.astype(np.min_scalar_type(largest))

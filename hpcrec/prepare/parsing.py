@@ -17,12 +17,9 @@ from hpcrec.errors import InputError
 from hpcrec.prepare.destination import PARSED, digest_of, stamp_of
 from hpcrec.prepare.pack import PackWriter, read_json
 from hpcrec.prepare.work import Work, WorkItem
-from hpcrec.runtime.host_memory import available_bytes
-from hpcrec.storage.page_cache import forget
 from hpcrec.storage.watching import WatchedFiles
 
 _ADVICE = " With --bad-rows skip, such rows are set aside."
-_FORGOTTEN_AT_ONCE = 16 << 20  # Bytes. Each time opens the file.
 
 
 class Collector(Protocol):
@@ -63,11 +60,12 @@ class Parser:
     def parse(self, layouts: list[Layout], share: float, work: Work) -> list[Chunk]:
         """Collective. Gives the chunks in the order of the input."""
         total = work.world.from_root(lambda: sum(map(text_bytes, layouts)))
-        size, is_large = work.budget.piece(total), _fills_page_cache(total)
+        size = work.budget.piece(total)
         named = work.world.from_root(lambda: self._named_pieces(layouts, size, work))
-        parse = partial(self._parse_piece, is_large, work)
-        tasks = [
-            WorkItem(path, piece.stored_bytes, partial(parse, piece, path)) for piece, path in named
+        parse = partial(self._parse_piece, work)
+        tasks = [  # Rounded, so that a file's pieces cost the same, and a rank gets neighbours.
+            WorkItem(path, round(piece.stored_bytes, -3), partial(parse, piece, path))
+            for piece, path in named
         ]
         work.run("Reading", share, tasks)
         listed = work.world.share(partial(read_json, "chunks"), [path for _, path in named])
@@ -98,15 +96,15 @@ class Parser:
                 path.unlink()
         return named
 
-    def _parse_piece(self, is_large: bool, work: Work, piece: Piece, path: Path) -> None:
+    def _parse_piece(self, work: Work, piece: Piece, path: Path) -> None:
         summaries: list[list[Any]] = []
         start = None
         while (chunk := _chunk_path(path, len(summaries))).exists():
             *summary, start = read_json("summary", chunk)
             summaries.append(summary)
         blocks = read_piece(piece, work.budget.block, start)
-        if is_large and piece.layout.is_plain_text:
-            blocks = _forgetting(blocks, piece)
+        if work.read_ahead and piece.layout.is_plain_text:
+            blocks = work.read_ahead.along(piece, blocks)
         for number in count(len(summaries)):
             if not (summary := self._parse_chunk(piece, blocks, _chunk_path(path, number), work)):
                 break
@@ -137,20 +135,6 @@ class Parser:
             pack.add_json("bad rows", bad)
             pack.add_json("summary", [rows, lines, len(bad), notes, end])
         return [rows, lines, len(bad), notes]
-
-
-def _fills_page_cache(size: int) -> bool:
-    return sys.platform == "linux" and size > available_bytes() // 4
-
-
-def _forgetting(blocks: Iterator[RawBlock], piece: Piece) -> Iterator[RawBlock]:
-    """The log is read only once, and would push out the chunks, which are read again."""
-    forgotten = piece.start
-    for block in blocks:
-        if block.end - forgotten > _FORGOTTEN_AT_ONCE:
-            forget(piece.layout.path, piece.start, forgotten := block.end)
-        yield block
-    forget(piece.layout.path, piece.start, piece.end or 0)
 
 
 def refuse_skipping(chunks: list[Chunk], lost: str) -> NoReturn:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from hpcrec.comm.world import World
 from hpcrec.prepare.budget import Budget
 from hpcrec.prepare.pack import PackWriter
+from hpcrec.prepare.read_ahead import ReadAhead
 from hpcrec.runtime.signals import asked_to_stop
 from hpcrec.storage.atomic import atomic_path
 
@@ -43,9 +44,15 @@ class Work:
     """Runs this rank's share of each stage, and reports the progress."""
 
     def __init__(
-        self, folder: Path, budget: Budget, world: World, check_lock: Callable[[], None]
+        self,
+        folder: Path,
+        budget: Budget,
+        world: World,
+        check_lock: Callable[[], None],
+        is_large: bool = False,
     ) -> None:
         self.folder, self.budget, self.world = folder, budget, world
+        self.read_ahead = ReadAhead(budget.window) if is_large else None
         self._check_lock = check_lock
         self._syncer = ThreadPoolExecutor(1, thread_name_prefix="sync")
         self._syncing: list[Future[None]] = []
@@ -113,6 +120,8 @@ class Work:
         return WorkItem(path, cost, make)
 
     def close(self) -> None:
+        if self.read_ahead:
+            self.read_ahead.close()
         self._syncer.shutdown()
 
     def _claimed(self, tasks: list[WorkItem]) -> Iterator[WorkItem]:

@@ -1,13 +1,9 @@
 import json
-import os
-from collections import Counter
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from hpcrec.cli.main import main
-from hpcrec.prepare import parsing
 from hpcrec.prepare.clicks import parts
 from hpcrec.prepare.vocabulary import files as vocabulary_files
 from hpcrec.schema import CRITEO_CATEGORICAL, CRITEO_DENSE
@@ -42,26 +38,6 @@ def test_equals_pandas(raw_log, tmp_path, monkeypatch, threshold, max_size):
     assert len(manifest(tmp_path)["splits"]["train"]) == 3
     assert {path.name for path in tmp_path.iterdir()} == {*SPLITS, "vocabulary", "manifest.json"}
     assert_equals_pandas(tmp_path, read_raw(raw_log), 2800, threshold, max_size)
-
-
-def test_only_a_large_log_leaves_the_page_cache(raw_log, tmp_path, monkeypatch):
-    def forgotten(out, available):
-        lengths = Counter()
-
-        def note(descriptor, start, length, advice):
-            assert advice == os.POSIX_FADV_DONTNEED
-            lengths[Path(f"/proc/self/fd/{descriptor}").resolve()] += length
-
-        monkeypatch.setattr(os, "posix_fadvise", note)
-        monkeypatch.setattr(parsing, "available_bytes", lambda: available)
-        assert prepare_to(out, raw_log, *SPLIT) == 0
-        assert any(path.parent.name == "parsed" for path in lengths)
-        return lengths[raw_log.resolve()]
-
-    size = raw_log.stat().st_size
-    assert forgotten(tmp_path / "small", 5 * size) == 0
-    assert forgotten(tmp_path / "large", 3 * size) > 0.99 * size
-    assert contents(tmp_path / "small") == contents(tmp_path / "large")
 
 
 def test_it_ends_with_a_table(raw_log, tmp_path, capsys):

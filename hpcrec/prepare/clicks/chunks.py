@@ -85,6 +85,7 @@ class ClickCollector:
         for feature in range(len(fields.dense)):
             pack.add("dense", numbers := np.concatenate([block[feature] for block in self._dense]))
             notes["moments"].append(Moments.of(numbers))
+        tallies = []
         for table in range(len(fields.tables)):
             values = self._interners.pop(0).values()
             if buckets := self._encoding.hash_buckets:
@@ -98,8 +99,7 @@ class ClickCollector:
                 notes["history_values"][history] = int(uses.sum()), int(uses[is_candidate].sum())
                 counts += uses
             pack.add("codes", narrowed(codes, len(values)))
-            pack.add_strings("values", values)
-            pack.add("counts", narrowed(counts, len(codes) + sum(map(len, histories))))
+            tallies.append((values, narrowed(counts)))
             notes["values"].append((len(values), values.nbytes))
         for sizes in map(np.concatenate, self._bag_sizes):
             pack.add("bag ends", np.cumsum(np.concatenate([[0], sizes])))
@@ -110,7 +110,10 @@ class ClickCollector:
             pack.add("history codes", codes)
             pack.add("history ends", np.cumsum(np.concatenate([[0], *blocks])))
             notes["bag_values"] += len(codes)
-        notes["history_tables"] = fields.history_tables
+        notes["history_tables"], notes["row_bytes"] = fields.history_tables, pack.nbytes
+        for values, counts in tallies:  # Last, so that the rows can be read ahead without them.
+            pack.add_strings("values", values)
+            pack.add("counts", counts)
         return rows, notes
 
 

@@ -14,6 +14,7 @@ from hpcrec.prepare.clicks.chunks import read_codes, read_history
 from hpcrec.prepare.clicks.outcomes import OutcomeEncoder
 from hpcrec.prepare.pack import Pack
 from hpcrec.prepare.parsing import Chunk
+from hpcrec.prepare.read_ahead import ReadAhead
 from hpcrec.prepare.vocabulary.stages import Vocabulary
 from hpcrec.schema import NO_ID
 from hpcrec.storage.page_cache import forget
@@ -29,10 +30,11 @@ class Encoder:
         categorical: Sequence[CategoricalFeature],
         vocabularies: Sequence[Vocabulary],
         columns: dict[str, Any],
+        read_ahead: ReadAhead | None,
     ) -> None:
-        """The arguments are as in the manifest."""
+        """The features and columns are as in the manifest."""
         self.schema = schema = schema_of(dense, categorical, columns)
-        self._chunks, self._dense = chunks, dense
+        self._paths, self._dense = [chunk.path for chunk in chunks], dense
         self._singles = {feature.name for feature in categorical if feature.bag_size is None}
         self._vocabularies = vocabularies
         self._borders = np.array([0, *accumulate(chunk.rows for chunk in chunks)])
@@ -41,6 +43,8 @@ class Encoder:
         self._columns = list(accumulate(schema.feature_widths, initial=first))
         self.width = self._columns[-1]
         self._chunk_in_hand, self._ids = -1, list[Array]()
+        self._read_ahead = read_ahead
+        self._byte_borders = [0, *accumulate(chunk.notes["row_bytes"] for chunk in chunks)]
 
     def encode(self, start: int, end: int) -> Array:
         cells, row = np.empty((self.width, end - start), np.int32), start
@@ -49,7 +53,7 @@ class Encoder:
             first, stop = int(self._borders[chunk]), min(end, int(self._borders[chunk + 1]))
             self._fill(cells[:, row - start : stop - start], chunk, row - first, stop - first)
             if stop == self._borders[chunk + 1]:
-                forget(self._chunks[chunk].path)
+                forget(self._paths[chunk])
             row = stop
         return cells
 
@@ -72,9 +76,11 @@ class Encoder:
 
     def _fill(self, cells: Array, chunk: int, start: int, end: int) -> None:
         if chunk != self._chunk_in_hand:
+            if self._read_ahead:
+                self._read_ahead.reach(chunk, self._paths, self._byte_borders)
             self._ids = [vocabulary.ids_of(chunk) for vocabulary in self._vocabularies]
             self._chunk_in_hand = chunk
-        with Pack(self._chunks[chunk].path) as pack:
+        with Pack(self._paths[chunk]) as pack:
             self._outcomes.fill(cells, pack, chunk, start, end)
             first, tables = self._outcomes.width, len(self._ids)
             for i, feature in enumerate(self._dense):

@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 # About how the time divides, for telling how much is left.
 _COUNTING, _WRITING = 0.2, 0.25
 # In the counting's scratch files, for each value of a chunk, beside its own bytes.
-_COUNTING_BYTES = 28
+_COUNTING_BYTES = 22
 
 
 class ClickStages(Stages[Manifest]):
@@ -101,7 +101,7 @@ class ClickStages(Stages[Manifest]):
 
         for split in SPLITS if work.world.is_root else ():
             (self.folder / split).mkdir(exist_ok=True)
-        encoder = Encoder(chunks, dense, categorical, vocabularies, columns)
+        encoder = Encoder(chunks, dense, categorical, vocabularies, columns, work.read_ahead)
         seed = config.seed if config.shuffle else None
         is_halved = config.validation_from == "test"
         read = (

@@ -66,8 +66,9 @@ def count_range(
     new = new[np.argsort(-totals[new], kind="stable")]
     levels, sizes = np.unique(-totals[new], return_counts=True)
     out.add_strings("values", values)
-    arrays = {"places": places, "counts": totals, "ids": ids, "new": narrowed(new, len(values))}
-    for name, array in (arrays | {"levels": levels, "level sizes": sizes}).items():
+    for name, array in (("places", places), ("counts", totals), ("new", new)):
+        out.add(name, narrowed(array))
+    for name, array in (("ids", ids), ("levels", levels), ("level sizes", sizes)):
         out.add(name, array)
 
 
@@ -97,7 +98,7 @@ def number_range(
     out.add(ASSIGNED_IN, assigned_in[kept])
     rare = np.flatnonzero((ids == UNKNOWN_ID) & (counts > 0))
     for prefix, longest, chosen in (("", "longest", kept), ("rare ", "longest rare", rare)):
-        out.add(f"{prefix}count", counts[chosen])
+        out.add(f"{prefix}count", narrowed(counts[chosen]))
         out.add(f"{prefix}{SEEN_IN}", seen_in[chosen])
         out.add_strings(f"{prefix}values", text := values.take(chosen))
         out.add_json(longest, int(np.diff(string_buffers(text)[0]).max(initial=0)))

@@ -73,7 +73,8 @@ def write_rare(numbered: Sequence[Path], path: Path) -> None:
         for range_ in numbered:
             with Pack(range_) as pack:
                 text = pack.strings("rare values").cast(pa.large_string())
-                numbers = pack.read("rare count"), pack.read(f"rare {SEEN_IN}").astype(np.int32)
+                counts, seen_in = pack.read("rare count"), pack.read(f"rare {SEEN_IN}")
+            numbers = counts.astype(np.int64), seen_in.astype(np.int32)
             waiting = pa.concat_tables([waiting, pa.table([text, *numbers], schema=_RARE_SCHEMA)])
             while len(waiting) >= rows or (len(waiting) and range_ == numbered[-1]):
                 writer.write_table(waiting.slice(0, rows).combine_chunks())
