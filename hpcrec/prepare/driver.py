@@ -66,7 +66,7 @@ def prepare(
                 scratch = destination.staging / SCRATCH
                 work = Work(scratch, budget, world, check_lock, is_large(size))
                 with earlier.checking(), closing(work):
-                    _build(stages, layouts, logs, work, job)
+                    _build(stages, layouts, size, logs, work, job)
     except Stopped:
         logger.info("Stopped by a signal. To go on, run the same command.")
         return STOPPED_EARLY
@@ -80,11 +80,16 @@ def prepare(
 
 
 def _build(
-    stages: Stages[Any], layouts: list[Layout], logs: WatchedFiles, work: Work, job: JobConfig
+    stages: Stages[Any],
+    layouts: list[Layout],
+    size: int,
+    logs: WatchedFiles,
+    work: Work,
+    job: JobConfig,
 ) -> None:
     parser = Parser(stages.collector, stages.parser_settings, job.bad_rows == "skip", logs)
     with logs.checking():
-        parsed = parser.parse(layouts, stages.READING_SHARE, work)
+        parsed = parser.parse(layouts, size, stages.READING_SHARE, work)
     skipped_rows = sum(chunk.skipped for chunk in parsed)
     if manifest := stages.encode([chunk for chunk in parsed if chunk.rows], skipped_rows, work):
         if first_fault := write_bad_rows(parsed, stages.folder):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from hpcrec.data.clicks.manifest import BAD_ROWS
-from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece, text_bytes
+from hpcrec.data.raw.pieces import Piece, RawBlock, cut_into_pieces, read_piece
 from hpcrec.data.raw.rows import refuse_faults
 from hpcrec.data.raw.text.layout import Layout
 from hpcrec.errors import InputError
@@ -57,10 +57,11 @@ class Parser:
     skip_bad_rows: bool
     logs: WatchedFiles
 
-    def parse(self, layouts: list[Layout], share: float, work: Work) -> list[Chunk]:
+    def parse(
+        self, layouts: list[Layout], text_bytes: int, share: float, work: Work
+    ) -> list[Chunk]:
         """Collective. Gives the chunks in the order of the input."""
-        total = work.world.from_root(lambda: sum(map(text_bytes, layouts)))
-        size = work.budget.piece(total)
+        size = work.budget.piece(text_bytes)
         named = work.world.from_root(lambda: self._named_pieces(layouts, size, work))
         parse = partial(self._parse_piece, work)
         tasks = [  # Rounded, so that a file's pieces cost the same, and a rank gets neighbours.
