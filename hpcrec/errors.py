@@ -2,6 +2,7 @@
 
 import errno
 import os
+import sys
 import traceback
 
 STOPPED_EARLY = 75  # The exit status of a run that saved a checkpoint, and should be run again.
@@ -40,3 +41,9 @@ def describe(error: BaseException) -> tuple[str, int]:
     if isinstance(error, MemoryError):
         return f"hpcrec: error: out of memory. Ask for more, or use more nodes. {error}", 1
     return "".join(traceback.format_exception(error)).rstrip(), 1
+
+
+def print_error(message: str) -> None:
+    """In one write. Unbuffered, `print` makes several, and other ranks' text gets between them."""
+    sys.stderr.write(f"{message}\n")
+    sys.stderr.flush()

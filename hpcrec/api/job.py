@@ -3,6 +3,7 @@
 import atexit
 import functools
 import sys
+import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -11,7 +12,7 @@ from typing import Any
 from hpcrec.comm.job import any_thread_may_call_mpi, mpi_job
 from hpcrec.comm.launcher import launched_size
 from hpcrec.comm.world import World
-from hpcrec.errors import JobError
+from hpcrec.errors import JobError, print_error
 
 
 class Job:
@@ -71,7 +72,8 @@ def current_job() -> Job:
 
 def _fail(mpi: AbstractContextManager[World], *exception: Any) -> None:
     mpi.__exit__(*exception)  # It ends all ranks, which would otherwise wait for this one.
-    sys.__excepthook__(*exception)  # Unless the program has finalized MPI itself.
+    # Unless the program has finalized MPI itself. Then each rank that fails reports.
+    print_error("".join(traceback.format_exception(*exception)).rstrip())
 
 
 def _leave(job: Job, mpi: AbstractContextManager[World]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hpcrec.cli.commands import COMMANDS
 from hpcrec.cli.parser import parse
 from hpcrec.comm import launcher, notes
-from hpcrec.errors import JobError, describe
+from hpcrec.errors import JobError, describe, print_error
 from hpcrec.storage.atomic import blaming
 
 _WAIT_FOR_RANK_0_SECONDS = 5
@@ -38,7 +38,7 @@ def main(arguments: list[str] | None = None) -> int:
             # Every rank has this error. Leaving first would get rank 0 killed before it reports.
             time.sleep(_WAIT_FOR_RANK_0_SECONDS)
         else:
-            print(message, file=sys.stderr, flush=True)
+            print_error(message)
         return status
 
 
@@ -52,7 +52,7 @@ class _Formatter(logging.Formatter):
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING:
-            print(self.format(record), file=sys.stderr, flush=True)
+            print_error(self.format(record))
         else:
             super().emit(record)
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from hpcrec.comm import launcher, notes
 from hpcrec.comm.world import World
-from hpcrec.errors import JobError, describe
+from hpcrec.errors import JobError, describe, print_error
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -74,7 +73,7 @@ def end_job(message: str, status: int, try_again: bool = False) -> NoReturn:
 
     try:
         notes.note_failure(status, try_again)
-        print(message, file=sys.stderr, flush=True)
+        print_error(message)
         time.sleep(_OUTPUT_SECONDS)
     finally:
         MPI.COMM_WORLD.Abort(status)

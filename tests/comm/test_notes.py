@@ -1,5 +1,6 @@
 """Which errors are worth a requeue. tests/slurm follows the notes to the job script."""
 
+import re
 import sys
 
 import pytest
@@ -9,6 +10,8 @@ from hpcrec.comm.job import LostContact
 from hpcrec.comm.notes import may_not_recur
 from hpcrec.errors import InputError, JobError
 from tests.launch import run
+
+FINALIZING = "import os, sys, hpcrec; hpcrec.rank(); from mpi4py import MPI; MPI.Finalize(); "
 
 
 def test_errors_of_the_network_or_a_gpu_may_not_recur():
@@ -35,9 +38,15 @@ def test_a_users_faults_recur():
     ("ending", "status"), [("pass", 0), ("sys.exit(3)", 3), ("raise ValueError('mine')", 1)]
 )
 def test_a_program_that_finalizes_mpi_itself_has_not_crashed(ending, status, tmp_path):
-    script = "import sys, hpcrec; hpcrec.rank(); from mpi4py import MPI; MPI.Finalize(); "
-    command = [sys.executable, "-c", script + ending]
+    command = [sys.executable, "-c", FINALIZING + ending]
     result = run(command, ranks=2, check=False, cold=True, HPCREC_NOTES=str(tmp_path))
     assert result.returncode == status
     assert not list(tmp_path.iterdir())
     assert ("Traceback" in result.stderr) == ("ValueError: mine" in result.stderr) == (status == 1)
+
+
+def test_its_traceback_is_one_write_so_that_other_ranks_cannot_tear_it():
+    bracket_writes = "sys.stderr.write = lambda text: os.write(2, f'[{text}]'.encode()); "
+    command = [sys.executable, "-c", FINALIZING + bracket_writes + "raise ValueError('mine')"]
+    output = run(command, ranks=2, check=False, cold=True).stderr
+    assert re.search(r"\[Traceback[^][]*ValueError: mine\n\]", output), output
