@@ -114,8 +114,11 @@ def _elected_to_report(notices: "MPI.Intracomm") -> bool:
 def _hears_from(ranks: range, notices: "MPI.Intracomm", seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     heard = False
-    while time.monotonic() < deadline:
+    while True:
+        # The last probe comes after the deadline, since a busy node may oversleep all of the wait.
+        is_last = time.monotonic() >= deadline
         notices.Iprobe()  # Moves this rank's own notices along, too.
         heard = heard or any(notices.Iprobe(rank) for rank in ranks)
+        if is_last:
+            return heard
         time.sleep(0.005)
-    return heard

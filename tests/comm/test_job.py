@@ -1,8 +1,11 @@
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
+from hpcrec.comm import job
 from tests.launch import HPCREC, SMALL_MODEL, assert_one_error, run, summary
 
 HERE = Path(__file__).parent
@@ -29,6 +32,16 @@ def test_failures_end_the_job_with_one_message(stagger, ranks):
     result = fail("input", stagger, *ranks)
     assert_one_error(result, 2, "fault of rank")
     assert "survived" not in result.stdout
+
+
+def test_a_rank_that_oversleeps_still_hears_that_another_reports(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    clock.sleep = lambda _: setattr(clock, "now", 60)
+    monkeypatch.setattr(job, "time", clock)
+    notices = Mock(Get_rank=lambda: 1, Get_size=lambda: 2)
+    notices.Iprobe = lambda rank=None: rank == 0 and clock.now > 0
+    assert not job._elected_to_report(notices)
+    notices.Isend.assert_not_called()
 
 
 def test_a_bug_shows_one_traceback_and_its_rank():
