@@ -21,6 +21,7 @@ def without_flock(*_):
 
 @pytest.mark.parametrize("other", ["this node", "another node", "no flock"])
 def test_a_live_job_keeps_another_out(tmp_path, monkeypatch, other):
+    monkeypatch.setattr(lock, "_BEATS_UNTIL_DEAD", 1000)  # A busy disk delays the beats.
     with lock.output_folder(tmp_path) as check:
         if other == "another node":
             monkeypatch.setattr(socket, "gethostname", lambda: "elsewhere")

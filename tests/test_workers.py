@@ -13,9 +13,9 @@ def test_calls_keep_their_order_and_leave_the_caller_only_with_a_spare_cpu(cpus)
     workers, seen = Workers(cpus), []
     for number in range(100):
         workers.planning.submit(workers.moving.submit, seen.append, number)
-    name = workers.moving.submit(lambda: threading.current_thread().name)
     workers.finish()
     assert seen == list(range(100))
+    name = workers.moving.submit(lambda: threading.current_thread().name)
     assert name.result() == ("moving" if cpus > 1 else threading.current_thread().name)
     workers.close()
 

@@ -38,7 +38,7 @@ class Pending(Generic[T]):
 class Worker:
     """Runs calls on a thread, or at once, or puts them off.
 
-    Unless they run at once, a failure also fails all later calls.
+    Unless they run at once, a failure also fails all later calls. One thread submits at a time.
     """
 
     def __init__(self, name: str, threaded: bool) -> None:

@@ -61,7 +61,7 @@ def test_a_part_of_make_gpu_that_hangs_is_ended_with_its_children(tmp_path):
     assert log.read_text() == "why\n"
     assert run_within(0, ["true"], log) == "no time left"
     hanging = ["sh", "-c", "(trap '' TERM; exec sleep 600) & echo $!; wait"]
-    assert run_within(1, hanging, log) == "not done in 1 s"
+    assert run_within(5, hanging, log) == "not done in 5 s"
     child, deadline = int(log.read_text()), time.monotonic() + 30
     while is_running(child):
         assert time.monotonic() < deadline

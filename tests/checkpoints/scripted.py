@@ -39,6 +39,19 @@ def signalling(method, rank, name, call):
     return patch.object(owner, method, counted)
 
 
+def awaiting_saves():
+    """No save is due while another is under way, so their number would follow the disk's speed."""
+    from hpcrec.training.state.saving import Saver
+
+    original = Saver.save
+
+    def awaited(saver, *arguments, **named):
+        original(saver, *arguments, **named)
+        saver.finish()
+
+    return patch.object(Saver, "save", awaited)
+
+
 @contextlib.contextmanager
 def file_size_limit(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -61,6 +74,8 @@ def play(arguments, options):
             stack.enter_context(contextlib.redirect_stderr(output))
         if "signal" in options:
             stack.enter_context(signalling(*options["signal"]))
+        if options.get("await_saves"):
+            stack.enter_context(awaiting_saves())
         if "file size" in options:
             stack.enter_context(file_size_limit(options["file size"]))
         return main(arguments), output.getvalue()

@@ -1,6 +1,7 @@
 """A stopped and resumed run equals an undisturbed one."""
 
 import json
+import re
 import shutil
 import time
 from pathlib import Path
@@ -57,8 +58,9 @@ def three(lab, two):
         ),
         "in the test": train(
             "pieces",
-            "--epochs 2 --cache-rows 5 --lookahead 0 --checkpoint-minutes 0.0005",
+            "--epochs 2 --cache-rows 5 --lookahead 0 --checkpoint-minutes 1e-9",
             signal=("score", 1, "SIGUSR1", 5),
+            await_saves=True,
         ),
         "pieces": train("pieces", TWO),
         "one epoch": train("extended", "--cache-rows 2000"),
@@ -175,7 +177,11 @@ def test_only_the_newest_stay(lab, three):
         "0008_step_64",
     ]
     assert not (lab.folder / "extended/checkpoints").exists()
-    assert three["in the test"][1].count("Saved") > 3
+
+
+def test_the_clock_calls_for_checkpoints(three):
+    saved = re.findall(r"Saved \S+_step_(\d+)", three["in the test"][1])
+    assert list(map(int, saved)) == list(range(43, 65))
 
 
 @pytest.mark.parametrize("name", ["whole", "pieces"])

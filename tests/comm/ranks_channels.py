@@ -91,7 +91,7 @@ def choices(world):
         "cuda-aware": choose(world, None, nccl, cuda_aware_mpi=True),
         "cuda-aware, shared": choose(world, None, [shared], cuda_aware_mpi=True),
         "shared": choose(world, None, [*nccl, shared]),
-        "no store": choose(world, failing(dist, "TCPStore")),
+        "no store": choose(world, failing(dist, "TCPStore"), [short]),
         "group fails": choose(world, failing(group.Group, "alltoall")),
         "group hangs": choose(world, hanging(group.Group, "sum"), [short], dense_backend="mpi"),
         "rows differ": choose(world, wrong_rows),

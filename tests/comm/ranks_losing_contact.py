@@ -15,7 +15,6 @@ signal.signal(signal.SIGTERM, lambda *_: None)  # As in training.
 with job.mpi_job() as world:
     group = open_group(world, torch.device("cpu"))
     if sys.argv[1] == "network":
-        job.SPEAKER_SECONDS = 3
         backend, group.name = group.backend, "nccl"
         group.backend = SimpleNamespace(get_error=lambda: SimpleNamespace(name="COMM_ERROR"))
         time.sleep(60)

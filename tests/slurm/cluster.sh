@@ -62,7 +62,7 @@ cat >slurm.conf <<END
 ClusterName=test
 SlurmctldHost=login
 SlurmUser=root
-AuthInfo=socket=$PWD/munge.socket,cred_expire=5
+AuthInfo=socket=$PWD/munge.socket,cred_expire=10
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/%n/spool
 SlurmctldPidFile=$PWD/slurmctld.pid

@@ -15,6 +15,7 @@ BAGS = Schema((), NAMES, SIZES, (3, 4, 1))
 
 @pytest.fixture(autouse=True, params=["numba", "triton"])
 def kernels(request):
+    torch.manual_seed(0)
     with using_triton(request.param == "triton"):
         yield
 

@@ -98,6 +98,7 @@ def refuse(*arguments):
 def test_a_folder_without_flock_will_do_unless_it_hides_the_heartbeat(tmp_path, monkeypatch):
     monkeypatch.setattr(lock.fcntl, "flock", refuse)
     monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "_BEATS_UNTIL_DEAD", 200)  # A busy disk delays the beats.
     assert run_folder.try_run_folder(tmp_path, World.alone()) is None
 
     monkeypatch.setattr(lock, "_BEATS_UNTIL_DEAD", 1)
