@@ -69,16 +69,20 @@ def relu_layers(sizes: Sequence[int]) -> list[nn.Module]:
     # The Identity holds the place of the ReLU, so parameters have the usual names: 0, 2, 4...
     return [
         layer
-        for inputs, outputs in pairwise(sizes)
-        for layer in (LinearRelu(inputs, outputs), nn.Identity())
+        for depth, (inputs, outputs) in enumerate(pairwise(sizes))
+        for layer in (LinearRelu(inputs, outputs, after_relu=depth > 0), nn.Identity())
     ]
 
 
 class LinearRelu(nn.Linear):
+    def __init__(self, inputs: int, outputs: int, after_relu: bool = False) -> None:
+        super().__init__(inputs, outputs)
+        self._after_relu = after_relu
+
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """[batch, in features] to [batch, out features]."""
         if kernels_apply(inputs, self.weight):
-            return _FusedLinearRelu.apply(inputs, self.weight, self.bias)
+            return _FusedLinearRelu.apply(inputs, self.weight, self.bias, self._after_relu)
         return super().forward(inputs).relu_()
 
 
@@ -87,9 +91,9 @@ class _FusedLinearRelu(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+        ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, after_relu: bool
     ) -> torch.Tensor:
-        outputs = product(inputs, weight.T)
+        outputs = product(inputs, weight.T, sparse=after_relu)
         _add_bias_and_clamp(as_array(outputs), as_array(bias))
         ctx.save_for_backward(inputs, weight, outputs)
         return outputs
@@ -101,9 +105,10 @@ class _FusedLinearRelu(torch.autograd.Function):
         masked, bias_gradient = torch.empty_like(outputs), weight.new_zeros(len(weight))
         _mask_and_sum(*map(as_array, (upstream, outputs, masked, bias_gradient)))
         return (
-            product(masked, weight, aligned=True) if ctx.needs_input_grad[0] else None,
-            summed_product(masked, inputs) if ctx.needs_input_grad[1] else None,
+            product(masked, weight, aligned=True, sparse=True) if ctx.needs_input_grad[0] else None,
+            summed_product(masked, inputs, sparse=True) if ctx.needs_input_grad[1] else None,
             bias_gradient,
+            None,
         )
 
 
