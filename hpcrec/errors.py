@@ -44,6 +44,5 @@ def describe(error: BaseException) -> tuple[str, int]:
 
 
 def print_error(message: str) -> None:
-    """In one write. Unbuffered, `print` makes several, and other ranks' text gets between them."""
-    sys.stderr.write(f"{message}\n")
-    sys.stderr.flush()
+    """In one write. Unbuffered, a newline would make a second, after other ranks' text."""
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)

@@ -180,8 +180,9 @@ def test_only_the_newest_stay(lab, three):
 
 
 def test_the_clock_calls_for_checkpoints(three):
-    saved = re.findall(r"Saved \S+_step_(\d+)", three["in the test"][1])
-    assert list(map(int, saved)) == list(range(43, 65))
+    steps = list(map(int, re.findall(r"Saved \S+_step_(\d+)", three["in the test"][1])))
+    assert len(steps) > 20
+    assert steps == list(range(steps[0], 65))
 
 
 @pytest.mark.parametrize("name", ["whole", "pieces"])

@@ -46,7 +46,7 @@ def test_a_program_that_finalizes_mpi_itself_has_not_crashed(ending, status, tmp
 
 
 def test_its_traceback_is_one_write_so_that_other_ranks_cannot_tear_it():
-    bracket_writes = "sys.stderr.write = lambda text: os.write(2, f'[{text}]'.encode()); "
+    bracket_writes = "sys.stderr.write = lambda text: os.write(2, f'\\x02{text}\\x03'.encode()); "
     command = [sys.executable, "-c", FINALIZING + bracket_writes + "raise ValueError('mine')"]
     output = run(command, ranks=2, check=False, cold=True).stderr
-    assert re.search(r"\[Traceback[^][]*ValueError: mine\n\]", output), output
+    assert re.search("\x02Traceback[^\x02\x03]*ValueError: mine\n\x03", output), output

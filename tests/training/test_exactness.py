@@ -105,6 +105,15 @@ def test_replicated_tables_change_only_rounding_and_spare_keys(runs):
     assert summary(ours)["bytes_moved"]["keys"] < summary(plain)["bytes_moved"]["keys"]
 
 
+def test_skipping_zeros_changes_only_rounding_whatever_the_cache(runs, prepared, tmp_path):
+    caches = {"none": "--no-cache", "lfu": CACHES["lfu"]}
+    flags = {name: f"{COMMON} --optimizer sgd {cache}" for name, cache in caches.items()}
+    ours = train_many(3, prepared, tmp_path, flags, prelude="tests.training.skipping_zeros")
+    uncached, cached = map(probabilities, ours.values())
+    assert cached.tobytes() == uncached.tobytes()
+    np.testing.assert_allclose(cached, probabilities(runs["sgd none"]), atol=1e-5)
+
+
 def test_optimizer_and_seed_do_change_the_predictions(runs):
     names = [f"{optimizer} none" for optimizer in OPTIMIZERS] + ["other seed"]
     assert len({probabilities(runs[name]).tobytes() for name in names}) == 4
