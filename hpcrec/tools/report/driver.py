@@ -1,10 +1,9 @@
 """`report`: compares runs in one table, and in plots."""
 
-import sys
 from functools import partial
 from pathlib import Path
 
-from hpcrec.errors import InputError
+from hpcrec.errors import InputError, print_error
 from hpcrec.storage.outputs import check_file, check_folder, new_file, starts_with_mark
 from hpcrec.tools.config import ReportConfig
 from hpcrec.tools.report import formats
@@ -45,7 +44,7 @@ def report(paths: list[Path], config: ReportConfig) -> None:
             temporary.write_text(text, encoding="utf-8")
     print(_FORMATS[config.format](segments if config.segments else table), flush=True)
     for warning in warnings:
-        print(f"hpcrec: warning: {formats.printable(warning)}", file=sys.stderr)
+        print_error(f"hpcrec: warning: {formats.printable(warning)}")
 
 
 def _check(path: Path, flag: str, mark: str, config: ReportConfig) -> Path:
